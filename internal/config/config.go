@@ -1,0 +1,158 @@
+// Package config reads, defaults and validates nodeinit's configuration.
+package config
+
+import "time"
+
+const (
+	// DefaultPath is read when no other file is named. No file there means the defaults.
+	DefaultPath = "/etc/nodeinit/config.yaml"
+	// APIVersion is the only format version that this build reads.
+	APIVersion = "nodeinit/v1"
+	// Kind is the only kind of document.
+	Kind = "Config"
+
+	// DefaultTaintKey has the prefix that makes cluster-autoscaler count a node as on its way.
+	DefaultTaintKey = StartupTaintPrefix + "nodeinit"
+	// StartupTaintPrefix is what cluster-autoscaler recognises without a flag.
+	StartupTaintPrefix = "startup-taint.cluster-autoscaler.kubernetes.io/"
+	// StatusTaintKey marks a released node that should take no new pods for now.
+	StatusTaintKey = "status-taint.cluster-autoscaler.kubernetes.io/nodeinit"
+)
+
+// Config is a whole configuration file, with the defaults filled in.
+type Config struct {
+	// The format version.
+	APIVersion string `yaml:"apiVersion"`
+	// Always Config.
+	Kind string `yaml:"kind"`
+	// With observe, nodeinit reports and pre-pulls, and never taints, caps, restarts or evicts.
+	Mode Mode `yaml:"mode"`
+	// How long everything must have passed together before the release.
+	StableFor time.Duration `yaml:"stableFor"`
+	// When to stop waiting, counted from kubelet's first start in this boot.
+	Deadline Deadline `yaml:"deadline"`
+	// The taint that holds a new node.
+	Taint Taint `yaml:"taint"`
+	// The pod capacity of a held node.
+	MaxPods MaxPods `yaml:"maxPods"`
+	// Kubelet's systemd unit.
+	Kubelet Kubelet `yaml:"kubelet"`
+	// Which DaemonSets are waited for.
+	DaemonSets DaemonSets `yaml:"daemonSets"`
+	// What is pre-pulled, beyond the images of the cluster's DaemonSets.
+	Images Images `yaml:"images"`
+}
+
+// Mode says whether nodeinit acts or only reports.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	Observe Mode = "observe"
+)
+
+// Deadline says when to stop waiting.
+type Deadline struct {
+	// When discovered DaemonSets and optional checks are given up.
+	Optional time.Duration `yaml:"optional"`
+	// When run and then take effect.
+	Required time.Duration `yaml:"required"`
+	// What happens to a node that is still held at the required deadline.
+	Then Then `yaml:"then"`
+	// A program and its arguments, run once at the required deadline. No shell is involved.
+	Run []string `yaml:"run"`
+}
+
+// Then is what happens at the required deadline.
+type Then string
+
+// The choices at the required deadline.
+const (
+	ThenHold    Then = "hold"
+	ThenRelease Then = "release"
+)
+
+// Taint describes the startup taint.
+type Taint struct {
+	// The startup taint's key. Its effect is NoSchedule.
+	Key string `yaml:"key"`
+	// Whose rights remove the taint, since kubelet's may not.
+	LiftedBy LiftedBy `yaml:"liftedBy"`
+	// Keys of other taints that go away by themselves, added to the built-in list.
+	Passing []string `yaml:"passing"`
+}
+
+// LiftedBy names the identity that changes taints.
+type LiftedBy string
+
+// The ways to lift the taint.
+const (
+	ByToken LiftedBy = "token"
+)
+
+// MaxPods describes the cap.
+type MaxPods struct {
+	// The cap while the node is held: auto, none or a number.
+	Startup Cap `yaml:"startup"`
+}
+
+// Cap is a number of pods, or CapAuto or CapNone.
+type Cap int
+
+// The caps that are written as words.
+const (
+	CapAuto Cap = 0
+	CapNone Cap = -1
+)
+
+// Kubelet names kubelet's unit and says who starts it.
+type Kubelet struct {
+	// The name of kubelet's service unit.
+	Unit string `yaml:"unit"`
+	// Whether nodeinit starts kubelet. With auto it does once kubelet's files exist, unless nodeadm, kops or AKS will.
+	Start Start `yaml:"start"`
+}
+
+// Start says whether nodeinit starts kubelet.
+type Start string
+
+// The choices for starting kubelet.
+const (
+	StartAuto   Start = "auto"
+	StartAlways Start = "always"
+	StartNever  Start = "never"
+)
+
+// DaemonSets chooses the DaemonSets that are waited for.
+type DaemonSets struct {
+	// Wait, until the optional deadline, for each DaemonSet that belongs on this node and tolerates the taint.
+	Discover bool `yaml:"discover"`
+	// DaemonSets, as namespace/name, that are never given up at the optional deadline.
+	Require []string `yaml:"require"`
+	// DaemonSets that are not waited for, as namespace/name with * for any text.
+	Ignore []string `yaml:"ignore"`
+}
+
+// Images describes the pre-pull.
+type Images struct {
+	// Images to pull as soon as containerd answers.
+	Pull []string `yaml:"pull"`
+	// How many images are pulled at a time.
+	Concurrency int `yaml:"concurrency"`
+}
+
+// Default is the configuration of a node that has no file.
+func Default() Config {
+	return Config{
+		APIVersion: APIVersion,
+		Kind:       Kind,
+		Mode:       Enforce,
+		Deadline:   Deadline{Optional: 3 * time.Minute, Required: 10 * time.Minute, Then: ThenHold},
+		Taint:      Taint{Key: DefaultTaintKey, LiftedBy: ByToken},
+		MaxPods:    MaxPods{Startup: CapAuto},
+		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
+		DaemonSets: DaemonSets{Discover: true},
+		Images:     Images{Concurrency: 3},
+	}
+}
