@@ -1,0 +1,170 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Error lists the mistakes in one file, in the order of their lines.
+type Error struct {
+	File     string    `json:"file"`
+	Problems []Problem `json:"problems"`
+}
+
+// Problem is one mistake. Line is 0 and Key is empty where it concerns the whole file.
+type Problem struct {
+	Line    int    `json:"line,omitempty"`
+	Key     string `json:"key,omitempty"`
+	Message string `json:"message"`
+}
+
+// Error prints each problem on a line of its own, as "file:line: key: message".
+func (e *Error) Error() string {
+	lines := make([]string, len(e.Problems))
+	for i, p := range e.Problems {
+		place := e.File
+		if p.Line > 0 {
+			place += ":" + strconv.Itoa(p.Line)
+		}
+		if p.Key != "" {
+			place += ": " + p.Key
+		}
+		lines[i] = place + ": " + p.Message
+	}
+	return strings.Join(lines, "\n")
+}
+
+// maxProblems keeps the wrong file from flooding a terminal or the journal.
+const maxProblems = 100
+
+// report collects problems by path, such as "images.pull[2]".
+type report struct {
+	lines    map[string]int  // where each path that the file sets was written
+	faulty   map[string]bool // paths that have a problem
+	problems []Problem
+	omitted  int
+}
+
+func (r *report) addAt(line int, path, format string, args ...any) {
+	r.faulty[path] = true
+	if len(r.problems) == maxProblems {
+		r.omitted++
+		return
+	}
+	r.problems = append(r.problems, Problem{Line: line, Key: path, Message: fmt.Sprintf(format, args...)})
+}
+
+// add notes a problem with the value at path, unless it has one: a value that could not be read says nothing more.
+func (r *report) add(path, format string, args ...any) {
+	if !r.faulty[path] {
+		r.addAt(r.line(path), path, format, args...)
+	}
+}
+
+// check notes err, if there is one.
+func (r *report) check(path string, err error) {
+	if err != nil {
+		r.add(path, "%v", err)
+	}
+}
+
+// has says whether the file sets path.
+func (r *report) has(path string) bool { return r.lines[path] > 0 }
+
+// blame picks which of two values that conflict to point at: the first, unless the file leaves it at its default.
+func (r *report) blame(first, second string) string {
+	if r.has(first) {
+		return first
+	}
+	return second
+}
+
+// line is where path is written, or else the nearest section that would hold it.
+func (r *report) line(path string) int {
+	for path != "" && !r.has(path) {
+		path = path[:max(0, strings.LastIndexAny(path, ".["))]
+	}
+	return max(r.lines[path], 1)
+}
+
+func (r *report) err(file string) error {
+	if len(r.problems) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	if r.omitted > 0 {
+		r.problems = append(r.problems, Problem{Message: fmt.Sprintf("and %d more; mend those above first", r.omitted)})
+	}
+	return &Error{File: file, Problems: r.problems}
+}
+
+// child is the path of a key in the section at path.
+func child(path, key string) string {
+	if key == "" || len(key) > maxQuoted || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		key = quote(key)
+	}
+	if path == "" {
+		return key
+	}
+	return path + "." + key
+}
+
+// item is the path of an element of the list at path.
+func item(path string, i int) string { return path + "[" + strconv.Itoa(i) + "]" }
+
+const maxQuoted = 100
+
+// quote makes a user's text short and safe to print.
+func quote(s string) string {
+	if len(s) > maxQuoted {
+		s = strings.ToValidUTF8(s[:maxQuoted], "") + "..."
+	}
+	return strconv.Quote(s)
+}
+
+// oneOf lists choices as "a, b or c".
+func oneOf(choices []string) string {
+	last := len(choices) - 1
+	if last < 1 {
+		return strings.Join(choices, "")
+	}
+	return strings.Join(choices[:last], ", ") + " or " + choices[last]
+}
+
+// nearest returns the choice that word is probably a misspelling of, or "".
+func nearest(word string, choices []string) string {
+	if len(word) > maxQuoted {
+		return ""
+	}
+	best, limit := "", min(3, len(word)/3)+1
+	for _, c := range choices {
+		if d := distance(strings.ToLower(word), strings.ToLower(c)); d < limit {
+			best, limit = c, d
+		}
+	}
+	return best
+}
+
+// distance counts the insertions, deletions, changes and swaps that turn a into b.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			switch {
+			case i == 0 || j == 0:
+				d[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				d[i][j] = d[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
+			default:
+				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}

@@ -1,0 +1,184 @@
+package config
+
+import (
+	_ "crypto/sha512" // The reference parser accepts only digests whose hash is linked in.
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/distribution/reference"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+)
+
+const maxConcurrency = 64
+
+// validate holds the rules that a value's type does not.
+func (c Config) validate(r *report) {
+	if !r.has("apiVersion") {
+		r.add("apiVersion", `is missing; add the line "apiVersion: %s"`, APIVersion)
+	}
+	if !r.has("kind") {
+		r.add("kind", `is missing; add the line "kind: %s"`, Kind)
+	}
+	c.Deadline.validate(r, c.StableFor)
+	c.Taint.validate(r)
+	r.check("kubelet.unit", checkUnit(c.Kubelet.Unit))
+	c.DaemonSets.validate(r)
+	for i, ref := range c.Images.Pull {
+		r.check(item("images.pull", i), CheckImage(ref))
+	}
+	if n := c.Images.Concurrency; n < 1 || n > maxConcurrency {
+		r.add("images.concurrency", "%d is out of range; use a number from 1 to %d", n, maxConcurrency)
+	}
+}
+
+func (d Deadline) validate(r *report, stableFor time.Duration) {
+	const optional, required = "deadline.optional", "deadline.required"
+	// Zero means "never" in many programs and would mean "at once" here.
+	if d.Optional == 0 {
+		r.add(optional, "must be longer than zero, such as 3m")
+	}
+	if d.Required == 0 {
+		r.add(required, "must be longer than zero, such as 10m")
+	}
+	if !r.faulty[required] {
+		if stableFor >= d.Required {
+			r.add(r.blame("stableFor", required), "stableFor (%s) must be shorter than %s (%s), or no node passes in time",
+				formatDuration(stableFor), required, formatDuration(d.Required))
+		}
+		if d.Optional > d.Required {
+			r.add(r.blame(optional, required), "%s (%s) is later than %s (%s); lower the first or raise the second",
+				optional, formatDuration(d.Optional), required, formatDuration(d.Required))
+		}
+	}
+
+	for i, arg := range d.Run {
+		switch at := item("deadline.run", i); {
+		case i == 0 && strings.TrimSpace(arg) == "":
+			r.add(at, "must name a program, as in [systemctl, poweroff]")
+		case len(d.Run) == 1 && strings.ContainsAny(arg, " \t\n"):
+			r.add(at, "%s is not split by a shell; make each word an item, as in [systemctl, poweroff]", quote(arg))
+		case strings.ContainsRune(arg, 0):
+			r.add(at, "holds a NUL character, which no argument can; remove it")
+		}
+	}
+}
+
+func (t Taint) validate(r *report) {
+	r.check("taint.key", CheckTaintKey(t.Key))
+	for i, key := range t.Passing {
+		at := item("taint.passing", i)
+		r.check(at, checkKeySyntax(key))
+		if key == t.Key || key == StatusTaintKey {
+			r.add(at, "%s is nodeinit's own taint; list only the taints of others", quote(key))
+		}
+	}
+}
+
+// CheckTaintKey says why key cannot be the startup taint's.
+func CheckTaintKey(key string) error {
+	if err := checkKeySyntax(key); err != nil {
+		return err
+	}
+	if key == StatusTaintKey {
+		return fmt.Errorf("%s is the taint of released nodes; use another key, such as %s", quote(key), DefaultTaintKey)
+	}
+	// Every node gets the right to remove this key from itself.
+	switch prefix, _, _ := strings.Cut(key, "/"); prefix {
+	case "node.kubernetes.io", "node.cloudprovider.kubernetes.io", "node-role.kubernetes.io":
+		return fmt.Errorf("%s belongs to Kubernetes; use a key of your own, such as %s", quote(key), DefaultTaintKey)
+	}
+	return nil
+}
+
+func checkKeySyntax(key string) error {
+	if len(content.IsLabelKey(key)) == 0 {
+		return nil
+	}
+	if i := strings.IndexAny(key, "=:"); i > 0 && len(content.IsLabelKey(key[:i])) == 0 {
+		return fmt.Errorf("%s must be only a key, with no value or effect; did you mean %q?", quote(key), key[:i])
+	}
+	return fmt.Errorf("%s is not a taint key; write a name of up to 63 letters, digits, dots, dashes or underscores, "+
+		"after an optional domain, as in example.com/starting", quote(key))
+}
+
+// CheckImage says why ref is not an image reference.
+func CheckImage(ref string) error {
+	// No valid reference is this long, and the parser's errors repeat their input.
+	if len(ref) < 1024 {
+		if _, err := reference.ParseDockerRef(ref); err == nil {
+			return nil
+		}
+	}
+	if _, rest, ok := strings.Cut(ref, "://"); ok && len(ref) < 1024 && CheckImage(rest) == nil {
+		return fmt.Errorf("%s is a URL, not an image reference; did you mean %q?", quote(ref), rest)
+	}
+	return fmt.Errorf("%s is not an image reference; write [registry/]name[:tag][@digest], with the name in lower case", quote(ref))
+}
+
+func checkUnit(unit string) error {
+	name, isService := strings.CutSuffix(unit, ".service")
+	valid := len(unit) <= 255 && regexp.MustCompile(`^\w[\w:.-]*(@[\w:.-]+)?$`).MatchString(name)
+	switch {
+	case valid && !isService && !strings.Contains(name, "."):
+		return fmt.Errorf("%s lacks its suffix; did you mean %q?", quote(unit), name+".service")
+	case !valid || !isService:
+		return fmt.Errorf("%s is not a service's name; write one such as kubelet.service, with no path", quote(unit))
+	case name == "nodeinit":
+		return fmt.Errorf("%s is nodeinit itself; name the unit that runs kubelet", quote(unit))
+	}
+	return nil
+}
+
+func (d DaemonSets) validate(r *report) {
+	// Each required name is matched against each pattern, so both lists are bounded.
+	const maxNames = 1000
+	if len(d.Require) > maxNames || len(d.Ignore) > maxNames {
+		r.add("daemonSets", "require and ignore take at most %d items each; use discover, and * in ignore", maxNames)
+		return
+	}
+	var patterns []string
+	for i, pattern := range d.Ignore {
+		if isDaemonSetKey(strings.ReplaceAll(pattern, "*", "x")) {
+			patterns = append(patterns, pattern)
+			continue
+		}
+		r.add(item("daemonSets.ignore", i), `%s is not namespace/name in lower case; write it as "monitoring/*" or "*/fluentd"`, quote(pattern))
+	}
+	for i, key := range d.Require {
+		switch at := item("daemonSets.require", i); {
+		case strings.Contains(key, "*"):
+			r.add(at, "%s is a pattern; name each required DaemonSet, as in kube-system/cilium", quote(key))
+		case !isDaemonSetKey(key):
+			r.add(at, "%s is not namespace/name in lower case; write it as kube-system/cilium", quote(key))
+		default:
+			if pattern := firstMatch(patterns, key); pattern != "" {
+				r.add(at, "%s is also ignored, by %s; remove one of the two, or narrow the pattern", quote(key), quote(pattern))
+			}
+		}
+	}
+}
+
+func isDaemonSetKey(key string) bool {
+	namespace, name, _ := strings.Cut(key, "/")
+	return len(content.IsDNS1123Label(namespace)) == 0 && len(content.IsDNS1123Subdomain(name)) == 0
+}
+
+// Requires says whether the DaemonSet with this namespace/name is required.
+func (d DaemonSets) Requires(key string) bool { return slices.Contains(d.Require, key) }
+
+// Ignores says whether the DaemonSet with this namespace/name is not waited for.
+func (d DaemonSets) Ignores(key string) bool { return firstMatch(d.Ignore, key) != "" }
+
+func firstMatch(patterns []string, key string) string {
+	for _, pattern := range patterns {
+		// Validation leaves * as the only special character, so no pattern is malformed.
+		if ok, _ := path.Match(pattern, key); ok {
+			return pattern
+		}
+	}
+	return ""
+}

@@ -1,0 +1,65 @@
+// Package manifests renders the cluster's side of nodeinit: the objects that let a node lift its own taint.
+package manifests
+
+import (
+	"bytes"
+	"cmp"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strconv"
+	"text/template"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+const (
+	// Namespace holds the service account and the DaemonSet.
+	Namespace = "kube-system"
+	// Name is that of the service account, the DaemonSet and the policy.
+	Name = "nodeinit"
+	// PhaseLabel is on every node that runs nodeinit.
+	PhaseLabel = "nodeinit/phase"
+	// DefaultPauseImage is what the token's pod runs.
+	DefaultPauseImage = "registry.k8s.io/pause:3.10"
+)
+
+// Options are the parts that differ between clusters. An empty field means its default.
+type Options struct {
+	TaintKey   string
+	PauseImage string
+}
+
+//go:embed manifests.yaml.tmpl
+var source string
+
+// Render returns commented YAML for `kubectl apply -f -`.
+func Render(o Options) ([]byte, error) {
+	o.TaintKey = cmp.Or(o.TaintKey, config.DefaultTaintKey)
+	o.PauseImage = cmp.Or(o.PauseImage, DefaultPauseImage)
+	// These checks leave only ASCII with no quote, backslash or space, which Go, YAML and CEL quote alike.
+	if err := config.CheckTaintKey(o.TaintKey); err != nil {
+		return nil, fmt.Errorf("cannot use the taint key: %w", err)
+	}
+	if err := config.CheckImage(o.PauseImage); err != nil {
+		return nil, fmt.Errorf("cannot use the pause image: %w", err)
+	}
+
+	t, err := template.New("manifests").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(source)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the manifests' template: %w", err)
+	}
+	var out bytes.Buffer
+	err = t.Execute(&out, struct {
+		Namespace, Name, PhaseLabel, PauseImage string
+		Keys                                    []string
+	}{
+		Namespace, Name, PhaseLabel, o.PauseImage,
+		// A node that cannot read its configuration registers with the default key.
+		slices.Compact([]string{o.TaintKey, config.DefaultTaintKey, config.StatusTaintKey}),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot render the manifests: %w", err)
+	}
+	return out.Bytes(), nil
+}

@@ -1,0 +1,107 @@
+package pull
+
+import (
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// fault is a kind of failed pull. Each kind has a budget of its own.
+type fault int
+
+const (
+	transient   fault = iota // the network, DNS, TLS, a 5xx
+	interrupted              // containerd went away
+	notFound
+	denied
+	throttled
+	diskFull
+)
+
+// classify goes mostly by text, since CRI gives a code for little else than "not found".
+// It matches whole phrases because a digest or a tag can contain any status number.
+func classify(err error) fault {
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(err.Error(), p) })
+	}
+	switch code := status.Code(err); {
+	case says("429 Too Many Requests", "toomanyrequests: "):
+		return throttled
+	case says("no space left on device"):
+		return diskFull
+	case code == codes.NotFound:
+		return notFound
+	// "failed to authorize" is left out: it also wraps a token server's outage.
+	case code == codes.PermissionDenied, code == codes.Unauthenticated,
+		says("pull access denied", "authorization failed", "401 Unauthorized", "403 Forbidden"):
+		return denied
+	case notServing(err):
+		return interrupted
+	default:
+		return transient
+	}
+}
+
+// notServing says whether err means that CRI is not up. An open socket is not enough: containerd 1.6
+// and 1.7 answer with a plain error while they start, and one whose CRI plugin is disabled lacks the
+// service until a bootstrap script reconfigures it.
+func notServing(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unavailable || code == codes.Unimplemented ||
+		code == codes.Unknown && strings.Contains(err.Error(), "server is not initialized yet")
+}
+
+// budget returns how many failures of this kind end an image's pre-pull, and the first and the longest pause.
+func (f fault) budget() (failures int, first, longest time.Duration) {
+	switch f {
+	case interrupted: // Bounded, in case it is the pull that makes containerd crash.
+		return 10, 100 * time.Millisecond, 30 * time.Second
+	case notFound: // A mirror's 404 can hide an outage of the registry behind it.
+		return 3, 5 * time.Second, time.Minute
+	case denied: // Most likely a private image, which kubelet pulls with the pod's secret.
+		return 2, 10 * time.Second, time.Minute
+	case throttled: // containerd hides Retry-After, and turns each attempt into five or six requests.
+		return 4, 30 * time.Second, 5 * time.Minute
+	case diskFull: // Filling the disk again would only get pods evicted.
+		return 1, 0, 0
+	default:
+		return 10, time.Second, time.Minute
+	}
+}
+
+// pause returns how long to wait after the nth failure of this kind, or false when the budget is spent.
+func (f fault) pause(n int) (time.Duration, bool) {
+	failures, first, longest := f.budget()
+	if n >= failures {
+		return 0, false
+	}
+	// Nodes that booted together must not retry together.
+	d := min(first<<(n-1), longest)
+	return d/2 + rand.N(d), true
+}
+
+// printable makes an error's text, part of which a registry wrote, fit for a log and a terminal.
+func printable(text string) string {
+	// Registries redirect to signed URLs, whose query is a credential.
+	text = regexp.MustCompile(`(https?://[^\s"?]+)\?[^\s"]+`).ReplaceAllString(text, "$1")
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+	// containerd puts the cause last, after naming the image several times.
+	const keep = 300
+	if len(text) > 2*keep {
+		text = strings.ToValidUTF8(text[:keep]+" ... "+text[len(text)-keep:], "")
+	}
+	return text
+}
+
+func describe(err error) string { return printable(status.Convert(err).Message()) }
