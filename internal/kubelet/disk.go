@@ -1,0 +1,69 @@
+package kubelet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// PodsOnDisk counts the pods that kubelet has a folder for.
+func (s Settings) PodsOnDisk() (int, error) {
+	entries, err := os.ReadDir(filepath.Join(cmp.Or(s.RootDir, defaultRootDir), "pods"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, fmt.Errorf("cannot count kubelet's pods: %w", err)
+	}
+	n := 0
+	for _, entry := range entries {
+		// A pods folder that is a disk of its own has a lost+found.
+		if entry.IsDir() && entry.Name() != "lost+found" {
+			n++
+		}
+	}
+	return n, nil
+}
+
+// StaticPods counts the manifests at StaticPodPath, a file or a folder.
+// Kubelet reads every file there that is not hidden, whatever its extension.
+func (s Settings) StaticPods() int {
+	if isManifest(s.StaticPodPath) {
+		return 1
+	}
+	entries, _ := os.ReadDir(s.StaticPodPath) // what cannot be listed starts no pod
+	n := 0
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") && isManifest(filepath.Join(s.StaticPodPath, entry.Name())) {
+			n++
+		}
+	}
+	return n
+}
+
+func isManifest(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() > 0
+}
+
+// Bootstrapper names the program on this machine that will configure and start
+// kubelet: "nodeadm", "kops", "AKS", or "" if there is none that nodeinit knows.
+func Bootstrapper(root string) string {
+	for _, sign := range []struct{ name, path string }{
+		{"nodeadm", "/etc/systemd/system/nodeadm-run.service"},
+		{"nodeadm", "/usr/bin/nodeadm"},
+		{"nodeadm", "/usr/local/bin/nodeadm"},
+		{"kops", "/opt/kops"},
+		{"kops", "/etc/systemd/system/kops-configuration.service"},
+		{"kops", "/lib/systemd/system/kops-configuration.service"},
+		{"kops", "/usr/lib/systemd/system/kops-configuration.service"},
+		{"AKS", "/opt/azure/containers"},
+		{"AKS", "/etc/systemd/system/aks-node-controller.service"},
+	} {
+		if _, err := os.Lstat(filepath.Join(root, sign.path)); err == nil {
+			return sign.name
+		}
+	}
+	return ""
+}

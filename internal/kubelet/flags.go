@@ -1,0 +1,128 @@
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Program returns the index of kubelet in a command line that may begin with a
+// wrapper such as env or nice, or -1 if no word names it.
+func Program(argv []string) int {
+	return slices.IndexFunc(argv, func(word string) bool {
+		// Only the command's first word is sure to be a path. Later, a word with
+		// a blank is a shell's script, and one with "=" is an option or a variable.
+		if word != argv[0] && (strings.HasPrefix(word, "-") || strings.ContainsAny(word, "= \t\n")) {
+			return false
+		}
+		name := filepath.Base(word)
+		return strings.HasPrefix(name, "kubelet") && !strings.HasSuffix(name, ".sh")
+	})
+}
+
+type flag struct{ name, value string }
+
+type flagList []flag
+
+// last returns the value that wins when a flag is repeated.
+func (l flagList) last(name string) string {
+	for _, f := range slices.Backward(l) {
+		if f.name == name {
+			return f.value
+		}
+	}
+	return ""
+}
+
+// parseFlags picks out the flags that Settings follows. The others need no
+// table of which are booleans: kubelet takes no positional arguments, so a word
+// without dashes can only be some flag's value.
+func parseFlags(args []string) (flagList, error) {
+	known := new(Settings).setters()
+	var flags flagList
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		arg, isFlag := strings.CutPrefix(args[i], "--")
+		name, value, hasValue := strings.Cut(arg, "=")
+		name = strings.ReplaceAll(name, "_", "-")
+		if !isFlag || known[name] == nil {
+			continue
+		}
+		if !hasValue {
+			if i++; i == len(args) {
+				return flags, fmt.Errorf("cannot read kubelet's flag --%s: it has no value", name)
+			}
+			value = args[i]
+		}
+		flags = append(flags, flag{name, value})
+	}
+	return flags, nil
+}
+
+func (s *Settings) applyFlags(flags flagList) error {
+	setters := s.setters()
+	var errs []error
+	for _, f := range flags {
+		if err := setters[f.name](f.value); err != nil {
+			errs = append(errs, fmt.Errorf("cannot read kubelet's flag --%s: %w", f.name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *Settings) setters() map[string]func(string) error {
+	readEarlier := func(string) error { return nil }
+	return map[string]func(string) error{
+		"config":                            readEarlier,
+		"config-dir":                        readEarlier,
+		"register-with-taints":              s.setTaints,
+		"node-labels":                       s.addLabels,
+		"max-pods":                          setInt(&s.MaxPods),
+		"pods-per-core":                     setInt(&s.PodsPerCore),
+		"image-gc-high-threshold":           setInt(&s.ImageGCHighPercent),
+		"hostname-override":                 setString(&s.NodeName),
+		"kubeconfig":                        setString(&s.Kubeconfig),
+		"bootstrap-kubeconfig":              setString(&s.BootstrapKubeconfig),
+		"root-dir":                          setString(&s.RootDir),
+		"pod-manifest-path":                 setString(&s.StaticPodPath),
+		"container-runtime-endpoint":        setString(&s.RuntimeEndpoint),
+		"image-service-endpoint":            setString(&s.ImageEndpoint),
+		"image-credential-provider-config":  setString(&s.CredentialProviderConfig),
+		"image-credential-provider-bin-dir": setString(&s.CredentialProviderBinDir),
+	}
+}
+
+func setString(field *string) func(string) error {
+	return func(value string) error {
+		*field = value
+		return nil
+	}
+}
+
+func setInt(field *int) func(string) error {
+	return func(value string) error {
+		n, err := strconv.ParseInt(value, 0, 32) // any base, as in pflag
+		if err != nil {
+			return fmt.Errorf("%q is not a whole number", value)
+		}
+		*field = int(n)
+		return nil
+	}
+}
+
+// addLabels adds to the labels: unlike the other flags, this one accumulates.
+func (s *Settings) addLabels(list string) error {
+	for pair := range strings.SplitSeq(list, ",") {
+		if pair == "" {
+			continue
+		}
+		if s.Labels == nil {
+			s.Labels = map[string]string{}
+		}
+		key, value, _ := strings.Cut(pair, "=")
+		s.Labels[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	return nil
+}

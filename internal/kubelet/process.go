@@ -1,0 +1,92 @@
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/nodeinit/nodeinit/internal/service/syntax"
+)
+
+// ErrStarting means that the process has not become kubelet yet, or has gone.
+// systemd sends no signal for the exec, so the caller should look again soon.
+var ErrStarting = errors.New("kubelet is starting or has exited")
+
+// Process is a running kubelet.
+type Process struct {
+	PID      int
+	Settings Settings // the vendor's, without the arguments that nodeinit added
+	Hooked   bool     // the hook ran for this start
+	Cap      int      // the --max-pods that nodeinit added, or 0
+	Env      []string // may hold credentials
+	Dir      string
+}
+
+// Inspect reads what a kubelet was started with. If only its config files are at
+// fault, it returns the error beside a Process that lacks their settings.
+func Inspect(pid int) (Process, error) {
+	return inspect("/proc", pid)
+}
+
+func inspect(proc string, pid int) (Process, error) {
+	dir := filepath.Join(proc, strconv.Itoa(pid))
+	// In this order: once the program is no longer systemd's, nothing read
+	// afterwards can be from before the exec.
+	exe, exeErr := os.Readlink(filepath.Join(dir, "exe"))
+	argv, argvErr := readList(filepath.Join(dir, "cmdline"))
+	cwd, cwdErr := os.Readlink(filepath.Join(dir, "cwd"))
+	env, envErr := readList(filepath.Join(dir, "environ"))
+	switch err := errors.Join(exeErr, argvErr, cwdErr, envErr); {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ESRCH):
+		return Process{}, ErrStarting
+	case err != nil:
+		return Process{}, fmt.Errorf("cannot inspect kubelet's process %d: %w", pid, err)
+	case isSystemd(exe), len(argv) == 0:
+		return Process{}, ErrStarting
+	}
+
+	p := Process{PID: pid, Env: env, Dir: cwd}
+	for _, entry := range env {
+		if value, ok := strings.CutPrefix(entry, ArgsVariable+"="); ok {
+			p.Hooked = true
+			argv, p.Cap = withoutOurs(argv, syntax.SplitVariable(value))
+			break
+		}
+	}
+	var err error
+	p.Settings, err = resolve(argv, cwd)
+	return p, err
+}
+
+func isSystemd(exe string) bool {
+	name := filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
+	return name == "systemd" || name == "systemd-executor"
+}
+
+// withoutOurs removes the hook's arguments from argv, and returns the cap among
+// them. They come last, unless a wrapper added its own or did not pass them on.
+func withoutOurs(argv, ours []string) (vendor []string, maxPods int) {
+	for i := len(argv) - len(ours); i > 0; i-- {
+		if slices.Equal(argv[i:i+len(ours)], ours) {
+			flags, _ := parseFlags(ours)
+			maxPods, _ = strconv.Atoi(flags.last("max-pods")) // 0 without the flag
+			return slices.Concat(argv[:i], argv[i+len(ours):]), maxPods
+		}
+	}
+	return argv, 0
+}
+
+// readList reads a file of strings that each end in a NUL.
+func readList(path string) ([]string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil || len(data) == 0 {
+		return nil, err
+	}
+	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00"), nil
+}

@@ -1,0 +1,150 @@
+package service
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/service/syntax"
+)
+
+const (
+	dropInHeader = "# Written by " + GeneratorName + " at every daemon-reload.\n"
+	dropInName   = "zz-nodeinit.conf"
+	hookTimeout  = 20 * time.Second
+)
+
+// Every line guards kubelet's start. After= would let a hanging nodeinit block
+// it. "-" forgives a failure but not a hang, hence timeout. The last start's file
+// goes first, because its cap would evict pods. Both tools are at these paths
+// whether or not /usr is merged.
+const dropInFormat = dropInHeader + `
+[Unit]
+Wants=` + Unit + `
+
+[Service]
+ExecStartPre=%[1]s/bin/rm -f ` + EnvFile + `
+ExecStartPre=%[1]s/usr/bin/timeout -s KILL %[2]g %[3]s -- %[4]s
+EnvironmentFile=-` + EnvFile + `
+ExecStart=
+ExecStart=%[5]s $` + kubelet.ArgsVariable + "\n"
+
+// DropIn returns the drop-in that runs nodeinit's hook before each start of
+// kubelet, and appends the hook's arguments to the vendor's.
+func DropIn(u UnitFile, in Installation) ([]byte, error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	e, err := u.execLine()
+	if err == nil {
+		err = e.checkHookable()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot hook %s: %w", u.Name, err)
+	}
+
+	// The hook writes below /run, so it needs root even where kubelet is not.
+	// "+" is not the default because systemd before 231 drops such a line.
+	modifiers := "-"
+	if e.has("+") || !slices.Contains([]string{"", "root", "0"}, u.user) {
+		modifiers = "-+"
+	}
+	// A unit's start timeout applies to each ExecStartPre, and fails the start.
+	timeout := hookTimeout
+	if u.startTimeout > 0 {
+		timeout = max(min(timeout, u.startTimeout/2), time.Millisecond)
+	}
+	// ":" turns variables off, ours too; render escapes the vendor's instead.
+	prefix := strings.ReplaceAll(e.prefix, ":", "")
+	return fmt.Appendf(nil, dropInFormat, modifiers, timeout.Seconds(), in.commandLine("kubelet-args"),
+		e.render("", e.args), e.render(prefix, slices.Concat(e.argv0, e.args))), nil
+}
+
+// render writes the command again, each argument as the vendor wrote it.
+func (e execLine) render(prefix string, args []syntax.Word) string {
+	words := []string{syntax.Quote(prefix + e.program)}
+	for _, w := range args {
+		switch {
+		case e.has(":"):
+			words = append(words, syntax.Quote(strings.ReplaceAll(w.Text, "$", "$$")))
+		case syntax.Continues(w.Raw): // it would swallow what follows
+			words = append(words, syntax.Quote(w.Text))
+		default:
+			words = append(words, w.Raw)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// checkHookable refuses a command where appended flags might not reach kubelet,
+// or might stop it from starting.
+func (e execLine) checkHookable() error {
+	const fix = "make ExecStart run kubelet itself, and move other steps to ExecStartPre and EnvironmentFile"
+	argv := []string{e.program}
+	for _, w := range e.args {
+		argv = append(argv, w.Text)
+	}
+	at := kubelet.Program(argv)
+	wrapper := argv
+	if at >= 0 {
+		wrapper = argv[:at]
+	}
+	var problem string
+	switch {
+	case e.has("|") || slices.ContainsFunc(wrapper, isShell):
+		problem = "hides kubelet inside a shell command; " + fix
+	case at < 0 || strings.Contains(e.program, "$"):
+		problem = fmt.Sprintf("runs %q, not kubelet; %s", e.program, fix)
+	case filepath.Base(e.program) == "env" && slices.ContainsFunc(wrapper, clearsEnvironment):
+		problem = "clears kubelet's environment, where nodeinit reads what it added; use UnsetEnvironment instead"
+	case slices.Contains(argv[at:], "--"):
+		problem = `has "--" among kubelet's arguments, after which no flag can be added; remove it`
+	case strings.Contains(strings.Join(argv, " "), kubelet.ArgsVariable):
+		problem = "already uses " + kubelet.ArgsVariable + "; remove it"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s: ExecStart %s", e.place, problem)
+}
+
+func isShell(word string) bool {
+	shells := []string{"sh", "bash", "dash", "ash", "ksh", "zsh"}
+	return slices.Contains(shells, filepath.Base(word)) || strings.HasSuffix(word, ".sh")
+}
+
+func clearsEnvironment(word string) bool {
+	return word == "-" || word == "-i" || word == "--ignore-environment"
+}
+
+// Generate does the work of the systemd generator: it writes kubelet's drop-in
+// below outDir, which is not relative to root. While the unit is absent or
+// masked it writes nothing.
+func Generate(root, outDir, kubeletUnit string, in Installation) error {
+	u, err := ReadUnit(root, kubeletUnit)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrMasked) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	content, err := DropIn(u, in)
+	if err != nil {
+		return err
+	}
+	// A later drop-in could replace ExecStart, and one of the same name hide ours.
+	name := dropInName
+	if n := len(u.DropIns); n > 0 && filepath.Base(u.DropIns[n-1]) >= name {
+		name = filepath.Base(u.DropIns[n-1]) + "-nodeinit.conf"
+	}
+	// Half a drop-in could leave kubelet with no ExecStart, so this is atomic too.
+	f := File{Path: filepath.Join("/", kubeletUnit+".d", name), Content: string(content)}
+	if _, err := f.apply(outDir); err != nil {
+		return fmt.Errorf("cannot write the drop-in for %s: %w", kubeletUnit, err)
+	}
+	return nil
+}
