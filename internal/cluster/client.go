@@ -1,0 +1,157 @@
+// Package cluster speaks to the API server as the node does, with kubelet's credentials.
+//
+// It builds on client-go's REST layer alone. The generated clients and informers
+// would double the binary, and their retries are too eager for a fleet.
+package cluster
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// requestTimeout bounds every request but a watch.
+const requestTimeout = 10 * time.Second
+
+// Credentials loads an identity afresh. It is called again after a 401.
+type Credentials func() (*rest.Config, error)
+
+// Kubeconfig reads credentials from a file, and the proxy to use from env.
+func Kubeconfig(path string, env []string, userAgent string) Credentials {
+	return func() (*rest.Config, error) {
+		rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}
+		file, err := rules.Load()
+		if err != nil {
+			return nil, err
+		}
+		cfg, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+		if err != nil {
+			return nil, fmt.Errorf("cannot use %s: %w", path, err)
+		}
+		cfg.UserAgent = userAgent
+		if proxy := proxyFrom(env); cfg.Proxy == nil && proxy != nil {
+			cfg.Proxy = proxy
+		}
+		return cfg, nil
+	}
+}
+
+// proxyFrom reads the proxy from kubelet's environment, which nodeinit's unit does not share.
+func proxyFrom(env []string) func(*http.Request) (*url.URL, error) {
+	get := func(name string) string {
+		for _, spelling := range []string{name, strings.ToLower(name)} {
+			for _, entry := range slices.Backward(env) {
+				if value, ok := strings.CutPrefix(entry, spelling+"="); ok && value != "" {
+					return value
+				}
+			}
+		}
+		return ""
+	}
+	settings := httpproxy.Config{HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}
+	if settings.HTTPSProxy == "" {
+		return nil
+	}
+	proxy := settings.ProxyFunc()
+	return func(r *http.Request) (*url.URL, error) { return proxy(r.URL) }
+}
+
+// Client acts for one Node.
+type Client struct {
+	nodeName    string
+	credentials Credentials
+	// patient is set while nothing waits on the API server, so that a fleet comes back to it slowly.
+	patient atomic.Bool
+
+	mu      sync.Mutex
+	session *session
+	token   token
+}
+
+// session is one loading of the credentials.
+type session struct {
+	node *rest.RESTClient
+	// bearer has no client certificate, which would win over a token.
+	bearer *rest.RESTClient
+}
+
+// New returns a client for the named Node. The credentials need not exist yet.
+func New(nodeName string, credentials Credentials) *Client {
+	return &Client{nodeName: nodeName, credentials: credentials}
+}
+
+// SetPatient says whether reconnecting can wait.
+func (c *Client) SetPatient(patient bool) { c.patient.Store(patient) }
+
+func (c *Client) connect() (*session, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.session != nil {
+		return c.session, nil
+	}
+	cfg, err := c.credentials()
+	if err != nil {
+		return nil, &credentialsError{err}
+	}
+	var s session
+	if s.node, err = restClient(cfg); err == nil {
+		s.bearer, err = restClient(rest.AnonymousClientConfig(cfg))
+	}
+	if err != nil {
+		return nil, &credentialsError{err}
+	}
+	c.session = &s
+	return c.session, nil
+}
+
+func restClient(cfg *rest.Config) (*rest.RESTClient, error) {
+	scheme := runtime.NewScheme()
+	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme)
+	if err := types.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	cfg = rest.CopyConfig(cfg)
+	cfg.GroupVersion = &corev1.SchemeGroupVersion
+	cfg.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	cfg.ContentType = runtime.ContentTypeProtobuf
+	cfg.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	cfg.WarningHandlerWithContext = rest.NoWarnings{}
+	// Callers pace their own retries, and a limiter would only delay the lift.
+	cfg.QPS = -1
+	return rest.RESTClientFor(cfg)
+}
+
+// asNode runs one request with the node's own identity.
+func (c *Client) asNode(verb, path string, send func(*rest.Request) error) error {
+	s, err := c.connect()
+	if err != nil {
+		return err
+	}
+	err = send(s.node.Verb(verb).AbsPath(path).MaxRetries(0))
+	// A rotated certificate or a replaced cluster CA is only on disk so far.
+	if apierrors.IsUnauthorized(err) || isTLS(err) {
+		c.mu.Lock()
+		if c.session == s {
+			c.session = nil
+		}
+		c.mu.Unlock()
+	}
+	return err
+}
+
+func (c *Client) nodePath() string { return "/api/v1/nodes/" + c.nodeName }

@@ -1,0 +1,164 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeinit/nodeinit/internal/manifests"
+)
+
+// tokenLife is the shortest that the API server allows.
+const tokenLife = 10 * time.Minute
+
+// ErrStale means that the Node has changed since it was read, and nothing was written.
+var ErrStale = errors.New("the Node has changed since it was read")
+
+// token is only ever in memory.
+type token struct {
+	value   string
+	pod     types.UID
+	renewAt time.Time
+}
+
+// TokenPod picks the pod that a token can be bound to, or nil. It need not be running.
+func TokenPod(pods []*corev1.Pod) *corev1.Pod {
+	for _, pod := range pods {
+		if pod.Namespace == manifests.Namespace && pod.Spec.ServiceAccountName == manifests.Name && pod.DeletionTimestamp == nil {
+			return pod
+		}
+	}
+	return nil
+}
+
+// MergeTaints returns the node's taints with those under ownKeys replaced by
+// own, and whether that differs from what it has. Others' keep their order.
+func MergeTaints(node *corev1.Node, ownKeys []string, own []corev1.Taint) (merged []corev1.Taint, changed bool) {
+	among := func(taints []corev1.Taint, t corev1.Taint) bool {
+		return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&t) })
+	}
+	for _, t := range node.Spec.Taints {
+		if slices.Contains(ownKeys, t.Key) && !among(own, t) {
+			changed = true
+		} else {
+			merged = append(merged, t)
+		}
+	}
+	for _, t := range own {
+		if !among(merged, t) {
+			merged, changed = append(merged, t), true
+		}
+	}
+	return merged, changed
+}
+
+// SetTaints replaces the Node's taints, if it is still as it was read, with a
+// token bound to pod. It returns the Node as it then is, with ErrStale too.
+func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint, pod *corev1.Pod) (*corev1.Node, error) {
+	updated, err := c.patchTaints(ctx, node.ResourceVersion, taints, pod, false)
+	if !apierrors.IsConflict(err) {
+		return updated, err
+	}
+	if updated, err = c.Node(ctx); err != nil {
+		return nil, err
+	}
+	return updated, ErrStale
+}
+
+// TryTaints is SetTaints as a dry run. It also leaves a token and a connection ready for the real one.
+func (c *Client) TryTaints(ctx context.Context, taints []corev1.Taint, pod *corev1.Pod) error {
+	_, err := c.patchTaints(ctx, "", taints, pod, true)
+	return err
+}
+
+// patchTaints uses a merge patch, whose failed precondition is a 409. A JSON
+// patch's is a 422, which is also how the admission policy says no.
+func (c *Client) patchTaints(ctx context.Context, version string, taints []corev1.Taint, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
+	var patch struct {
+		Metadata struct {
+			ResourceVersion string `json:"resourceVersion,omitempty"`
+		} `json:"metadata"`
+		Spec struct {
+			Taints []corev1.Taint `json:"taints"`
+		} `json:"spec"`
+	}
+	patch.Metadata.ResourceVersion, patch.Spec.Taints = version, taints
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var node corev1.Node
+	err = c.asNodeinit(ctx, pod, http.MethodPatch, c.nodePath(), func(r *rest.Request) error {
+		if dryRun {
+			r.Param("dryRun", metav1.DryRunAll)
+		}
+		return r.SetHeader("Content-Type", string(types.MergePatchType)).Body(body).Do(ctx).Into(&node)
+	})
+	switch _, explained := errors.AsType[*Error](err); {
+	case err == nil:
+		return &node, nil
+	case explained:
+		return nil, err
+	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), "ValidatingAdmissionPolicy"):
+		return nil, &Error{"not permitted to change the Node's taints: " + err.Error(), "with this node's config, " + ApplyManifests, err}
+	}
+	return nil, explain("change the Node's taints", err, ApplyManifests)
+}
+
+// asNodeinit runs one request as nodeinit's service account, with a new token if the one in hand is refused.
+func (c *Client) asNodeinit(ctx context.Context, pod *corev1.Pod, verb, path string, send func(*rest.Request) error) error {
+	if pod == nil {
+		return &Error{
+			Reason: "this node has no pod of DaemonSet " + manifests.Namespace + "/" + manifests.Name + ", which gives it the right to change its taints",
+			Fix:    ApplyManifests,
+		}
+	}
+	s, err := c.connect()
+	for try := 0; err == nil || (try == 1 && apierrors.IsUnauthorized(err)); try++ {
+		bearer, tokenErr := c.bearer(ctx, pod, try > 0)
+		if tokenErr != nil {
+			return tokenErr
+		}
+		if err = send(s.bearer.Verb(verb).AbsPath(path).MaxRetries(0).SetHeader("Authorization", "Bearer "+bearer)); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (c *Client) bearer(ctx context.Context, pod *corev1.Pod, renew bool) (string, error) {
+	c.mu.Lock()
+	held := c.token
+	c.mu.Unlock()
+	if !renew && held.pod == pod.UID && time.Now().Before(held.renewAt) {
+		return held.value, nil
+	}
+
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+		ExpirationSeconds: new(int64(tokenLife.Seconds())),
+		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+	}}
+	path := "/api/v1/namespaces/" + manifests.Namespace + "/serviceaccounts/" + manifests.Name + "/token"
+	err := c.asNode(http.MethodPost, path, func(r *rest.Request) error { return r.Body(request).Do(ctx).Into(request) })
+	if err != nil {
+		return "", explain("get a token for pod "+pod.Name, err, ApplyManifests)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.token = token{value: request.Status.Token, pod: pod.UID, renewAt: time.Now().Add(tokenLife - time.Minute)}
+	return c.token.value, nil
+}

@@ -1,0 +1,91 @@
+package gate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// decideCap keeps, raises or drops a cap that the hook has set. It never sets or lowers one.
+func (d *decision) decideCap() {
+	kubelet := d.seen.Kubelet
+	d.boot.Cap = max(d.boot.Cap, kubelet.Cap, kubelet.Record.Cap)
+	switch {
+	case d.cleared, d.boot.Admitted, d.observing(), !capWanted(d.cfg):
+		d.boot.Uncapped = true
+	case d.seen.Node != nil && !d.round.Tainted && (kubelet.Running || d.Saved.Released):
+		// A reduced capacity with no startup taint makes cluster-autoscaler buy nodes.
+		d.boot.Uncapped = true
+	case kubelet.Cap > 0 && !d.boot.Uncapped:
+		d.makeRoom()
+	}
+
+	if !d.boot.Uncapped {
+		d.Cap = d.boot.Cap
+	}
+	d.RestartKubelet = kubelet.Running && kubelet.Cap > 0 && kubelet.Cap != d.Cap
+	if d.RestartKubelet && d.cleared && d.round.Restart.At == 0 {
+		d.round.Restart = d.beforeRestart()
+	}
+}
+
+// makeRoom raises a cap that is too low for the services, and drops one that other pods have filled.
+func (d *decision) makeRoom() {
+	kubelet := d.seen.Kubelet
+	needed := kubelet.StaticPods
+	for _, ds := range d.landing {
+		if plan.Tolerates(ds, d.holdingTaint()) {
+			needed++
+		}
+	}
+	bound := 0
+	for _, pod := range d.seen.Pods {
+		if holdsSlot(pod) {
+			bound++
+		}
+	}
+	tokenPodMissing := podsByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
+
+	switch raised := plan.Cap(len(d.landing), kubelet.StaticPods); {
+	case needed > d.boot.Cap && raised < kubelet.Capacity:
+		d.tell(corev1.EventTypeNormal, "CapRaised", fmt.Sprintf("Raising maxPods from %d to %d: the node's services need %d pods.", d.boot.Cap, raised, needed))
+		d.boot.Cap = raised
+	case needed > d.boot.Cap:
+		d.tell(corev1.EventTypeNormal, "CapDropped", fmt.Sprintf("Dropping the cap of %d pods: the node's services need %d.", d.boot.Cap, needed))
+		d.boot.Uncapped = true
+	case bound >= d.boot.Cap && (d.podMissing || tokenPodMissing):
+		d.tell(corev1.EventTypeWarning, "CapDropped", fmt.Sprintf("Dropping the cap of %d pods: pods that tolerate the taint have filled it, and a service has no room.", d.boot.Cap))
+		d.boot.Uncapped = true
+	}
+}
+
+func (d *decision) beforeRestart() Restart {
+	restart := Restart{At: d.now}
+	for _, pod := range d.seen.Pods {
+		if podReady(pod) {
+			restart.Containers = append(restart.Containers, containerIDs(pod)...)
+		}
+	}
+	for name, amount := range d.seen.Node.Status.Allocatable {
+		if strings.Contains(string(name), "/") && !amount.IsZero() {
+			restart.Resources = append(restart.Resources, name)
+		}
+	}
+	slices.Sort(restart.Resources)
+	return restart
+}
+
+// fullCapacity reports whether kubelet runs with no cap and the Node says so.
+func (d *decision) fullCapacity() bool {
+	kubelet, node := d.seen.Kubelet, d.seen.Node
+	if !kubelet.Running || kubelet.Cap > 0 || node == nil || node.Status.NodeInfo.BootID != d.seen.BootID {
+		return false
+	}
+	// Kubelet may count cores otherwise than nodeinit does, so anything above the cap will do.
+	pods := int(node.Status.Allocatable.Pods().Value())
+	return pods > d.boot.Cap || pods == kubelet.Capacity
+}

@@ -1,0 +1,127 @@
+package gate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// ownDaemonSet provides the pod that the token is bound to. It is never waited for.
+const ownDaemonSet = manifests.Namespace + "/" + manifests.Name
+
+// findDaemonSets works out which DaemonSets belong here, and so which images to pull.
+func (d *decision) findDaemonSets() {
+	if d.seen.Node == nil {
+		return
+	}
+	passing := slices.Concat(d.cfg.Taint.Passing, OwnTaintKeys(d.cfg))
+	d.landing = plan.Landing(d.seen.DaemonSets, d.seen.Node, passing)
+	var later []string
+	for _, ds := range d.landing {
+		if images := plan.Images(&ds.Spec.Template.Spec); plan.Tolerates(ds, d.holdingTaint()) {
+			d.Images = append(d.Images, images...)
+		} else {
+			later = append(later, images...)
+		}
+	}
+	d.Images = append(d.Images, later...)
+}
+
+// awaitDaemonSets waits for a Ready pod of each DaemonSet that is required or discovered.
+func (d *decision) awaitDaemonSets() {
+	rules := d.cfg.DaemonSets
+	if !rules.Discover && len(rules.Require) == 0 {
+		return
+	}
+	listed := d.awaitSource("DaemonSets", d.seen.DaemonSetSource)
+	if watched := d.awaitSource("pods", d.seen.PodSource); !listed || !watched {
+		return
+	}
+	pods := podsByDaemonSet(d.seen.Pods)
+	for _, ds := range d.landing {
+		d.awaitDaemonSet(plan.Key(ds), plan.Tolerates(ds, d.holdingTaint()), pods[plan.Key(ds)])
+	}
+
+	known := make(map[string]bool, len(d.seen.DaemonSets))
+	for _, ds := range d.seen.DaemonSets {
+		known[plan.Key(ds)] = true
+	}
+	// A pod is proof of a DaemonSet that was created since the last list.
+	for _, key := range slices.Sorted(maps.Keys(pods)) {
+		if !known[key] {
+			d.awaitDaemonSet(key, true, pods[key])
+		}
+	}
+	for _, key := range rules.Require {
+		if !known[key] && pods[key] == nil {
+			d.wait(Wait{Name: daemonSetWait(key), Problem: Problem{
+				"does not exist", "create it, or take it out of daemonSets.require"}})
+		}
+	}
+}
+
+func (d *decision) awaitDaemonSet(key string, tolerant bool, pods []*corev1.Pod) {
+	required := d.cfg.DaemonSets.Requires(key)
+	if key == ownDaemonSet || (!required && (!d.cfg.DaemonSets.Discover || d.cfg.DaemonSets.Ignores(key))) {
+		return
+	}
+	// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
+	if !tolerant && !required && (len(pods) == 0 || d.observing()) {
+		d.intolerant = append(d.intolerant, key)
+		d.warnOnce("intolerant "+key, "DaemonSetNotTolerant", fmt.Sprintf(
+			"DaemonSet %s does not tolerate the taint %s, so it is not waited for and starts among the workloads. To mend this, %s.",
+			key, d.holdingTaint().Key, d.tolerationFix()))
+		return
+	}
+
+	var problem Problem
+	switch {
+	case len(pods) > 0:
+		problem = d.podsProblem(pods)
+	case tolerant || d.observing():
+		d.podMissing = true
+		namespace, name, _ := strings.Cut(key, "/")
+		problem = Problem{"has no pod on this node: not created, or not scheduled",
+			fmt.Sprintf("see kubectl -n %s describe daemonset %s, and its Pending pods", namespace, name)}
+	default:
+		problem = Problem{"cannot get a pod here: it does not tolerate the taint " + d.holdingTaint().Key, d.tolerationFix()}
+	}
+	if problem != (Problem{}) {
+		d.wait(Wait{Name: daemonSetWait(key), Problem: problem, optional: !required})
+	}
+}
+
+func (d *decision) tolerationFix() string {
+	return fmt.Sprintf("add the tolerations {key: %s, operator: Exists} and {key: %s, operator: Exists} to its pod template",
+		d.cfg.Taint.Key, config.StatusTaintKey)
+}
+
+func daemonSetWait(key string) string { return "DaemonSet " + key }
+
+// podsByDaemonSet groups the pods that are, or may yet become, Ready.
+func podsByDaemonSet(pods []*corev1.Pod) map[string][]*corev1.Pod {
+	groups := map[string][]*corev1.Pod{}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner == nil || owner.Kind != "DaemonSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
+			continue
+		}
+		if key := pod.Namespace + "/" + owner.Name; holdsSlot(pod) && pod.DeletionTimestamp == nil {
+			groups[key] = append(groups[key], pod)
+		}
+	}
+	return groups
+}
+
+func holdsSlot(pod *corev1.Pod) bool {
+	return pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+}

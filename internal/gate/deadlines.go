@@ -1,0 +1,135 @@
+package gate
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// OverrideAnnotation is the operator's switch, on a Node or on nodeinit's DaemonSet.
+const OverrideAnnotation = "nodeinit/override"
+
+// The values of the override.
+const (
+	OverrideRelease = "release"
+	OverrideHold    = "hold"
+)
+
+func (d *decision) override() string {
+	if d.seen.Node == nil {
+		return ""
+	}
+	return d.seen.Node.Annotations[OverrideAnnotation]
+}
+
+func (d *decision) heldByOperator() bool { return d.override() == OverrideHold && !d.observing() }
+
+func (d *decision) fleetReleased() bool {
+	for _, ds := range d.seen.DaemonSets {
+		if plan.Key(ds) == ownDaemonSet {
+			return ds.Annotations[OverrideAnnotation] == OverrideRelease
+		}
+	}
+	return false
+}
+
+func (d *decision) reachedDeadline(after time.Duration, since Instant) bool {
+	return since != 0 && d.reached(since.Add(after))
+}
+
+// applyDeadlines gives up what is optional and acts on what is required, each in its time.
+func (d *decision) applyDeadlines() {
+	deadline := d.cfg.Deadline
+	if d.reachedDeadline(deadline.Optional, d.round.Since) {
+		d.Waiting = slices.DeleteFunc(d.Waiting, func(w Wait) bool {
+			if w.optional && !w.unanswered {
+				d.givenUp = append(d.givenUp, w.Name)
+				d.warnOnce("given up "+w.Name, "GaveUp", fmt.Sprintf("Gave up on %s after %s: %s.", w.Name, deadline.Optional, w.Reason))
+			}
+			return w.optional && !w.unanswered
+		})
+	}
+
+	// A nodeinit that starts after the deadline looks before it acts.
+	unanswered := slices.ContainsFunc(d.Waiting, func(w Wait) bool { return w.unanswered })
+	stuck := len(d.Waiting) > 0 || d.seen.TaintWrite != (Problem{})
+	if !d.reachedDeadline(deadline.Required, d.round.Since) || unanswered || !stuck || d.heldByOperator() {
+		return
+	}
+	d.warnOnce("deadline", "DeadlineExceeded", fmt.Sprintf("Not ready after %s; waiting for %s.", deadline.Required, d.stuckOn()))
+	// The command may end the machine, so it is only for one that has never had a workload.
+	if len(deadline.Run) > 0 && !d.round.DeadlineRan && !d.observing() && d.neverOpen() {
+		d.round.DeadlineRan, d.RunDeadlineCommand = true, true
+	}
+	if deadline.Then == config.ThenRelease {
+		d.waiver = fmt.Sprintf("at the deadline of %s", deadline.Required)
+	}
+}
+
+func (d *decision) neverOpen() bool {
+	return !d.Saved.Released && (d.round.Cause == NewNode || d.seen.Kubelet.Record.Fresh && d.round.Cause == "")
+}
+
+func (d *decision) stuckOn() string {
+	if len(d.Waiting) == 0 {
+		return "the right to remove the taint"
+	}
+	return names(d.Waiting)
+}
+
+// clear decides whether the services still hold the node.
+func (d *decision) clear() {
+	if len(d.Waiting) > 0 {
+		// Something has really failed, so no pod gets the benefit of the doubt any more.
+		d.round.PassingSince, d.round.Restart.Containers = 0, nil
+	} else {
+		if d.round.PassingSince == 0 {
+			d.round.PassingSince = d.now
+		}
+		if !d.reached(d.round.PassingSince.Add(d.cfg.StableFor)) {
+			d.wait(Wait{Name: "stableFor", Problem: Problem{Reason: fmt.Sprintf("everything passes, and must go on passing for %s", d.cfg.StableFor)}})
+		}
+	}
+
+	switch {
+	case d.override() == OverrideRelease:
+		d.waiver = "by the override on the Node"
+	case d.fleetReleased():
+		d.waiver = "by the override on DaemonSet " + ownDaemonSet
+	case d.cfg.Mode == config.Observe && d.round.Tainted:
+		d.waiver = "because the mode is observe"
+	}
+	if len(d.Waiting) == 0 {
+		d.waiver = ""
+	}
+	d.cleared = d.round.Cause != "" && d.seen.Node != nil && !d.heldByOperator() && (len(d.Waiting) == 0 || d.waiver != "")
+	d.round.Outcome = ""
+	if d.cleared {
+		d.round.Outcome = d.outcome()
+		d.Waiting = nil
+	}
+}
+
+// outcome is the release's message.
+func (d *decision) outcome() string {
+	took := d.now.Sub(d.round.Since).Round(time.Second)
+	text := fmt.Sprintf("Released after %s: the node's services are healthy.", took)
+	switch {
+	case d.waiver != "":
+		text = fmt.Sprintf("Released %s, without waiting for %s.", d.waiver, names(d.Waiting))
+	case d.observing():
+		text = fmt.Sprintf("The node's services were healthy after %s.", took)
+	case len(d.givenUp) > 0:
+		text = fmt.Sprintf("Released after %s.", took)
+	}
+	if len(d.givenUp) > 0 {
+		text += " Gave up on " + list(d.givenUp) + "."
+	}
+	if len(d.intolerant) > 0 {
+		text += " Not waited for, as they do not tolerate the taint: " + list(d.intolerant) + "."
+	}
+	return text
+}

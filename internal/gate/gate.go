@@ -1,0 +1,139 @@
+// Package gate holds every rule about when a node is held, capped and released.
+//
+// It is pure: Decide turns what was observed and what was saved into what should
+// be true, and the agent makes it so. Nothing here assumes that an earlier
+// decision was carried out, so the agent can be killed at any point.
+package gate
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// Decide says what should be true of the node now.
+func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired {
+	d := &decision{cfg: cfg, seen: seen, now: now, Desired: Desired{Saved: saved}}
+	d.boot, d.round = &d.Saved.Boot, &d.Saved.Boot.Round
+
+	d.recogniseNode()
+	d.startKubelet()
+	if !d.boot.Admitted {
+		d.findDaemonSets()
+		d.awaitServices()
+		d.applyDeadlines()
+		d.clear()
+	}
+	d.decideCap()
+	d.awaitHandover()
+	d.decideTaints()
+	d.report()
+	return d.Desired
+}
+
+// Desired is what should be true. Saved must be on disk before any of the rest is acted on.
+type Desired struct {
+	Saved   Saved
+	Phase   Phase
+	Waiting []Wait
+
+	// Cap is the maxPods that kubelet should run with; 0 is the vendor's own.
+	Cap            int
+	StartKubelet   bool
+	RestartKubelet bool
+	// RunDeadlineCommand is set in one decision only.
+	RunDeadlineCommand bool
+	// Images are the DaemonSets' images, the most urgent first.
+	Images []string
+
+	// Taints are those of nodeinit's taints that the Node should have.
+	Taints     []corev1.Taint
+	Conditions []Condition
+	// Events are set in one decision only.
+	Events        []Event
+	ClearOverride bool
+
+	// WakeAt is when time alone changes the answer; 0 if it never does.
+	WakeAt Instant
+}
+
+// Phase is where a node stands.
+type Phase string
+
+// The phases, in the order of a first boot.
+const (
+	Starting  Phase = "Starting"
+	Holding   Phase = "Holding"
+	Uncapping Phase = "Uncapping"
+	Released  Phase = "Released"
+)
+
+// A Wait is one thing that the node is waiting for.
+type Wait struct {
+	Name string
+	Problem
+	Since Instant
+
+	// optional waits are given up at the optional deadline.
+	optional bool
+	// unanswered waits are for a first answer that is on its way, not for something known to be wrong.
+	unanswered bool
+}
+
+// A Problem says what is wrong and what a person can do about it. The zero value is no problem.
+type Problem struct {
+	Reason string
+	Fix    string
+}
+
+// decision is the working state of one call of Decide.
+type decision struct {
+	Desired
+	cfg  config.Config
+	seen Observed
+	now  Instant
+
+	boot  *Boot
+	round *Round
+
+	// landing are the DaemonSets that belong on this node.
+	landing []*appsv1.DaemonSet
+	// podMissing says that a DaemonSet that is waited for has no pod here.
+	podMissing bool
+	// givenUp and intolerant name what the release does not wait for.
+	givenUp, intolerant []string
+	// cleared says that the services no longer hold the node: they pass, or waiver says why they need not.
+	cleared bool
+	waiver  string
+}
+
+func (d *decision) wait(w Wait) { d.Waiting = append(d.Waiting, w) }
+
+// reached reports whether the moment has come, and asks to be woken for it if not.
+func (d *decision) reached(at Instant) bool {
+	if d.now >= at {
+		return true
+	}
+	if d.WakeAt == 0 || at < d.WakeAt {
+		d.WakeAt = at
+	}
+	return false
+}
+
+// observing reports whether nodeinit only reports on this node.
+func (d *decision) observing() bool {
+	return d.cfg.Mode == config.Observe || (d.undeclaredToKarpenter() && !d.round.Tainted)
+}
+
+// undeclaredToKarpenter: Karpenter takes a node with a taint that its NodePool
+// does not declare for unusable, and buys another.
+func (d *decision) undeclaredToKarpenter() bool {
+	return d.seen.Kubelet.Karpenter && !hasTaint(d.seen.Kubelet.Taints, d.cfg.Taint.Key)
+}
+
+func (d *decision) karpenterRegistered() bool {
+	node := d.seen.Node
+	return node.Labels["karpenter.sh/registered"] == "true" && !hasTaint(node.Spec.Taints, plan.KarpenterTaint)
+}

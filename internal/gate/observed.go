@@ -1,0 +1,81 @@
+package gate
+
+import (
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// An Instant is a moment on the boot clock, which starts with the kernel and
+// cannot be stepped. The zero value means never.
+type Instant time.Duration
+
+// Add returns the moment d after i.
+func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
+
+// Sub returns the time from earlier to i.
+func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
+
+// Observed is all that is known about the node. Decide changes none of it.
+type Observed struct {
+	// BootID is the kernel's id of this boot, and BootTime the wall time at which it began.
+	BootID   string
+	BootTime time.Time
+	// Config is set when the configuration cannot be read and none was kept.
+	Config  Problem
+	Kubelet Kubelet
+
+	// Node is the last version seen, or nil if there is none.
+	Node       *corev1.Node
+	NodeSource Source
+	// Pods are those bound to the node.
+	Pods      []*corev1.Pod
+	PodSource Source
+	// DaemonSets are all of the cluster's.
+	DaemonSets      []*appsv1.DaemonSet
+	DaemonSetSource Source
+	// Running holds the ids of the containers that the runtime is running.
+	Running       map[string]bool
+	RunningSource Source
+
+	// TaintWrite is why the last change to nodeinit's taints failed.
+	TaintWrite Problem
+}
+
+// A Source says whether an observation can be relied on. The zero value has not answered yet.
+type Source struct {
+	Current bool
+	Problem
+}
+
+// Kubelet is what the host shows of kubelet.
+type Kubelet struct {
+	Running bool
+	// Down says why it is not running.
+	Down Problem
+	// Startable says that its unit and the files that it needs exist.
+	Startable bool
+	// Loaded says that systemd has its unit, with the hook if it can have one.
+	Loaded bool
+	// Bootstrapper names the program that starts kubelet on this kind of machine, if any.
+	Bootstrapper string
+
+	// Hooked says that the running process got its arguments from the hook, and Cap is the cap among them.
+	Hooked bool
+	Cap    int
+	// Record is what the hook has done in this boot.
+	Record Record
+
+	Vendor
+}
+
+// Vendor is how kubelet is set up, nodeinit aside.
+type Vendor struct {
+	NodeName   string
+	Labels     map[string]string
+	Taints     []corev1.Taint
+	Capacity   int
+	StaticPods int
+	Karpenter  bool
+}

@@ -1,0 +1,101 @@
+package gate
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Saved is what cannot be observed again after a crash. Its JSON is a stored format.
+type Saved struct {
+	NodeName string    `json:"nodeName,omitempty"`
+	NodeUID  types.UID `json:"nodeUID,omitempty"`
+	// Released says that this machine has been open to workloads, in any boot.
+	Released bool `json:"released,omitempty"`
+	// Boot is forgotten at a reboot.
+	Boot Boot `json:"boot,omitzero"`
+}
+
+// Boot is what holds for one boot.
+type Boot struct {
+	// KubeletStarted keeps nodeinit from starting a kubelet that someone has stopped.
+	KubeletStarted bool `json:"kubeletStarted,omitempty"`
+	// KubeletUnstartable is when kubelet was last seen to lack its unit or a file.
+	KubeletUnstartable Instant `json:"-"`
+	// Cap is the highest cap that kubelet has had or should have.
+	Cap int `json:"cap,omitempty"`
+	// Uncapped ends the cap for good.
+	Uncapped bool `json:"uncapped,omitempty"`
+	// Admitted says that the last round has ended, and Summary how.
+	Admitted bool   `json:"admitted,omitempty"`
+	Summary  string `json:"summary,omitempty"`
+	Round    Round  `json:"round,omitzero"`
+
+	Phase      Phase   `json:"phase,omitempty"`
+	PhaseSince Instant `json:"phaseSince,omitempty"`
+	// WaitingSince has the start of each current wait, and Timeline the phases and waits that are over.
+	WaitingSince map[string]Instant `json:"waitingSince,omitempty"`
+	Timeline     []Span             `json:"timeline,omitempty"`
+}
+
+// A Round is one spell of waiting for the node's services.
+type Round struct {
+	Cause Cause `json:"cause,omitempty"`
+	// Since is what the deadlines count from.
+	Since Instant `json:"since,omitempty"`
+	// Tainted says that the Node was seen with the startup taint.
+	Tainted bool `json:"tainted,omitempty"`
+	// PassingSince is when everything last began to pass together.
+	PassingSince Instant `json:"passingSince,omitempty"`
+	// Outcome is the release's message, from the moment that the services are cleared.
+	Outcome string `json:"outcome,omitempty"`
+	// Restart is set when kubelet is restarted to drop the cap.
+	Restart     Restart `json:"restart,omitzero"`
+	DeadlineRan bool    `json:"deadlineRan,omitempty"`
+	// Told holds the subjects on which an event has been sent.
+	Told []string `json:"told,omitempty"`
+}
+
+// Cause is why a round began.
+type Cause string
+
+// The causes. Only the first two come with the startup taint.
+const (
+	NewNode       Cause = "NewNode"
+	TaintReturned Cause = "TaintReturned"
+	Rebooted      Cause = "Rebooted"
+	NewMachine    Cause = "NewMachine"
+)
+
+// Restart records what was healthy just before kubelet was restarted.
+type Restart struct {
+	At Instant `json:"at"`
+	// Containers are those of the Ready pods.
+	Containers []string `json:"containers,omitempty"`
+	// Resources are the extended resources, which device plugins must register again.
+	Resources []corev1.ResourceName `json:"resources,omitempty"`
+	// Blips has the moment at which each pod was first seen unready afterwards.
+	Blips map[string]Instant `json:"blips,omitempty"`
+}
+
+// A Span is a phase or a wait that is over.
+type Span struct {
+	Kind string  `json:"kind"`
+	Name string  `json:"name"`
+	From Instant `json:"from"`
+	To   Instant `json:"to"`
+}
+
+// The kinds of span.
+const (
+	PhaseSpan = "phase"
+	WaitSpan  = "wait"
+)
+
+// For returns what was saved as far as it concerns the named node. A disk that
+// was imaged from another node says nothing about this one.
+func (s Saved) For(nodeName string) Saved {
+	if nodeName != "" && nodeName != s.NodeName {
+		s.NodeName, s.NodeUID, s.Released = nodeName, "", false
+	}
+	return s
+}

@@ -1,0 +1,90 @@
+package gate
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+// OwnTaintKeys lists the keys of the taints that nodeinit may change. The default
+// key is among them because a node whose config was unreadable registers with it.
+func OwnTaintKeys(cfg config.Config) []string {
+	return slices.Compact([]string{cfg.Taint.Key, config.DefaultTaintKey, config.StatusTaintKey})
+}
+
+func statusTaint() corev1.Taint {
+	return corev1.Taint{Key: config.StatusTaintKey, Effect: corev1.TaintEffectNoSchedule}
+}
+
+func (d *decision) startupTaints() []corev1.Taint {
+	var taints []corev1.Taint
+	if node := d.seen.Node; node != nil {
+		for _, t := range node.Spec.Taints {
+			if t.Key == d.cfg.Taint.Key || t.Key == config.DefaultTaintKey {
+				taints = append(taints, t)
+			}
+		}
+	}
+	return taints
+}
+
+// holdingTaint is the taint that a DaemonSet must tolerate to get a pod in this round.
+func (d *decision) holdingTaint() corev1.Taint {
+	if taints := d.startupTaints(); len(taints) > 0 {
+		return taints[0]
+	}
+	if d.round.Cause == Rebooted || d.round.Cause == NewMachine {
+		return statusTaint()
+	}
+	return corev1.Taint{Key: d.cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
+}
+
+// decideTaints keeps or removes the startup taint, which it never adds, and sets the status taint.
+func (d *decision) decideTaints() {
+	node := d.seen.Node
+	if node == nil {
+		return
+	}
+	open := d.cleared && len(d.Waiting) == 0
+	startup := d.startupTaints()
+	if !open {
+		d.Taints = startup
+	}
+	// With no startup taint to see go, the round ends here.
+	if open && len(startup) == 0 {
+		d.admit(corev1.EventTypeNormal, "Released", d.round.Outcome)
+	}
+
+	if d.heldByOperator() {
+		d.wait(Wait{Name: overrideWait, Problem: Problem{
+			"the Node is annotated " + OverrideAnnotation + "=" + OverrideHold,
+			"kubectl annotate node " + node.Name + " " + OverrideAnnotation + "-"}})
+	}
+	hasStatus := hasTaint(node.Spec.Taints, config.StatusTaintKey)
+	recovering := !d.boot.Admitted && !open && (d.round.Cause == Rebooted || d.round.Cause == NewMachine || hasStatus)
+	wantStatus := !d.observing() && (recovering || (d.heldByOperator() && len(startup) == 0))
+	if wantStatus {
+		d.Taints = append(d.Taints, statusTaint())
+	}
+
+	if lifting := (open && len(startup) > 0) || (hasStatus && !wantStatus); lifting {
+		d.awaitTaintWrite("is being removed")
+	} else if wantStatus && !hasStatus && d.seen.TaintWrite != (Problem{}) {
+		d.awaitTaintWrite("")
+	}
+	d.ClearOverride = d.override() == OverrideRelease && d.boot.Admitted && len(d.Waiting) == 0
+}
+
+func (d *decision) awaitTaintWrite(otherwise string) {
+	problem := d.seen.TaintWrite
+	if problem == (Problem{}) {
+		problem.Reason = otherwise
+	}
+	d.wait(Wait{Name: taintWait, Problem: problem})
+}
+
+func hasTaint(taints []corev1.Taint, key string) bool {
+	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Key == key })
+}
