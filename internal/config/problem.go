@@ -43,13 +43,12 @@ const maxProblems = 100
 // report collects problems by path, such as "images.pull[2]".
 type report struct {
 	lines    map[string]int  // where each path that the file sets was written
-	faulty   map[string]bool // paths that have a problem
+	faulty   map[string]bool // paths whose value has a problem
 	problems []Problem
 	omitted  int
 }
 
 func (r *report) addAt(line int, path, format string, args ...any) {
-	r.faulty[path] = true
 	if len(r.problems) == maxProblems {
 		r.omitted++
 		return
@@ -60,6 +59,7 @@ func (r *report) addAt(line int, path, format string, args ...any) {
 // add notes a problem with the value at path, unless it has one: a value that could not be read says nothing more.
 func (r *report) add(path, format string, args ...any) {
 	if !r.faulty[path] {
+		r.faulty[path] = true
 		r.addAt(r.line(path), path, format, args...)
 	}
 }

@@ -3,7 +3,9 @@ package config
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -36,7 +38,22 @@ func plainText(data []byte) ([]byte, *Problem) {
 			Message: fmt.Sprintf("the control character %U is not allowed; remove it, and save the file as UTF-8 text", r),
 		}
 	}
+	if json.Valid(data) {
+		data = plainEscapes(data)
+	}
 	return data, nil
+}
+
+// plainEscapes spells out the two escapes of JSON that the YAML library lacks: \/ and surrogate pairs.
+func plainEscapes(data []byte) []byte {
+	escapes := regexp.MustCompile(`(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w|\\[\\/]`)
+	return escapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+		var s string
+		if err := json.Unmarshal([]byte(`"`+string(escape)+`"`), &s); err != nil || s == `\` {
+			return escape
+		}
+		return []byte(s)
+	})
 }
 
 func fromUTF16(data []byte, order binary.ByteOrder) []byte {

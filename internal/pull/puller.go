@@ -83,16 +83,15 @@ func (p *Puller) Add(refs ...string) {
 			j.Status = Status{Image: printable(ref), State: Failed, Finished: time.Now(), Error: err.Error()}
 		}
 		key := cmp.Or(name, ref)
-		p.update(func() bool {
+		added := p.update(func() bool {
 			if p.known[key] {
-				err = nil // Said before.
 				return false
 			}
 			p.known[key] = true
 			p.jobs = append(p.jobs, j)
 			return true
 		})
-		if err != nil {
+		if added && err != nil {
 			p.opts.Log.Warn("image not pre-pulled", "err", err)
 		}
 	}
@@ -110,12 +109,12 @@ func (p *Puller) Statuses() []Status {
 }
 
 // update runs change under the lock and, if it changed something, tells Run and the caller of New.
-func (p *Puller) update(change func() bool) {
+func (p *Puller) update(change func() bool) bool {
 	p.mu.Lock()
 	changed := change()
 	p.mu.Unlock()
 	if !changed {
-		return
+		return false
 	}
 	select {
 	case p.wake <- struct{}{}:
@@ -124,6 +123,7 @@ func (p *Puller) update(change func() bool) {
 	if p.opts.Changed != nil {
 		p.opts.Changed()
 	}
+	return true
 }
 
 // set is update for a change that always counts. It returns the job's new status.
@@ -208,12 +208,13 @@ func (p *Puller) lookUp(ctx context.Context, j *job) bool {
 		if err == nil || ctx.Err() != nil || !notServing(err) && status.Code(err) != codes.DeadlineExceeded {
 			return present
 		}
+		reason := describe(err)
 		if first {
-			p.opts.Log.Info("pre-pull waits for containerd", "reason", describe(err))
+			p.opts.Log.Info("pre-pull waits for containerd", "reason", reason)
 		}
 		p.update(func() bool {
 			before := j.Error
-			j.Error = "waiting for containerd: " + status.Convert(err).Message()
+			j.Error = "waiting for containerd: " + reason
 			return j.Error != before
 		})
 		pause := eagerPoll

@@ -1,0 +1,85 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+)
+
+func TestExamplesInTheDocsAreValid(t *testing.T) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	readme, _ := filepath.Glob("../../README.md")
+	block := regexp.MustCompile("(?ms)^ *```ya?ml\n(.*?)^ *```")
+	examples := 0
+	for _, page := range append(pages, readme...) {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range block.FindAllStringSubmatch(string(text), -1) {
+			for _, example := range configsIn(t, match[1]) {
+				examples++
+				if _, err := Parse(page, []byte(example)); err != nil {
+					t.Errorf("%v\nin:\n%s", err, example)
+				}
+			}
+		}
+	}
+	if examples == 0 {
+		t.Error("found no example")
+	}
+}
+
+// configsIn returns the block if it is a configuration, or else those that it holds as text, as user data does.
+func configsIn(t *testing.T, block string) []string {
+	t.Helper()
+	if !strings.Contains(block, "kind: Config") {
+		return nil
+	}
+	var root yaml.Node
+	if err := yaml.Unmarshal([]byte(block), &root); err != nil {
+		t.Errorf("%v\nin:\n%s", err, block)
+		return nil
+	}
+	var inner []string
+	for nodes := root.Content; len(nodes) > 0; nodes = append(nodes[1:], nodes[0].Content...) {
+		if strings.Contains(nodes[0].Value, "kind: Config\n") {
+			inner = append(inner, nodes[0].Value)
+		}
+	}
+	if inner == nil && regexp.MustCompile(`kind: Config\b`).MatchString(block) {
+		return []string{block}
+	}
+	return inner
+}
+
+func TestTheReferenceGivesEveryKeyAndItsDefault(t *testing.T) {
+	page, err := os.ReadFile("../../docs/config.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var walk func(path string, n *yaml.Node)
+	walk = func(path string, n *yaml.Node) {
+		row := "| `" + path + "` |"
+		switch {
+		case n.Kind == yaml.MappingNode:
+			for i := 0; i < len(n.Content); i += 2 {
+				walk(child(path, n.Content[i].Value), n.Content[i+1])
+			}
+			return
+		case n.Kind == yaml.SequenceNode:
+			row += " `[]` |"
+		case path != "apiVersion" && path != "kind":
+			row += " `" + n.Value + "` |"
+		}
+		if !strings.Contains(string(page), row) {
+			t.Errorf("docs/config.md lacks the row %s", row)
+		}
+	}
+	walk("", encode(reflect.ValueOf(Default())))
+}

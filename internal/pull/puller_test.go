@@ -1,0 +1,258 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// fakeImages takes a second for each pull. An image called "present" is there already.
+type fakeImages struct {
+	start   time.Time
+	down    func(at time.Duration) error               // how a look-up fails
+	fail    func(image string, at time.Duration) error // how a pull ends
+	lookUps atomic.Int64
+
+	mu    sync.Mutex
+	pulls map[string][]time.Duration // when each began, by short name
+}
+
+func short(image string) string { return strings.TrimSuffix(path.Base(image), ":latest") }
+
+func (f *fakeImages) has(_ context.Context, image string) (bool, error) {
+	f.lookUps.Add(1)
+	if f.down != nil {
+		if err := f.down(time.Since(f.start)); err != nil {
+			return false, err
+		}
+	}
+	return short(image) == "present", nil
+}
+
+func (f *fakeImages) pull(ctx context.Context, image string) error {
+	f.mu.Lock()
+	f.pulls[short(image)] = append(f.pulls[short(image)], time.Since(f.start))
+	f.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
+	case <-time.After(time.Second):
+	}
+	if f.fail == nil {
+		return nil
+	}
+	return f.fail(short(image), time.Since(f.start))
+}
+
+// run adds refs and runs the puller until the test ends or stop is called.
+func (f *fakeImages) run(t *testing.T, o Options, refs ...string) (p *Puller, stop func()) {
+	f.start, f.pulls = time.Now(), map[string][]time.Duration{}
+	p = newPuller(f, o)
+	p.Add(refs...)
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { p.Run(ctx) })
+	return p, func() { cancel(); running.Wait() }
+}
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func TestPullsInOrderOnceEachWithinTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{}
+		p, _ := f.run(t, Options{Concurrency: 2}, "a", "present", "Bad", "b", "docker.io/library/a:latest", "Bad", "c")
+		pass(time.Minute)
+		p.Add("b", "d")
+		pass(time.Minute)
+
+		at := func(s time.Duration) time.Time { return f.start.Add(s * time.Second) }
+		_, invalid := Normalize("Bad")
+		want := []Status{
+			{Image: "docker.io/library/a:latest", State: Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
+			{Image: "docker.io/library/present:latest", State: Present, Finished: at(0)},
+			{Image: "Bad", State: Failed, Finished: at(0), Error: invalid.Error()},
+			{Image: "docker.io/library/b:latest", State: Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
+			{Image: "docker.io/library/c:latest", State: Pulled, Attempts: 1, Started: at(1), Finished: at(2)},
+			{Image: "docker.io/library/d:latest", State: Pulled, Attempts: 1, Started: at(60), Finished: at(61)},
+		}
+		if diff := cmp.Diff(want, p.Statuses()); diff != "" {
+			t.Error(diff)
+		}
+		if n := f.lookUps.Load(); n != 5 {
+			t.Errorf("%d look-ups for 5 images; an idle puller must leave containerd alone", n)
+		}
+	})
+}
+
+func TestWaitsForContainerdWithoutSpendingAttempts(t *testing.T) {
+	const upAt = 30*time.Second + time.Millisecond
+	for _, down := range []error{
+		status.Error(codes.Unavailable, "no such file"),
+		status.Error(codes.Unknown, "server is not initialized yet"),
+		status.Error(codes.Unimplemented, "unknown service runtime.v1.ImageService"),
+		status.Error(codes.DeadlineExceeded, "no answer"),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f := &fakeImages{down: func(at time.Duration) error {
+				if at < upAt {
+					return down
+				}
+				return nil
+			}}
+			var changes atomic.Int64
+			p, _ := f.run(t, Options{Changed: func() { changes.Add(1) }}, "a")
+			pass(20 * time.Second)
+			if s := p.Statuses()[0]; s.State != Queued || !strings.HasPrefix(s.Error, "waiting for containerd") || changes.Load() != 2 {
+				t.Errorf("%v: got %+v after %d changes", down, s, changes.Load())
+			}
+			pass(time.Minute)
+			if s := p.Statuses()[0]; s.State != Pulled || s.Attempts != 1 || s.Error != "" || f.pulls["a"][0] > upAt+50*time.Millisecond {
+				t.Errorf("%v: got %+v, pulled at %v", down, s, f.pulls["a"])
+			}
+		})
+	}
+}
+
+func TestPollsCalmlyInALongOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{down: func(time.Duration) error { return status.Error(codes.Unavailable, "down") }}
+		f.run(t, Options{Concurrency: 3}, "a", "b", "c")
+		pass(5 * time.Minute)
+		before := f.lookUps.Load()
+		pass(time.Minute)
+		if n := f.lookUps.Load() - before; n != 30 {
+			t.Errorf("%d look-ups in a minute, want 30", n)
+		}
+	})
+}
+
+func TestARestartOfContainerdCostsNoAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		restarting := func(at time.Duration) error {
+			if at >= time.Second && at < time.Hour {
+				return status.Error(codes.Unavailable, "error reading from server: EOF")
+			}
+			return nil
+		}
+		f := &fakeImages{down: restarting, fail: func(_ string, at time.Duration) error { return restarting(at) }}
+		p, _ := f.run(t, Options{}, "a")
+		pass(2 * time.Hour)
+		if s := p.Statuses()[0]; s.State != Pulled || s.Attempts != 1 || len(f.pulls["a"]) != 2 {
+			t.Errorf("got %+v, pulled at %v", s, f.pulls["a"])
+		}
+	})
+}
+
+func TestBudgetsByKindOfError(t *testing.T) {
+	for _, tc := range []struct {
+		code  codes.Code
+		text  string
+		pulls int
+		first time.Duration
+	}{
+		{codes.NotFound, "r.example/a:1: not found", 3, 5 * time.Second},
+		{codes.Unknown, "pull access denied, repository does not exist", 2, 10 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 403 Forbidden", 2, 10 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 4, 30 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 503 Service Unavailable", 10, time.Second},
+		{codes.Unknown, "blobs/sha256:429401403: connection reset", 10, time.Second},
+		{codes.Canceled, "no progress", 10, time.Second},
+		{codes.Unavailable, "error reading from server: EOF", 10, 100 * time.Millisecond},
+		{codes.Unknown, "write data: no space left on device", 1, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f := &fakeImages{fail: func(string, time.Duration) error { return status.Error(tc.code, tc.text) }}
+			p, _ := f.run(t, Options{}, "a")
+			pass(time.Hour)
+			starts := f.pulls["a"]
+			if s := p.Statuses()[0]; s.State != Failed || s.Error != tc.text || s.Finished.IsZero() || len(starts) != tc.pulls {
+				t.Fatalf("%s: got %+v after %d pulls, want %d", tc.text, s, len(starts), tc.pulls)
+			}
+			for i := range min(len(starts)-1, 3) {
+				if pause, mean := starts[i+1]-starts[i]-time.Second, tc.first<<i; pause < mean/2 || pause > mean*3/2 {
+					t.Errorf("%s: pause %d is %v, want about %v", tc.text, i+1, pause, mean)
+				}
+			}
+		})
+	}
+}
+
+func TestPausesAreJittered(t *testing.T) {
+	seen := map[time.Duration]bool{}
+	for range 100 {
+		pause, _ := throttled.pause(1)
+		seen[pause] = true
+	}
+	if len(seen) < 50 {
+		t.Errorf("100 nodes would retry at only %d moments", len(seen))
+	}
+}
+
+func TestAnImageThatBacksOffHoldsNoSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{fail: func(image string, at time.Duration) error {
+			if image == "a" && at == time.Second {
+				return errors.New("429 Too Many Requests")
+			}
+			return nil
+		}}
+		p, _ := f.run(t, Options{Concurrency: 1}, "a", "b")
+		pass(2 * time.Second)
+		if s := p.Statuses(); s[0].State != Queued || s[0].Error == "" || s[1].State != Pulled {
+			t.Errorf("got %+v", s)
+		}
+		pass(time.Minute)
+		if s := p.Statuses()[0]; s.State != Pulled || s.Attempts != 2 || s.Error != "" || !s.Started.Equal(f.start) {
+			t.Errorf("got %+v", s)
+		}
+	})
+}
+
+func TestStoppingIsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{}
+		p, stop := f.run(t, Options{}, "a", "b")
+		pass(time.Millisecond)
+		stop()
+		if s := p.Statuses(); s[0].State != Queued || s[0].Error != "" || s[1].Attempts != 0 || time.Since(f.start) != time.Millisecond {
+			t.Errorf("got %+v after %v", s, time.Since(f.start))
+		}
+	})
+}
+
+func TestChangedMayReadTheStatuses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p *Puller
+		seen := make(chan State, 10)
+		p, _ = new(fakeImages).run(t, Options{Changed: func() { seen <- p.Statuses()[0].State }})
+		p.Add("a")
+		<-seen // Queued, unless Run was quicker.
+		if got := []State{<-seen, <-seen}; got[1] != Pulled || !slices.Contains([]State{Queued, Pulling}, got[0]) {
+			t.Errorf("saw %v", got)
+		}
+	})
+}
+
+func TestErrorsAreFitToPrint(t *testing.T) {
+	got := printable("Get \"https://blobs.example/a?X-Amz-Signature=secret\": \x1b[2J\nEOF")
+	if want := `Get "https://blobs.example/a":  [2J EOF`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got := printable(strings.Repeat("é", 5000) + "cause"); len(got) > 700 || !strings.HasSuffix(got, "cause") {
+		t.Errorf("got %q", got)
+	}
+}

@@ -1,0 +1,157 @@
+package pull
+
+import (
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+type fakeCRI struct {
+	cri.UnimplementedRuntimeServiceServer
+	cri.UnimplementedImageServiceServer
+	hanging chan struct{} // closed when the pull of "hangs" begins
+}
+
+func (*fakeCRI) ListContainers(_ context.Context, r *cri.ListContainersRequest) (*cri.ListContainersResponse, error) {
+	// The annotation takes the answer past gRPC's default limit.
+	list := []*cri.Container{{Id: "running", Annotations: map[string]string{"big": strings.Repeat("x", 5<<20)}}}
+	if r.GetFilter().GetState().GetState() != cri.ContainerState_CONTAINER_RUNNING {
+		list = append(list, &cri.Container{Id: "exited"})
+	}
+	return &cri.ListContainersResponse{Containers: list}, nil
+}
+
+func (*fakeCRI) ImageStatus(_ context.Context, r *cri.ImageStatusRequest) (*cri.ImageStatusResponse, error) {
+	if short(r.GetImage().GetImage()) == "present" {
+		return &cri.ImageStatusResponse{Image: &cri.Image{Id: "sha256:1"}}, nil
+	}
+	return &cri.ImageStatusResponse{}, nil
+}
+
+func (f *fakeCRI) PullImage(ctx context.Context, r *cri.PullImageRequest) (*cri.PullImageResponse, error) {
+	switch r.GetImage().GetImage() {
+	case "docker.io/library/new:latest":
+		return &cri.PullImageResponse{}, nil
+	case "hangs":
+		close(f.hanging)
+		<-ctx.Done()
+	}
+	return nil, status.Error(codes.Unknown, "no space left on device")
+}
+
+func (f *fakeCRI) serve(t *testing.T, socket string) *grpc.Server {
+	t.Helper()
+	l, err := new(net.ListenConfig).Listen(t.Context(), "unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := grpc.NewServer()
+	cri.RegisterRuntimeServiceServer(s, f)
+	cri.RegisterImageServiceServer(s, f)
+	go func() { _ = s.Serve(l) }() // It fails only once stopped.
+	t.Cleanup(s.Stop)
+	return s
+}
+
+// dialTemp returns a client of two sockets that do not exist yet, and whose names are no valid URLs.
+func dialTemp(t *testing.T) *Runtime {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "cri") // t.TempDir can be too long for a socket.
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	r, err := Dial("unix://"+filepath.Join(dir, "run %.sock"), filepath.Join(dir, "image#.sock"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func TestRunningFollowsContainerdUpAndDown(t *testing.T) {
+	r := dialTemp(t)
+	for range 2 {
+		if _, err := r.Running(t.Context()); status.Code(err) != codes.Unavailable {
+			t.Fatalf("got %v with no server, want Unavailable", err)
+		}
+		server := new(fakeCRI).serve(t, r.runtimeSocket)
+		got, err := r.Running(t.Context())
+		if diff := cmp.Diff(map[string]bool{"running": true}, got); err != nil || diff != "" {
+			t.Fatal(err, diff)
+		}
+		server.Stop()
+	}
+}
+
+func TestPullsOnceTheSocketAppears(t *testing.T) {
+	r := dialTemp(t)
+	changed := make(chan struct{}, 100)
+	p := New(r, Options{Changed: func() { changed <- struct{}{} }})
+	p.Add("new", "present", "big")
+	go p.Run(t.Context())
+
+	for p.Statuses()[0].Error == "" {
+		<-changed
+	}
+	new(fakeCRI).serve(t, r.imageSocket)
+	for p.Statuses()[2].Finished.IsZero() {
+		<-changed
+	}
+	if s := p.Statuses(); s[0].State != Pulled || s[0].Attempts != 1 || s[1].State != Present ||
+		s[2].State != Failed || s[2].Error != "no space left on device" {
+		t.Errorf("got %+v", s)
+	}
+}
+
+func TestCloseEndsCalls(t *testing.T) {
+	r, f := dialTemp(t), &fakeCRI{hanging: make(chan struct{})}
+	f.serve(t, r.imageSocket)
+	go func() {
+		<-f.hanging
+		_ = r.Close()
+	}()
+	if err := r.pull(t.Context(), "hangs"); status.Code(err) != codes.Canceled {
+		t.Errorf("got %v, want Canceled", err)
+	}
+	if _, err := r.has(t.Context(), "present"); err == nil {
+		t.Error("a call after Close went through")
+	}
+}
+
+func TestDialReadsEndpoints(t *testing.T) {
+	for endpoint, want := range map[string]string{
+		"": "/run/containerd/containerd.sock", "unix:///a/b": "/a/b", "unix:/a/b": "/a/b", "/a/b": "/a/b",
+		"tcp://127.0.0.1:1": "", "unix://relative": "",
+	} {
+		r, err := Dial(endpoint, "")
+		if (err != nil) != (want == "") || err == nil && (r.runtimeSocket != want || r.imageSocket != want) {
+			t.Errorf("%q: got %+v, %v; want %q", endpoint, r, err, want)
+		}
+	}
+}
+
+func TestNormalize(t *testing.T) {
+	digest := "@sha256:" + strings.Repeat("a", 64)
+	for ref, want := range map[string]string{
+		"busybox":                "docker.io/library/busybox:latest",
+		"index.docker.io/a/b:1":  "docker.io/a/b:1",
+		"localhost:5000/a":       "localhost:5000/a:latest",
+		"r.example/a:1" + digest: "r.example/a" + digest,
+		"":                       "",
+		"https://r.example/a":    "",
+		"a@sha256:abc":           "",
+	} {
+		if got, err := Normalize(ref); got != want || (err != nil) != (want == "") {
+			t.Errorf("%q: got %q, %v; want %q", ref, got, err, want)
+		}
+	}
+}
