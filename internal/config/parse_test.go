@@ -147,6 +147,8 @@ func TestMistakes(t *testing.T) {
 		{head + "---\nmode: observe", 4, "", "second document"},
 		{head + "taint:\n\tkey: a", 4, "", "not tabs"},
 		{head + "daemonSets:\n  ignore: [*/x]", 4, "", "quote a value"},
+		{"```yaml\n" + head + "```", 1, "", "remove the ```"},
+		{head + "mode:\u00a0observe\ntaint: {}", 3, "", "no-break space"},
 		{head + "mode: *m", 3, "", "define an anchor"},
 		{head + "mode: \x1b[2J", 3, "", "U+001B"},
 		{head + "deadline: {run: [caf\xe9]}", 3, "deadline.run[0]", "UTF-8"},

@@ -77,7 +77,12 @@ func syntaxProblem(text []byte, err error) *Problem {
 		}
 	}
 	fix := "check the indentation, quotes and brackets from here on"
-	switch {
+	switch nbsp := regexp.MustCompile(`(?m)^[^#"'\n]*\x{a0}`).FindIndex(text); {
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")):
+		fix = "remove the ``` lines around the file"
+	case nbsp != nil:
+		line = 1 + bytes.Count(text[:nbsp[0]], []byte("\n"))
+		fix = "replace the no-break space (U+00A0) on this line with a plain one"
 	case strings.Contains(message, "anchor"), strings.Contains(message, "alphabetic or numeric"):
 		fix = "quote a value that starts with * or &, and define an anchor before its alias"
 		if name, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
