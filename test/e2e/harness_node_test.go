@@ -1,0 +1,385 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+	"github.com/nodeinit/nodeinit/test/lab/registry"
+)
+
+// node is a machine in the scenario's pool, with the recorder that holds it to the promises.
+type node struct {
+	*lab.Node
+	s        *scenario
+	recorder *lab.Recorder
+	want     history.Expectations
+	created  time.Time
+}
+
+// nodeSpec is what the machine is made of, and what the recorder is told about it.
+type nodeSpec struct {
+	lab.NodeOptions
+	want history.Expectations
+}
+
+type nodeOption func(*nodeSpec)
+
+// withConfig writes nodeinit's configuration: apiVersion and kind, then body.
+func withConfig(body string) nodeOption {
+	return withFile(lab.ConfigPath, "apiVersion: nodeinit/v1\nkind: Config\n"+body+"\n")
+}
+
+// withFile adds a file to the disk. One that starts with #! is executable.
+func withFile(path, content string) nodeOption {
+	return func(spec *nodeSpec) { spec.Files[path] = file(content) }
+}
+
+func file(content string) lab.File {
+	if strings.HasPrefix(content, "#!") {
+		return lab.File{Content: content, Mode: 0o755}
+	}
+	return lab.File{Content: content}
+}
+
+func withUserData(userData string) nodeOption {
+	return func(spec *nodeSpec) { spec.UserData = userData }
+}
+
+func withLabel(key, value string) nodeOption {
+	return func(spec *nodeSpec) { spec.Labels[key] = value }
+}
+
+// withKubeletConfig sets a top-level key of kubelet's configuration file.
+func withKubeletConfig(key string, value any) nodeOption {
+	return func(spec *nodeSpec) { spec.KubeletConfig[key] = value }
+}
+
+// withKubeletFlags sets KUBELET_EXTRA_ARGS, which ends the vendor's command line.
+func withKubeletFlags(flags string) nodeOption {
+	return withFile(lab.KubeletEnvPath, "KUBELET_EXTRA_ARGS="+flags+"\n")
+}
+
+func withoutBinary(spec *nodeSpec) { spec.WithoutBinary = true }
+
+func withContainerd2(spec *nodeSpec) { spec.Containerd2 = true }
+
+// expectMaxPods tells the harness the vendor's maxPods, for a test that has changed it.
+func expectMaxPods(pods int) nodeOption { return func(spec *nodeSpec) { spec.want.MaxPods = pods } }
+
+// expectTaintKey tells the harness the startup key, for a test that has changed it.
+func expectTaintKey(key string) nodeOption { return func(spec *nodeSpec) { spec.want.TaintKey = key } }
+
+// expectVendorTaints names, as key:effect, other taints that the Node must be created with.
+func expectVendorTaints(taints ...string) nodeOption {
+	return func(spec *nodeSpec) { spec.want.VendorTaints = taints }
+}
+
+// waive leaves promises unchecked. The reason says why the scenario is right to break them.
+func waive(reason string, promises ...history.Promise) nodeOption {
+	return func(spec *nodeSpec) {
+		for _, promise := range promises {
+			spec.want.Waived[promise] = reason
+		}
+	}
+}
+
+// boot makes a node and powers it on. It returns before the user data has run.
+func (s *scenario) boot(options ...nodeOption) *node {
+	s.t.Helper()
+	n := s.machine(options...)
+	n.powerOn()
+	return n
+}
+
+// machine makes a node and leaves it off, for a test that has more to arrange first.
+func (s *scenario) machine(options ...nodeOption) *node {
+	s.t.Helper()
+	spec := nodeSpec{
+		NodeOptions: lab.NodeOptions{
+			Name: fmt.Sprintf("%s-n%d", s.name, len(s.nodes)+1), Labels: s.pool(),
+			Files: map[string]lab.File{}, KubeletConfig: map[string]any{},
+		},
+		want: history.Expectations{MaxPods: lab.VendorMaxPods, Waived: map[history.Promise]string{}},
+	}
+	if s.plain {
+		spec.WithoutBinary, spec.UserData = true, lab.PlainUserData
+	}
+	for _, option := range options {
+		option(&spec)
+	}
+	machine, err := s.cluster.NewNode(s.ctx, spec.NodeOptions)
+	must(s.t, err)
+	s.t.Cleanup(func() { must(s.t, machine.Remove()) })
+	n := &node{Node: machine, s: s, want: spec.want, created: time.Now()}
+	n.recorder, err = s.cluster.Record(s.ctx, n.Name, spec.want)
+	must(s.t, err)
+	s.t.Cleanup(n.judge)
+	for _, svc := range s.daemonSets {
+		n.expect(svc)
+	}
+	s.nodes = append(s.nodes, n)
+	return n
+}
+
+func (n *node) expect(svc *service) {
+	if svc.awaited {
+		n.recorder.Expect(svc.ID())
+	}
+}
+
+// judge fails the test for each broken promise, and shows what happened on the node if the test has failed.
+func (n *node) judge() {
+	t := n.s.t
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	defer n.recorder.Stop()
+	if err := n.recorder.Sync(ctx); err != nil {
+		t.Logf("the history of %s may lack its end: %v", n.Name, err) // A test may leave the API server stopped.
+	}
+	violations := n.recorder.Violations()
+	// A blip that has not ended yet looks like a failure.
+	for deadline := time.Now().Add(3 * time.Second); len(violations) > 0 && time.Now().Before(deadline); time.Sleep(pollEvery) {
+		violations = n.recorder.Violations()
+	}
+	for _, violation := range violations {
+		t.Errorf("%s: %s", n.Name, violation)
+	}
+	if !t.Failed() {
+		return
+	}
+	var timeline strings.Builder
+	for _, line := range n.recorder.History().Timeline() {
+		fmt.Fprintf(&timeline, "%6d %s\n", line.Version, line.Format(n.created))
+	}
+	t.Logf("timeline of %s, from %s, by resource version:\n%s", n.Name, n.created.UTC().Format("15:04:05.000"), &timeline)
+	limits := map[string]int{"cloud-init-main": 10, "kubelet": 30, "nodeinit": 150}
+	for _, unit := range slices.Sorted(maps.Keys(limits)) {
+		journal, err := n.Journal(ctx, unit)
+		if err != nil {
+			t.Log(err)
+			return
+		}
+		lines := strings.Split(journal, "\n")
+		t.Logf("end of the journal of %s on %s:\n%s", unit, n.Name, strings.Join(lines[max(0, len(lines)-limits[unit]):], "\n"))
+	}
+}
+
+func (n *node) powerOn() {
+	n.s.t.Helper()
+	must(n.s.t, n.PowerOn(n.s.ctx))
+}
+
+// reboot cuts the power and restores it. It returns once the Node shows the new boot id, so a later wait cannot pass on
+// what kubelet reported before.
+func (n *node) reboot() {
+	n.s.t.Helper()
+	must(n.s.t, n.PowerOff())
+	n.powerOn()
+	bootID := strings.TrimSpace(n.readFile("/proc/sys/kernel/random/boot_id"))
+	n.wantNode("to report its new boot", func(object *corev1.Node) error {
+		return unless(object.Status.NodeInfo.BootID == bootID, "its boot id is %s", object.Status.NodeInfo.BootID)
+	})
+}
+
+// exec runs a command, which may fail.
+func (n *node) exec(argv ...string) lab.Result {
+	n.s.t.Helper()
+	result, err := n.Exec(n.s.ctx, argv...)
+	must(n.s.t, err)
+	return result
+}
+
+// run runs a command that must succeed, and returns its standard output.
+func (n *node) run(argv ...string) string {
+	n.s.t.Helper()
+	out, err := n.Output(n.s.ctx, argv...)
+	must(n.s.t, err)
+	return out
+}
+
+// start starts a command, which is killed when the test ends.
+func (n *node) start(argv ...string) *lab.Command {
+	n.s.t.Helper()
+	command, err := n.Start(n.s.ctx, "", argv...)
+	must(n.s.t, err)
+	return command
+}
+
+// nodeinit runs the product, which may fail.
+func (n *node) nodeinit(args ...string) lab.Result {
+	n.s.t.Helper()
+	return n.exec(append([]string{lab.BinaryPath}, args...)...)
+}
+
+// writeFile is withFile for a node that exists.
+func (n *node) writeFile(path, content string) {
+	n.s.t.Helper()
+	must(n.s.t, n.WriteFile(n.s.ctx, path, file(content)))
+}
+
+func (n *node) readFile(path string) string {
+	n.s.t.Helper()
+	content, err := n.ReadFile(n.s.ctx, path)
+	must(n.s.t, err)
+	return content
+}
+
+// registry applies a rule to all of this node's pulls.
+func (n *node) registry(rule registry.Rule) (remove func()) {
+	rule.Client = n.IP
+	remove = n.s.cluster.Registry.Add(rule)
+	n.s.t.Cleanup(remove)
+	return remove
+}
+
+// pulls returns this node's requests to the registry for an image, or for all if image is "".
+func (n *node) pulls(image string) []registry.Request {
+	return slices.DeleteFunc(n.s.cluster.Registry.Requests(), func(r registry.Request) bool {
+		other := image != "" && !strings.HasPrefix(image, lab.RegistryHost+"/"+r.Repository+":")
+		return other || r.Client != n.IP || r.Start.Before(n.created)
+	})
+}
+
+// requests returns what this node has asked of the API server, under user agents with this prefix.
+func (n *node) requests(userAgent string) []lab.AuditEvent {
+	n.s.t.Helper()
+	events, err := n.s.cluster.Audit(lab.AuditFilter{UserAgent: userAgent, Node: n.Node})
+	must(n.s.t, err)
+	return events
+}
+
+// object returns the Node, once it exists.
+func (n *node) object() *corev1.Node {
+	n.s.t.Helper()
+	return n.wantNode("to register", func(*corev1.Node) error { return nil })
+}
+
+// update changes the Node as an administrator.
+func (n *node) update(change func(*corev1.Node)) {
+	n.s.t.Helper()
+	backoff := retry.DefaultRetry
+	backoff.Steps = 50
+	must(n.s.t, retry.RetryOnConflict(backoff, func() error {
+		object := n.object()
+		change(object)
+		_, err := n.s.cluster.Client.CoreV1().Nodes().Update(n.s.ctx, object, metav1.UpdateOptions{})
+		return err
+	}))
+}
+
+// wantNode waits until check accepts the Node, and returns that version.
+func (n *node) wantNode(what string, check func(*corev1.Node) error) (object *corev1.Node) {
+	n.s.t.Helper()
+	n.s.eventually(n.Name+" "+what, func() (err error) {
+		if object, err = n.s.cluster.Client.CoreV1().Nodes().Get(n.s.ctx, n.Name, metav1.GetOptions{}); err != nil {
+			return err
+		}
+		return check(object)
+	})
+	return object
+}
+
+// wantReady waits until kubelet reports the Node Ready.
+func (n *node) wantReady() *corev1.Node {
+	n.s.t.Helper()
+	return n.wantNode("to be Ready", func(object *corev1.Node) error { return hasCondition(object, corev1.NodeReady, corev1.ConditionTrue) })
+}
+
+// wantHeld waits until the Node has the startup taint, and NodeinitReady is False with each text in its message.
+func (n *node) wantHeld(texts ...string) *corev1.Node {
+	n.s.t.Helper()
+	return n.wantNode("to be held", func(object *corev1.Node) error {
+		return errors.Join(
+			unless(hasTaint(object, n.want.Key()), "it has no startup taint"),
+			hasCondition(object, history.Condition, corev1.ConditionFalse, texts...),
+		)
+	})
+}
+
+// wantOpen waits until the Node has full capacity and neither of nodeinit's taints, whoever saw to that.
+func (n *node) wantOpen() *corev1.Node {
+	n.s.t.Helper()
+	return n.wantNode("to be open", n.isOpen)
+}
+
+// wantReleased is wantOpen, and NodeinitReady is True with each text in its message.
+func (n *node) wantReleased(texts ...string) *corev1.Node {
+	n.s.t.Helper()
+	return n.wantNode("to be released", func(object *corev1.Node) error {
+		return errors.Join(n.isOpen(object), hasCondition(object, history.Condition, corev1.ConditionTrue, texts...))
+	})
+}
+
+func (n *node) isOpen(object *corev1.Node) error {
+	return errors.Join(
+		unless(!hasTaint(object, n.want.Key()) && !hasTaint(object, history.StatusKey), "its taints are %v", object.Spec.Taints),
+		unless(capacity(object) == n.want.MaxPods, "it has room for %d pods, not %d", capacity(object), n.want.MaxPods),
+	)
+}
+
+// wantEvent waits for an event about the Node with this reason and each text in its message.
+func (n *node) wantEvent(reason string, texts ...string) (event history.Event) {
+	n.s.t.Helper()
+	n.s.eventually(fmt.Sprintf("an event %s with %q", reason, texts), func() error {
+		for _, event = range n.recorder.History().Events() {
+			if event.Reason == reason && contains(event.Message, texts...) == nil {
+				return nil
+			}
+		}
+		return errors.New("the timeline has none")
+	})
+	return event
+}
+
+// wantJournal waits until a unit's log has each text.
+func (n *node) wantJournal(unit string, texts ...string) {
+	n.s.t.Helper()
+	n.s.eventually("the journal of "+unit, func() error {
+		journal, err := n.Journal(n.s.ctx, unit)
+		return errors.Join(err, contains(journal, texts...))
+	})
+}
+
+func hasTaint(object *corev1.Node, key string) bool {
+	return slices.ContainsFunc(object.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
+}
+
+func capacity(object *corev1.Node) int { return int(object.Status.Capacity.Pods().Value()) }
+
+func hasCondition(object *corev1.Node, kind corev1.NodeConditionType, status corev1.ConditionStatus, texts ...string) error {
+	for _, c := range object.Status.Conditions {
+		if c.Type == kind {
+			return errors.Join(unless(c.Status == status, "%s is %s: %s", kind, c.Status, c.Message), contains(c.Message, texts...))
+		}
+	}
+	return fmt.Errorf("it has no condition %s", kind)
+}
+
+// contains returns an error unless text has every part.
+func contains(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("no %q in: %s", part, text)
+		}
+	}
+	return nil
+}
+
+// unless turns a condition into what eventually wants.
+func unless(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}

@@ -1,0 +1,286 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/registry"
+)
+
+const (
+	// patience bounds every wait. Only a failing test uses it up, so it is generous.
+	patience  = 3 * time.Minute
+	pollEvery = 200 * time.Millisecond
+	poolLabel = "lab/pool"
+)
+
+var scenarioCount atomic.Int32
+
+// scenario is one test's corner of a cluster: a namespace, a pool of nodes and a folder of the registry, all called name.
+type scenario struct {
+	t       *testing.T
+	ctx     context.Context
+	cluster *lab.Cluster
+	name    string
+	plain   bool // withoutNodeinit
+
+	nodes      []*node
+	daemonSets []*service
+	crowds     int
+}
+
+type scenarioOption int
+
+const (
+	// ownCluster is for a test that stops the API server or changes what is cluster-wide.
+	ownCluster scenarioOption = iota
+	// withoutManifests is ownCluster, with nothing of nodeinit's applied.
+	withoutManifests
+	// withoutNodeinit is for a test of the lab itself: its nodes get no binary, and start kubelet directly.
+	withoutNodeinit
+)
+
+// newScenario makes the test parallel. All that the scenario makes is removed when the test ends.
+func newScenario(t *testing.T, options ...scenarioOption) *scenario {
+	t.Helper()
+	t.Parallel()
+	l := needLab(t)
+	words := regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(strings.TrimPrefix(t.Name(), "Test")), "-")
+	s := &scenario{t: t, ctx: t.Context(), name: fmt.Sprintf("%.24s-%d", strings.Trim(words, "-"), scenarioCount.Add(1))}
+	s.name = strings.ReplaceAll(s.name, "--", "-")
+	s.plain = slices.Contains(options, withoutNodeinit)
+	manifests := !s.plain && !slices.Contains(options, withoutManifests)
+
+	var err error
+	if slices.Contains(options, ownCluster) || slices.Contains(options, withoutManifests) {
+		s.cluster, err = l.NewCluster(s.ctx)
+		must(t, err)
+		t.Cleanup(func() { must(t, s.cluster.Close()) })
+		if manifests {
+			must(t, s.cluster.ApplyManifests(s.ctx))
+		}
+	} else {
+		s.cluster, err = shared.cluster()
+		must(t, err)
+		if manifests {
+			must(t, shared.manifests())
+		}
+		t.Cleanup(s.leaveCluster)
+	}
+	must(t, s.cluster.CreateNamespace(s.ctx, s.name))
+	return s
+}
+
+func (s *scenario) leaveCluster() {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	client, now, all := s.cluster.Client, *metav1.NewDeleteOptions(0), metav1.ListOptions{}
+	// Deleting the namespace would cost hundreds of requests, so it stays, with nothing that runs.
+	must(s.t, client.AppsV1().DaemonSets(s.name).DeleteCollection(ctx, now, all))
+	must(s.t, client.AppsV1().Deployments(s.name).DeleteCollection(ctx, now, all))
+	must(s.t, client.AppsV1().ReplicaSets(s.name).DeleteCollection(ctx, now, all))
+	must(s.t, client.CoreV1().Nodes().DeleteCollection(ctx, now, metav1.ListOptions{LabelSelector: poolLabel + "=" + s.name}))
+	must(s.t, client.CoreV1().Pods(s.name).DeleteCollection(ctx, now, all))
+}
+
+// pool selects the scenario's nodes. A DaemonSet without it would land on other tests' nodes, and hold them.
+func (s *scenario) pool() map[string]string { return map[string]string{poolLabel: s.name} }
+
+// eventually waits until check returns nil. Its error should say how things stand.
+func (s *scenario) eventually(what string, check func() error) {
+	s.t.Helper()
+	deadline := time.Now().Add(patience)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			s.t.Fatalf("waited %s for %s: %v", patience, what, err)
+		}
+		time.Sleep(pollEvery)
+	}
+}
+
+// consistently requires check to return nil all through period.
+func (s *scenario) consistently(what string, period time.Duration, check func() error) {
+	s.t.Helper()
+	for start := time.Now(); time.Since(start) < period; time.Sleep(pollEvery) {
+		if err := check(); err != nil {
+			s.t.Fatalf("wanted %s for %s, but after %s: %v", what, period, time.Since(start).Round(time.Millisecond), err)
+		}
+	}
+}
+
+// kubectl runs in the scenario's namespace, and must succeed.
+func (s *scenario) kubectl(args ...string) string {
+	s.t.Helper()
+	out, err := s.cluster.Kubectl(s.ctx, append([]string{"--namespace", s.name}, args...)...)
+	must(s.t, err)
+	return out
+}
+
+// image pushes an image that no other test uses, with a layer of about size bytes, and returns its full name.
+func (s *scenario) image(name string, size int) string {
+	s.t.Helper()
+	image, err := s.cluster.NewImage(s.ctx, s.name+"/"+name, size)
+	must(s.t, err)
+	return image
+}
+
+// registry applies a rule to the scenario's images, or to those whose names start with rule.Repository.
+// The pause and crowd images are not among them: node.registry covers those too.
+func (s *scenario) registry(rule registry.Rule) (remove func()) {
+	rule.Repository = s.name + "/" + rule.Repository
+	remove = s.cluster.Registry.Add(rule)
+	s.t.Cleanup(remove)
+	return remove
+}
+
+// service is a DaemonSet on the scenario's nodes.
+type service struct {
+	lab.Service
+	s *scenario
+	// The recorders require an awaited service to be Ready at every release.
+	awaited bool
+	edits   []func(*appsv1.DaemonSet)
+}
+
+type serviceOption func(*service)
+
+// unready keeps the service unready on each node until setReady.
+func unready(svc *service) { svc.Unready = true }
+
+// notAwaited is for a service that nodeinit is right not to wait for, such as one that is ignored or given up.
+func notAwaited(svc *service) { svc.awaited = false }
+
+// intolerant takes the service's tolerations away, so it is not awaited either.
+func intolerant(svc *service) {
+	notAwaited(svc)
+	edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Tolerations = nil })(svc)
+}
+
+// withInitContainer adds an init container, whose image is svc.InitImage.
+func withInitContainer(svc *service) { svc.InitImage = svc.s.image(svc.Name+"-init", 0) }
+
+// edited changes the DaemonSet before it is created.
+func edited(edit func(*appsv1.DaemonSet)) serviceOption {
+	return func(svc *service) { svc.edits = append(svc.edits, edit) }
+}
+
+// service creates a DaemonSet with an image of its own. It tolerates everything, and is Ready as soon as it runs.
+func (s *scenario) service(name string, options ...serviceOption) *service {
+	s.t.Helper()
+	svc := &service{s: s, awaited: true, Service: lab.Service{
+		Namespace: s.name, Name: name, NodeSelector: s.pool(), Image: s.image(name, 0), Port: 9000 + len(s.daemonSets),
+	}}
+	for _, option := range options {
+		option(svc)
+	}
+	daemonSet := svc.DaemonSet()
+	for _, edit := range svc.edits {
+		edit(daemonSet)
+	}
+	_, err := s.cluster.Client.AppsV1().DaemonSets(s.name).Create(s.ctx, daemonSet, metav1.CreateOptions{})
+	must(s.t, err)
+	s.daemonSets = append(s.daemonSets, svc)
+	for _, n := range s.nodes {
+		n.expect(svc)
+	}
+	return svc
+}
+
+// services creates count services, named svc-1 and up.
+func (s *scenario) services(count int, options ...serviceOption) []*service {
+	s.t.Helper()
+	created := make([]*service, count)
+	for i := range created {
+		created[i] = s.service(fmt.Sprint("svc-", len(s.daemonSets)+1), options...)
+	}
+	return created
+}
+
+// setReady makes the service pass or fail its probe on one node. It does not wait for the pod's status to follow.
+func (svc *service) setReady(n *node, ready bool) {
+	svc.s.t.Helper()
+	must(svc.s.t, n.SetReady(svc.s.ctx, svc.Service, ready))
+}
+
+// wantReady waits until the service's pod on a node is Ready, or until it runs and is not. It returns the pod.
+func (svc *service) wantReady(n *node, ready bool) (pod corev1.Pod) {
+	svc.s.t.Helper()
+	svc.s.eventually(fmt.Sprintf("%s on %s to have Ready=%t", svc.Name, n.Name, ready), func() error {
+		pods, err := svc.s.pods(metav1.ListOptions{LabelSelector: lab.ServiceLabel + "=" + svc.Name, FieldSelector: "spec.nodeName=" + n.Name})
+		if err != nil || len(pods) != 1 {
+			return fmt.Errorf("%d pods, error %v", len(pods), err)
+		}
+		if pod = pods[0]; pod.Status.Phase != corev1.PodRunning || lab.PodReady(&pod) != ready {
+			return fmt.Errorf("the pod is %s, with Ready=%t", pod.Status.Phase, lab.PodReady(&pod))
+		}
+		return nil
+	})
+	return pod
+}
+
+func (s *scenario) pods(options metav1.ListOptions) ([]corev1.Pod, error) {
+	list, err := s.cluster.Client.CoreV1().Pods(s.name).List(s.ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// crowd is a ReplicaSet of workload pods that want the scenario's nodes.
+type crowd struct {
+	lab.Crowd
+	s *scenario
+}
+
+// crowd creates size pods, and returns once they all exist.
+func (s *scenario) crowd(size int, edits ...func(*corev1.PodSpec)) *crowd {
+	s.t.Helper()
+	s.crowds++
+	c := &crowd{s: s, Crowd: lab.Crowd{Namespace: s.name, Name: fmt.Sprint("crowd-", s.crowds), NodeSelector: s.pool(), Size: size}}
+	replicaSet := c.ReplicaSet()
+	// A pod network for each would only cost the other tests CPU.
+	replicaSet.Spec.Template.Spec.HostNetwork = true
+	for _, edit := range edits {
+		edit(&replicaSet.Spec.Template.Spec)
+	}
+	_, err := s.cluster.Client.AppsV1().ReplicaSets(s.name).Create(s.ctx, replicaSet, metav1.CreateOptions{})
+	must(s.t, err)
+	s.eventually("the crowd to be created", func() error { return c.all("there", func(*corev1.Pod) bool { return true }) })
+	return c
+}
+
+// wantPending requires that no pod of the crowd is bound, now or in the next two seconds.
+func (c *crowd) wantPending() {
+	c.s.t.Helper()
+	c.s.consistently("the crowd to be pending", 2*time.Second, func() error {
+		return c.all("pending", func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
+	})
+}
+
+// wantRunning waits until the whole crowd is Ready.
+func (c *crowd) wantRunning() {
+	c.s.t.Helper()
+	c.s.eventually("the crowd to run", func() error { return c.all("Ready", lab.PodReady) })
+}
+
+func (c *crowd) all(what string, is func(*corev1.Pod) bool) error {
+	pods, err := c.s.pods(metav1.ListOptions{LabelSelector: lab.CrowdLabel + "=" + c.Name})
+	if err != nil {
+		return err
+	}
+	if pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !is(&pod) }); len(pods) < c.Size {
+		return fmt.Errorf("%d pods of %d are %s", len(pods), c.Size, what)
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+// Package e2e tests the built nodeinit on real nodes. docs/lab.md says how to run the tests and how to write one.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/nodeinit/nodeinit/test/lab"
+)
+
+// shared is what all tests have in common. Each part is made when a test first needs it.
+var shared struct {
+	lab       func() (*lab.Lab, error)
+	cluster   func() (*lab.Cluster, error)
+	manifests func() error
+}
+
+func TestMain(m *testing.M) {
+	// A scenario mostly waits, so two fit on a core. -parallel, which is parsed later, overrides this.
+	if err := flag.Set("test.parallel", fmt.Sprint(min(2*runtime.NumCPU(), 12))); err != nil {
+		panic(err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	shared.lab = sync.OnceValues(func() (*lab.Lab, error) { return lab.Open(ctx) })
+	shared.cluster = sync.OnceValues(func() (*lab.Cluster, error) {
+		l, err := shared.lab()
+		if err != nil {
+			return nil, err
+		}
+		return l.NewCluster(ctx)
+	})
+	shared.manifests = sync.OnceValue(func() error {
+		cluster, err := shared.cluster()
+		if err != nil {
+			return err
+		}
+		return cluster.ApplyManifests(ctx)
+	})
+
+	status := make(chan int)
+	interrupt := make(chan os.Signal, 1)
+	// SIGPIPE, since Ctrl-C also ends the `go test` that reads the output.
+	signal.Notify(interrupt, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE)
+	go func() { status <- m.Run() }()
+	code := 1
+	select {
+	case code = <-status:
+	case <-interrupt:
+	}
+	cancel() // If no test has opened the lab, this keeps the next line from setting it up.
+	if l, err := shared.lab(); err == nil {
+		if err := l.Close(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			code = 1
+		}
+	}
+	os.Exit(code)
+}
+
+// needLab skips a test that has no root, but never in CI, where that would pass for success.
+func needLab(t *testing.T) *lab.Lab {
+	t.Helper()
+	l, err := shared.lab()
+	if errors.Is(err, lab.ErrNeedsRoot) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	must(t, err)
+	return l
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
