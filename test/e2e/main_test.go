@@ -47,9 +47,9 @@ func TestMain(m *testing.M) {
 
 	status := make(chan int)
 	interrupt := make(chan os.Signal, 1)
-	// SIGPIPE, since Ctrl-C also ends the `go test` that reads the output.
 	signal.Notify(interrupt, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	signal.Ignore(syscall.SIGPIPE)
+	// Ctrl-C also ends whatever reads the output. The signal is caught, since children would inherit ignoring it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() { status <- m.Run() }()
 	code := 1
 	select {

@@ -116,11 +116,18 @@ func (c *Cluster) makeCredentials(ctx context.Context) error {
 		return err
 	}
 	// Told no version, kubeadm would ask the internet for one.
-	settings := fmt.Sprintf(`{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, nodeRegistration: {name: control-plane, criSocket: "unix:///none"}, localAPIEndpoint: {advertiseAddress: %s}}
+	settings := fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+nodeRegistration: {name: control-plane, criSocket: "unix:///none"}
+localAPIEndpoint: {advertiseAddress: %s}
 ---
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: %s, certificatesDir: %q, encryptionAlgorithm: ECDSA-P256}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: %s
+certificatesDir: %q
+encryptionAlgorithm: ECDSA-P256
 `, ControlPlaneIP, strings.TrimSpace(version), filepath.Join(c.dir, "pki"))
-	if err := writeFile(filepath.Join(c.dir, "kubeadm.yaml"), []byte("# Only for making credentials.\n"+settings), 0o644); err != nil {
+	if err := writeFile(filepath.Join(c.dir, "kubeadm.yaml"), []byte(settings), 0o644); err != nil {
 		return err
 	}
 	for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "super-admin", "--kubeconfig-dir", c.dir}} {

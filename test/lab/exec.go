@@ -25,8 +25,8 @@ type Command struct {
 	done           chan struct{}
 }
 
-// Enter returns a command that runs as root on the node whose systemd has this PID.
-func Enter(ctx context.Context, pid int, argv ...string) *exec.Cmd {
+// enter returns a command that runs as root on the node whose systemd has this PID.
+func enter(ctx context.Context, pid int, argv ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--all", "--target", strconv.Itoa(pid), "--"}, argv...)...)
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "LANG=C.UTF-8"}
 	return cmd
@@ -38,7 +38,7 @@ func (n *Node) Start(ctx context.Context, stdin string, argv ...string) (*Comman
 	if !init.Running() {
 		return nil, fmt.Errorf("cannot run %q on %s: the node is off", argv, n.Name)
 	}
-	c := &Command{cmd: Enter(ctx, init.Pid, argv...), done: make(chan struct{})}
+	c := &Command{cmd: enter(ctx, init.Pid, argv...), done: make(chan struct{})}
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = strings.NewReader(stdin), &c.stdout, &c.stderr
 	c.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// nsenter must live to reap its child: a node cannot finish powering off while that is a zombie.

@@ -49,6 +49,9 @@ func Open(ctx context.Context) (_ *Lab, err error) {
 	if os.Geteuid() != 0 {
 		return nil, ErrNeedsRoot
 	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	l := &Lab{}
 	if l.cache, err = cacheDir(); err != nil {
 		return nil, err
@@ -107,8 +110,8 @@ func (l *Lab) claimRun() error {
 	return err
 }
 
-// Sweep clears away runs that were killed, and returns the folders of those that are alive.
-func Sweep() (alive []string, err error) {
+// sweepCache clears away runs that were killed, and returns the folders of those that are alive.
+func sweepCache() (alive []string, err error) {
 	cache, err := cacheDir()
 	if err != nil {
 		return nil, err

@@ -161,7 +161,7 @@ func (n *Node) writeToDisk(path string, file File) error {
 	return writeFile(machine.DiskPath(n.dir, filepath.Clean(path)), []byte(file.Content), file.mode())
 }
 
-// PowerOn boots the node from its disk, with a new boot id. It returns once systemd answers, which is before user data runs.
+// PowerOn boots the node from its disk, with a new boot id. It returns once commands can run, which is before user data does.
 func (n *Node) PowerOn(ctx context.Context) error {
 	if n.Running() {
 		return fmt.Errorf("cannot power %s on: it is running", n.Name)
