@@ -1,0 +1,49 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# A regular expression that picks end-to-end tests, and more flags for them, such as -test.parallel=1.
+RUN ?= .
+E2E_FLAGS ?=
+
+# The same flags everywhere, so that the dependencies are compiled once.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+
+# Everything is built as the user. Only the lab runs as root, and sudo would drop its settings.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+NODEINIT_BINARY ?= $(CURDIR)/bin/nodeinit
+NODEINIT_LAB_TOOLS := $(CURDIR)/bin
+LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
+	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
+
+.PHONY: build lab demo test test-unit test-e2e lint clean
+
+build:
+	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
+
+lab:
+	go build -ldflags '-s -w' -o bin/ ./test/lab/cmd/...
+
+demo: build lab
+	@$(LAB) bin/lab demo
+
+test: test-unit
+	@if [ "$(CI)" = true ] || $(SUDO) true; then \
+		$(MAKE) --no-print-directory test-e2e; \
+	else \
+		echo 'Left out: the end-to-end tests in test/e2e. They need root, and sudo did not give it.'; \
+	fi
+
+# Only packages with tests: the others would add all of client-go to the race detector's build.
+test-unit:
+	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...) && \
+		CGO_ENABLED=1 go test -race $$(echo "$$packages" | grep -v /test/e2e)
+
+test-e2e: build lab
+	go test -c -o bin/e2e.test ./test/e2e
+	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
+
+lint:
+	golangci-lint run ./...
+	go vet ./...
+
+clean:
+	rm -rf bin
