@@ -121,10 +121,10 @@ func TestLabNodeIsAMachine(t *testing.T) {
 
 func TestLabRegistry(t *testing.T) {
 	t.Parallel()
-	for version, options := range map[string][]nodeOption{"1.7": {ungated}, "2.": {ungated, withContainerd2}} {
+	for version, containerd := range containerdVersions() {
 		t.Run("containerd "+version, func(t *testing.T) {
 			s := newScenario(t, withoutNodeinit)
-			n := s.boot(options...)
+			n := s.boot(ungated, containerd)
 			must(t, contains(n.wantReady().Status.NodeInfo.ContainerRuntimeVersion, "containerd://"+version))
 
 			mend := s.registry(registry.Rule{Status: http.StatusTooManyRequests})

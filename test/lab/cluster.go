@@ -279,7 +279,7 @@ func (c *Cluster) await(ctx context.Context, name string, works func() error) er
 	}
 	if err != nil {
 		log, _ := os.ReadFile(filepath.Join(c.dir, name+".log"))
-		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-2000):])
+		return fmt.Errorf("%w\n%s", err, tail(string(log)))
 	}
 	return nil
 }

@@ -214,16 +214,18 @@ func retry(ctx context.Context, limit time.Duration, what string, try func() err
 	}
 }
 
-// output runs cmd and returns its standard output. An error holds its standard error.
+// output runs cmd and returns its standard output. An error holds the end of its standard error.
 func output(cmd *exec.Cmd) (string, error) {
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		err = fmt.Errorf("cannot run %s: %w\n%s", cmd, err, strings.TrimSpace(stderr.String()))
+		err = fmt.Errorf("cannot run %s: %w\n%s", cmd, err, tail(stderr.String()))
 	}
 	return string(out), err
 }
+
+func tail(log string) string { return strings.TrimSpace(log[max(0, len(log)-3000):]) }
 
 func writeFile(path string, content []byte, mode os.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {

@@ -112,7 +112,7 @@ func (l *Lab) debianRoot(ctx context.Context) (string, error) {
 	})
 }
 
-// containerd2Layer holds the programs of forky's containerd package, which run on trixie as they are.
+// containerd2Layer holds the programs of forky's containerd package.
 func (l *Lab) containerd2Layer(ctx context.Context) (string, error) {
 	return l.cached("containerd-forky", func(dir string) error {
 		unpacked := filepath.Join(l.dir, "forky")
@@ -135,7 +135,7 @@ func mmdebstrap(ctx context.Context, variant, packages, suite, dir string) error
 	if err := need("mmdebstrap", "mmdebstrap (and, on Ubuntu, debian-archive-keyring)"); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "mmdebstrap", "--quiet", "--variant="+variant, "--include="+packages, suite, dir)
+	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant="+variant, "--include="+packages, suite, dir)
 	// In namespaces of its own, a killed mmdebstrap leaves no process, and no /dev or /proc mounted under dir.
 	cmd.SysProcAttr = &unix.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread() // The death signal follows this thread.
