@@ -218,8 +218,11 @@ func (svc *service) wantReady(n *node, ready bool) (pod corev1.Pod) {
 	svc.s.t.Helper()
 	svc.s.eventually(fmt.Sprintf("%s on %s to have Ready=%t", svc.Name, n.Name, ready), func() error {
 		pods, err := svc.s.pods(metav1.ListOptions{LabelSelector: lab.ServiceLabel + "=" + svc.Name, FieldSelector: "spec.nodeName=" + n.Name})
-		if err != nil || len(pods) != 1 {
-			return fmt.Errorf("%d pods, error %v", len(pods), err)
+		if err != nil {
+			return err
+		}
+		if len(pods) != 1 {
+			return fmt.Errorf("it has %d pods there", len(pods))
 		}
 		if pod = pods[0]; pod.Status.Phase != corev1.PodRunning || lab.PodReady(&pod) != ready {
 			return fmt.Errorf("the pod is %s, with Ready=%t", pod.Status.Phase, lab.PodReady(&pod))

@@ -27,7 +27,9 @@ func (p Promise) String() string {
 const (
 	// A restarted kubelet reports each probed pod unready once, within a probe period.
 	blipWindow = 30 * time.Second
-	// That lasts about 20 ms on an idle machine, and up to a few status updates on a busy one.
+	// It may do so before the Node or an event shows the restart.
+	blipLead = time.Second
+	// A blip lasts about 20 ms on an idle machine, and up to a few status updates on a busy one.
 	blipLimit = 3 * time.Second
 
 	outOfPods = "OutOfpods"
@@ -101,7 +103,7 @@ type replay struct {
 
 type podState struct {
 	*Pod
-	// dipped is when the pod, with the same containers and soon after a kubelet restart, stopped being Ready.
+	// dipped is when the pod, with the same containers, stopped being Ready.
 	dipped time.Time
 }
 
@@ -178,7 +180,7 @@ func (r *replay) seePod(pod *Pod) {
 	state := podState{Pod: pod}
 	if known && !pod.Ready && pod.Containers == before.Containers {
 		state.dipped = before.dipped
-		if before.Ready && r.now.At.Sub(r.restarted) < blipWindow {
+		if before.Ready {
 			state.dipped = r.now.At
 		}
 	}
@@ -217,8 +219,11 @@ func (r *replay) serviceReady(service string) bool {
 	return false
 }
 
-// isBlip looks ahead to see whether the same containers are Ready again soon.
+// isBlip reports whether a pod dipped at a kubelet restart, and looks ahead for the same containers to be Ready soon.
 func (r *replay) isBlip(pod podState) bool {
+	if after := pod.dipped.Sub(r.restarted); after < -blipLead || after > blipWindow {
+		return false
+	}
 	for _, later := range r.history[r.index:] {
 		if later.Pod != nil && later.Pod.UID == pod.UID && later.Pod.Ready {
 			return later.Pod.Containers == pod.Containers && later.At.Sub(pod.dipped) <= blipLimit

@@ -95,6 +95,7 @@ func TestViolations(t *testing.T) {
 		"a service that came later":    {history: written(uncapped, open), expect: func(e *Expectations) { e.Services["system/cni"] = epoch.Add(time.Hour) }},
 
 		"a blip":                        {history: written(held, up, uncapped, down, open, up)},
+		"a blip ahead of the Node":      {history: written(held, up, down, uncapped, open, up)},
 		"a blip with no cap":            {history: written(event("Starting"), uncapped, up, event("Starting"), down, open, up)},
 		"no blip: no restart":           {history: written(event("Starting"), uncapped, up, down, open, up), want: []Promise{NoEarlyRelease}},
 		"no blip: long after a restart": {history: written(held, up, uncapped, with(down, late), open, up), want: []Promise{NoEarlyRelease}},

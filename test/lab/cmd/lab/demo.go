@@ -83,7 +83,9 @@ func (n *narrator) tell(requests []registry.Request, recorded history.History) {
 	lines := pullLines(requests)
 	for _, line := range recorded.Timeline() {
 		kubeletNoise := line.About == "event" && !strings.HasPrefix(line.Text, "nodeinit")
-		if line.About != "workload" && !kubeletNoise {
+		// Until the release, the condition only repeats at length what the services' own lines say.
+		waiting := strings.HasPrefix(line.Text, history.Condition+": False")
+		if line.About != "workload" && !kubeletNoise && !waiting {
 			lines = append(lines, line)
 		}
 	}
@@ -149,6 +151,7 @@ func (n *narrator) conclude(violations []history.Violation, plain bool) error {
 	}
 	if len(errs) == 0 {
 		fmt.Println("The Node was created tainted, had full capacity before the taint went, and took no workload early.")
+		fmt.Println("Raising the capacity restarts kubelet, which then reports each probed pod as not Ready for an instant.")
 	}
 	return errors.Join(errs...)
 }

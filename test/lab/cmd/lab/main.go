@@ -24,7 +24,7 @@ const usage = `usage:
 
 -plain leaves nodeinit out.`
 
-var errUsage = errors.New(usage)
+var errUsage = errors.New("wrong usage")
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
