@@ -51,6 +51,17 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 	}
 }
 
+// ProxySettings picks from an environment the entries that Kubeconfig goes by.
+func ProxySettings(env []string) []string {
+	var settings []string
+	for _, entry := range env {
+		if name, _, _ := strings.Cut(entry, "="); strings.EqualFold(name, "HTTPS_PROXY") || strings.EqualFold(name, "NO_PROXY") {
+			settings = append(settings, entry)
+		}
+	}
+	return settings
+}
+
 // proxyFrom reads the proxy from kubelet's environment, which nodeinit's unit does not share.
 func proxyFrom(env []string) func(*http.Request) (*url.URL, error) {
 	get := func(name string) string {

@@ -78,6 +78,11 @@ func explain(action string, err error, ifForbidden string) error {
 	return e
 }
 
+// WorthRetrying reports whether the same request could succeed later.
+func WorthRetrying(err error) bool {
+	return !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsForbidden(err)
+}
+
 // Backoff spaces out the retries of one kind of request.
 type Backoff struct {
 	First, Longest time.Duration

@@ -66,7 +66,7 @@ func MergeTaints(node *corev1.Node, ownKeys []string, own []corev1.Taint) (merge
 // SetTaints replaces the Node's taints, if it is still as it was read, with a
 // token bound to pod. It returns the Node as it then is, with ErrStale too.
 func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint, pod *corev1.Pod) (*corev1.Node, error) {
-	updated, err := c.patchTaints(ctx, node.ResourceVersion, taints, pod, false)
+	updated, err := c.patchTaints(ctx, node.ResourceVersion, taints, pod)
 	if !apierrors.IsConflict(err) {
 		return updated, err
 	}
@@ -76,18 +76,18 @@ func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, taints []core
 	return updated, ErrStale
 }
 
-// TryTaints is SetTaints as a dry run. It also leaves a token and a connection ready for the real one.
-func (c *Client) TryTaints(ctx context.Context, taints []corev1.Taint, pod *corev1.Pod) error {
-	_, err := c.patchTaints(ctx, "", taints, pod, true)
+// TryToken makes a dry run of an empty patch, which leaves a token and a connection ready for a real one.
+func (c *Client) TryToken(ctx context.Context, pod *corev1.Pod) error {
+	_, err := c.patchNode(ctx, []byte("{}"), pod, true)
 	return err
 }
 
 // patchTaints uses a merge patch, whose failed precondition is a 409. A JSON
 // patch's is a 422, which is also how the admission policy says no.
-func (c *Client) patchTaints(ctx context.Context, version string, taints []corev1.Taint, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
+func (c *Client) patchTaints(ctx context.Context, version string, taints []corev1.Taint, pod *corev1.Pod) (*corev1.Node, error) {
 	var patch struct {
 		Metadata struct {
-			ResourceVersion string `json:"resourceVersion,omitempty"`
+			ResourceVersion string `json:"resourceVersion"`
 		} `json:"metadata"`
 		Spec struct {
 			Taints []corev1.Taint `json:"taints"`
@@ -98,11 +98,14 @@ func (c *Client) patchTaints(ctx context.Context, version string, taints []corev
 	if err != nil {
 		return nil, err
 	}
+	return c.patchNode(ctx, body, pod, false)
+}
 
+func (c *Client) patchNode(ctx context.Context, body []byte, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var node corev1.Node
-	err = c.asNodeinit(ctx, pod, http.MethodPatch, c.nodePath(), func(r *rest.Request) error {
+	err := c.asNodeinit(ctx, pod, http.MethodPatch, c.nodePath(), func(r *rest.Request) error {
 		if dryRun {
 			r.Param("dryRun", metav1.DryRunAll)
 		}
@@ -128,14 +131,18 @@ func (c *Client) asNodeinit(ctx context.Context, pod *corev1.Pod, verb, path str
 		}
 	}
 	s, err := c.connect()
-	for try := 0; err == nil || (try == 1 && apierrors.IsUnauthorized(err)); try++ {
-		bearer, tokenErr := c.bearer(ctx, pod, try > 0)
-		if tokenErr != nil {
-			return tokenErr
+	if err != nil {
+		return err
+	}
+	try := func(renew bool) error {
+		bearer, err := c.bearer(ctx, pod, renew)
+		if err != nil {
+			return err
 		}
-		if err = send(s.bearer.Verb(verb).AbsPath(path).MaxRetries(0).SetHeader("Authorization", "Bearer "+bearer)); err == nil {
-			break
-		}
+		return send(s.bearer.Verb(verb).AbsPath(path).MaxRetries(0).SetHeader("Authorization", "Bearer "+bearer))
+	}
+	if err = try(false); apierrors.IsUnauthorized(err) {
+		err = try(true)
 	}
 	return err
 }

@@ -11,13 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 )
 
-type object interface {
+// Object is any Kubernetes object.
+type Object interface {
 	metav1.Object
 	runtime.Object
 }
 
 // A View is the latest that is known of some objects.
-type View[T object] struct {
+type View[T Object] struct {
 	changed func()
 
 	mu      sync.Mutex
@@ -27,14 +28,14 @@ type View[T object] struct {
 }
 
 // Seen is a View at one moment. Its items are shared and must not be changed.
-type Seen[T object] struct {
+type Seen[T Object] struct {
 	Items []T
 	// Current says that the items are being kept up to date. If not, Err may say why.
 	Current bool
 	Err     error
 }
 
-func newView[T object](changed func()) *View[T] {
+func newView[T Object](changed func()) *View[T] {
 	return &View[T]{changed: changed, items: map[string]T{}}
 }
 

@@ -48,7 +48,7 @@ func (c *Client) WatchPods(ctx context.Context, changed func()) *View[*corev1.Po
 	return w.view
 }
 
-type watcher[T object] struct {
+type watcher[T Object] struct {
 	client               *Client
 	view                 *View[T]
 	what, path, selector string

@@ -87,6 +87,8 @@ func Parse(name string, data []byte) (Config, error) {
 	if err := d.err(name); err != nil {
 		return Config{}, err
 	}
+	// Only the default can be later, and a short required deadline is no mistake.
+	c.Deadline.Optional = min(c.Deadline.Optional, c.Deadline.Required)
 	return c, nil
 }
 

@@ -173,7 +173,6 @@ func TestMistakes(t *testing.T) {
 		{head + "deadline: {required: 0s}", 3, "deadline.required", "longer than zero"},
 		{head + "deadline: {required: soon}", 3, "deadline.required", "not a duration"},
 		{head + "deadline: {optional: 11m}", 3, "deadline.optional", "later than"},
-		{head + "deadline:\n  required: 1m", 4, "deadline.required", "deadline.optional (3m) is later"},
 		{head + "deadline: {then: stop}", 3, "deadline.then", "use hold or release"},
 		{head + "deadline: {run: reboot}", 3, "deadline.run", "must be a list"},
 		{head + "deadline: {run: [systemctl poweroff]}", 3, "deadline.run[0]", "each word"},
@@ -325,4 +324,11 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("%s\nread back from:\n%s", diff, out)
 		}
 	})
+}
+
+func TestAShortRequiredDeadlineShortensTheOptionalDefault(t *testing.T) {
+	c, err := Parse("config.yaml", []byte(head+"deadline: {required: 1m}"))
+	if err != nil || c.Deadline.Optional != time.Minute {
+		t.Errorf("got %+v, %v", c.Deadline, err)
+	}
 }

@@ -49,8 +49,8 @@ func (d Deadline) validate(r *report, stableFor time.Duration) {
 			r.add(r.blame("stableFor", required), "stableFor (%s) must be shorter than %s (%s), or no node passes in time",
 				formatDuration(stableFor), required, formatDuration(d.Required))
 		}
-		if d.Optional > d.Required {
-			r.add(r.blame(optional, required), "%s (%s) is later than %s (%s); lower the first or raise the second",
+		if r.has(optional) && d.Optional > d.Required {
+			r.add(optional, "%s (%s) is later than %s (%s); lower the first or raise the second",
 				optional, formatDuration(d.Optional), required, formatDuration(d.Required))
 		}
 	}

@@ -70,7 +70,7 @@ func (d *decision) applyDeadlines() {
 }
 
 func (d *decision) neverOpen() bool {
-	return !d.Saved.Released && (d.round.Cause == NewNode || d.seen.Kubelet.Record.Fresh && d.round.Cause == "")
+	return !d.Saved.Released && !d.Saved.Lost && (d.round.Cause == NewNode || d.seen.Kubelet.Record.Fresh && d.round.Cause == "")
 }
 
 func (d *decision) stuckOn() string {

@@ -56,7 +56,7 @@ func Hook(cfg config.Config, launch Launch, saved Saved, now Instant) Flags {
 	}
 
 	saved = saved.For(launch.NodeName)
-	if launch.Doubt || !flags.Record.Fresh || saved.Released || saved.Boot.Uncapped || (!first && launch.Record.Cap == 0) || !capWanted(cfg) {
+	if launch.Doubt || !flags.Record.Fresh || saved.Released || saved.Lost || saved.Boot.Uncapped || (!first && launch.Record.Cap == 0) || !capWanted(cfg) {
 		return flags
 	}
 	limit := max(launch.Record.Cap, saved.Boot.Cap, int(cfg.MaxPods.Startup))

@@ -56,8 +56,9 @@ type Kubelet struct {
 	Down Problem
 	// Startable says that its unit and the files that it needs exist.
 	Startable bool
-	// Loaded says that systemd has its unit, with the hook if it can have one.
+	// Loaded says that systemd has its unit, and NoHook why that lacks the hook, if it does.
 	Loaded bool
+	NoHook string
 	// Bootstrapper names the program that starts kubelet on this kind of machine, if any.
 	Bootstrapper string
 

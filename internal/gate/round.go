@@ -56,7 +56,7 @@ func (d *decision) recogniseUntainted() {
 		d.round.Cause = NewMachine
 	case !kubelet.Hooked && d.watchedKubeletStart() && !d.observing():
 		d.admit(corev1.EventTypeWarning, "RegisteredUntainted",
-			"The node was not held: kubelet started without nodeinit's hook and registered untainted. See journalctl -b -u "+d.cfg.Kubelet.Unit+" -u nodeinit.")
+			"The node was not held: kubelet started without nodeinit's hook and registered untainted ("+cmp.Or(kubelet.NoHook, d.kubeletLog())+").")
 	default:
 		d.admit(corev1.EventTypeNormal, "Adopted", "Adopted as released: the node was already running, untainted, when nodeinit came.")
 	}

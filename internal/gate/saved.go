@@ -11,6 +11,8 @@ type Saved struct {
 	NodeUID  types.UID `json:"nodeUID,omitempty"`
 	// Released says that this machine has been open to workloads, in any boot.
 	Released bool `json:"released,omitempty"`
+	// Lost says that earlier state could not be read, so the machine may have been.
+	Lost bool `json:"lost,omitempty"`
 	// Boot is forgotten at a reboot.
 	Boot Boot `json:"boot,omitzero"`
 }
@@ -90,6 +92,12 @@ const (
 	PhaseSpan = "phase"
 	WaitSpan  = "wait"
 )
+
+// AfterLoss is what to go on with when some of the state could not be read.
+func (s Saved) AfterLoss() Saved {
+	s.Lost, s.Boot.Uncapped = true, true
+	return s
+}
 
 // For returns what was saved as far as it concerns the named node. A disk that
 // was imaged from another node says nothing about this one.

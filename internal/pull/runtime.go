@@ -20,8 +20,10 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
+// DefaultEndpoint is where kubelet looks for containerd unless told otherwise.
+const DefaultEndpoint = "unix:///run/containerd/containerd.sock"
+
 const (
-	defaultEndpoint = "unix:///run/containerd/containerd.sock"
 	// queryTimeout bounds the calls that containerd answers from memory.
 	queryTimeout = 5 * time.Second
 	// pullTimeout is long because a cancelled pull loses its progress. It only frees the slot of a
@@ -55,7 +57,7 @@ type Runtime struct {
 // Dial returns a client for kubelet's endpoints, each a unix:// URL or a path, without connecting.
 // An empty runtimeEndpoint means containerd's default socket, and an empty imageEndpoint the runtime's.
 func Dial(runtimeEndpoint, imageEndpoint string) (*Runtime, error) {
-	runtimeEndpoint = cmp.Or(runtimeEndpoint, defaultEndpoint)
+	runtimeEndpoint = cmp.Or(runtimeEndpoint, DefaultEndpoint)
 	runtimeSocket, err := socketPath(runtimeEndpoint)
 	if err != nil {
 		return nil, err
@@ -72,7 +74,7 @@ func Dial(runtimeEndpoint, imageEndpoint string) (*Runtime, error) {
 func socketPath(endpoint string) (string, error) {
 	path := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix://"), "unix:")
 	if !filepath.IsAbs(path) {
-		return "", fmt.Errorf("cannot use the CRI endpoint %q: name a local socket, such as %s", endpoint, defaultEndpoint)
+		return "", fmt.Errorf("cannot use the CRI endpoint %q: name a local socket, such as %s", endpoint, DefaultEndpoint)
 	}
 	return path, nil
 }

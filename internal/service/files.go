@@ -16,6 +16,7 @@ const maxFileSize = 1 << 20
 // File is a file to write, or a symbolic link if Link is set.
 type File struct {
 	Path, Content, Link string
+	Program             bool
 }
 
 // apply puts f in place in one step, unless it is there already.
@@ -32,7 +33,7 @@ func (f File) apply(root string) (changed bool, err error) {
 	if f.Link != "" {
 		err = os.Symlink(f.Link, temp)
 	} else {
-		err = writeSynced(temp, f.Content)
+		err = f.writeSynced(temp)
 	}
 	if err == nil {
 		err = os.Rename(temp, name)
@@ -51,13 +52,17 @@ func (f File) isAt(name string) bool {
 	return err == nil && content == f.Content
 }
 
-func writeSynced(name, content string) error {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+func (f File) writeSynced(name string) error {
+	mode := os.FileMode(0o644)
+	if f.Program {
+		mode = 0o755
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(content)
-	return errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close())
+	_, err = file.WriteString(f.Content)
+	return errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
 }
 
 // targetPath follows path's links as if root were "/". An image's absolute

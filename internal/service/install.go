@@ -29,9 +29,12 @@ const (
 )
 
 const (
-	unitPath      = "/etc/systemd/system/" + Unit
-	wantsPath     = "/etc/systemd/system/multi-user.target.wants/" + Unit
-	generatorPath = "/etc/systemd/system-generators/" + GeneratorName
+	// An installation is below one of these.
+	lasting, thisBoot = "/etc", "/run"
+
+	unitPath      = "/systemd/system/" + Unit
+	wantsPath     = "/systemd/system/multi-user.target.wants/" + Unit
+	generatorPath = "/systemd/system-generators/" + GeneratorName
 )
 
 // Installation is how systemd runs nodeinit. Its paths are as the node sees them.
@@ -39,6 +42,7 @@ type Installation struct {
 	Binary        string
 	Config        string // "" for the default path
 	RequireConfig bool
+	ThisBoot      bool // the installation is gone after a reboot
 }
 
 func (in Installation) check() error {
@@ -78,10 +82,14 @@ func Render(in Installation) ([]File, error) {
 		unit.WriteString(line)
 	}
 	// The generator is last, since it taints nodes that the service must release.
+	top := lasting
+	if in.ThisBoot {
+		top = thisBoot
+	}
 	return []File{
-		{Path: unitPath, Content: unit.String()},
-		{Path: wantsPath, Link: unitPath},
-		{Path: generatorPath, Link: in.Binary},
+		{Path: top + unitPath, Content: unit.String()},
+		{Path: top + wantsPath, Link: top + unitPath},
+		{Path: top + generatorPath, Link: in.Binary},
 	}, nil
 }
 
@@ -105,9 +113,25 @@ func Install(root string, in Installation) (changed bool, err error) {
 	return changed, nil
 }
 
+// InstallBinary puts a program at path.
+func InstallBinary(root, path string, program []byte) error {
+	if _, err := (File{Path: path, Content: string(program), Program: true}).apply(root); err != nil {
+		return fmt.Errorf("cannot install %s: %w", path, err)
+	}
+	return nil
+}
+
+// Booted reports whether systemd is running here, as it is not in a chroot.
+func Booted() bool {
+	_, err := os.Stat("/run/systemd/system")
+	return err == nil
+}
+
 // Uninstall removes what Install wrote.
 func Uninstall(root string) (changed bool, err error) {
-	for _, path := range []string{generatorPath, wantsPath, unitPath} {
+	for _, path := range []string{
+		thisBoot + generatorPath, lasting + generatorPath, thisBoot + wantsPath, lasting + wantsPath, thisBoot + unitPath, lasting + unitPath,
+	} {
 		name, err := entryPath(root, path)
 		if err == nil {
 			err = os.Remove(name)

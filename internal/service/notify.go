@@ -33,6 +33,10 @@ func NewNotifier() *Notifier {
 	return n
 }
 
+// Supervised reports whether systemd runs this very process as a service.
+// cloud-init hands its own socket down to the commands in user data.
+func (n *Notifier) Supervised() bool { return n.socket != "" && os.Getppid() == 1 }
+
 // Ready ends the unit's start-up, and starts its watchdog.
 func (n *Notifier) Ready() { n.send(daemon.SdNotifyReady) }
 

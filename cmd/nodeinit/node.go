@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/nodeinit/nodeinit/internal/agent"
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/state"
+)
+
+// node wires an agent to the real machine.
+type node struct {
+	store    state.Store
+	systemd  *service.Manager
+	notifier *service.Notifier
+	log      *slog.Logger
+}
+
+func (n node) agent(cfg state.Loaded) *agent.Agent {
+	var reportErr error
+	return agent.New(agent.Options{
+		Config: cfg, Version: buildVersion(), Store: n.store, Log: n.log, Now: host.Now,
+		Kubelet:     host.NewKubelet(cfg.Kubelet.Unit, n.systemd, n.store, n.log),
+		Credentials: credentials,
+		Runtime: func(ctx context.Context, p kubelet.Process, changed func()) (agent.Runtime, error) {
+			runtime, err := pull.Dial(p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint)
+			if err != nil {
+				return nil, err
+			}
+			puller := pull.New(runtime, pull.Options{Concurrency: cfg.Images.Concurrency, Log: n.log, Changed: changed})
+			go puller.Run(ctx)
+			return containerd{runtime, puller}, nil
+		},
+		Report: func(status report.Status) {
+			n.notifier.Status(status.Line())
+			err := report.Write(n.store.StatusPath(), status)
+			if err != nil && reportErr == nil {
+				n.log.Warn("nodeinit status will be out of date", "err", err)
+			}
+			reportErr = err
+		},
+		Alive: n.notifier.Alive, AliveEvery: n.notifier.Interval(),
+	})
+}
+
+func credentials(p kubelet.Process) cluster.Credentials {
+	return cluster.Kubeconfig(p.Settings.Kubeconfig, p.Env, "nodeinit/"+buildVersion())
+}
+
+type containerd struct {
+	*pull.Runtime
+	*pull.Puller
+}

@@ -1,0 +1,205 @@
+// Package agent is nodeinit's one loop: observe, decide, save, apply what differs.
+//
+// Watches and pulls run beside the loop and wake it. It is the only writer, and
+// keeps nothing in memory that it could not do without after a crash.
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/state"
+)
+
+// Options is all that an agent touches, so that many can run in one process.
+type Options struct {
+	Config  state.Loaded
+	Version string
+	Store   state.Store
+	Log     *slog.Logger
+	// Now reads the boot clock.
+	Now func() gate.Instant
+
+	Kubelet Kubelet
+	// Credentials returns the node's identity, for a kubelet that is set up so.
+	Credentials func(kubelet.Process) cluster.Credentials
+	// Runtime connects to such a kubelet's container runtime, until ctx ends.
+	Runtime func(ctx context.Context, p kubelet.Process, changed func()) (Runtime, error)
+
+	// Report is called after each decision.
+	Report func(report.Status)
+	// Alive is called every AliveEvery, if that is set, for as long as the loop turns.
+	Alive      func()
+	AliveEvery time.Duration
+}
+
+// Kubelet is kubelet's service.
+type Kubelet interface {
+	// Watch keeps Seen up to date until ctx ends. It returns after the first look.
+	Watch(ctx context.Context, changed func())
+	Seen() host.KubeletState
+	Start(ctx context.Context) error
+	Restart(ctx context.Context) error
+}
+
+// Runtime is containerd.
+type Runtime interface {
+	// Running returns the ids of the running containers.
+	Running(ctx context.Context) (map[string]bool, error)
+	// Add queues images to pull, each once.
+	Add(images ...string)
+	Statuses() []pull.Status
+}
+
+// Agent looks after one node. Call one of its methods, once.
+type Agent struct {
+	Options
+	configHash string
+	saved      gate.Saved
+	wakes      chan struct{}
+	// wakeAt is the earliest moment that something in this turn asked for.
+	wakeAt gate.Instant
+
+	sources   sources
+	kubelet   kubeletJobs
+	taints    taintWriter
+	publisher publisher
+	saveErr   error
+	// leaving is set while nodeinit is being uninstalled.
+	leaving bool
+}
+
+// New returns an agent that does nothing yet.
+func New(o Options) *Agent {
+	return &Agent{
+		Options: o, configHash: o.Config.Hash(), wakes: make(chan struct{}, 1),
+		taints: newTaintWriter(), publisher: newPublisher(),
+	}
+}
+
+// Run looks after the node until ctx ends.
+func (a *Agent) Run(ctx context.Context) error {
+	return a.runUntil(ctx, func(gate.Observed, gate.Desired) bool { return false })
+}
+
+// RunOnce returns when the node is released and the cluster has been told.
+func (a *Agent) RunOnce(ctx context.Context) error {
+	return a.runUntil(ctx, func(seen gate.Observed, want gate.Desired) bool {
+		return want.Phase == gate.Released && (a.publisher.settled || seen.NodeSource.Problem != gate.Problem{})
+	})
+}
+
+func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desired) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a.load()
+	a.Kubelet.Watch(ctx, a.wake)
+	var alive <-chan time.Time
+	if a.AliveEvery > 0 {
+		alive = time.Tick(a.AliveEvery)
+	}
+
+	for {
+		a.wakeAt = 0
+		seen := a.observe(ctx)
+		want := gate.Decide(a.Config.Config, seen, a.saved, a.Now())
+		a.save(want)
+		a.apply(ctx, seen, want)
+		if done(seen, want) {
+			return nil
+		}
+		if err := a.sleep(ctx, alive); err != nil {
+			return &InterruptedError{Desired: want, Err: err}
+		}
+	}
+}
+
+// apply does the most urgent first, and what is local before what can hang on the network.
+func (a *Agent) apply(ctx context.Context, seen gate.Observed, want gate.Desired) {
+	a.wakeBy(want.WakeAt)
+	a.applyKubelet(ctx, seen, want)
+	if !a.leaving {
+		a.sources.runtime.Add(want.Images...)
+	}
+	if want.RunDeadlineCommand {
+		go a.runDeadlineCommand(ctx)
+	}
+	a.queueEvents(seen, want)
+	a.report(seen, want)
+
+	a.publisher.settled = false
+	if seen.Node == nil || a.applyTaints(ctx, seen, want) {
+		return
+	}
+	a.publish(ctx, seen, want)
+	a.prepareLift(ctx, seen, want)
+}
+
+// wake makes the loop turn again. It never blocks.
+func (a *Agent) wake() { signal(a.wakes) }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// wakeBy makes the loop turn again no later than at, unless that is 0.
+func (a *Agent) wakeBy(at gate.Instant) {
+	if at != 0 && (a.wakeAt == 0 || at < a.wakeAt) {
+		a.wakeAt = at
+	}
+}
+
+// due reports whether the moment has come, and asks to be woken for it if not.
+func (a *Agent) due(at gate.Instant) bool {
+	if a.Now() >= at {
+		return true
+	}
+	a.wakeBy(at)
+	return false
+}
+
+// sleep may have no deadline: with nothing due, only an event can change the decision.
+func (a *Agent) sleep(ctx context.Context, alive <-chan time.Time) error {
+	var timer <-chan time.Time
+	if a.wakeAt != 0 {
+		timer = time.After(a.wakeAt.Sub(a.Now()))
+	}
+	for ctx.Err() == nil {
+		select {
+		case <-alive:
+			a.Alive()
+		case <-a.wakes:
+			return nil
+		case <-timer:
+			return nil
+		case <-ctx.Done():
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// InterruptedError says where the node stood when the loop was stopped.
+type InterruptedError struct {
+	gate.Desired
+	Err error
+}
+
+func (e *InterruptedError) Error() string {
+	if len(e.Waiting) == 0 {
+		return e.Err.Error()
+	}
+	first := e.Waiting[0]
+	return "still waiting for " + e.WaitingFor() + " (" + first.Name + ": " + first.Reason + "): " + e.Err.Error()
+}
+
+func (e *InterruptedError) Unwrap() error { return e.Err }

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+)
+
+// Leave drops the cap, then removes nodeinit's taints, then all else that it has
+// put on the Node. It reports whether there is a Node.
+func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
+	// Observing undoes everything, in the order that the promises ask for.
+	a.leaving = true
+	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Images.Pull = config.Observe, config.StartNever, nil
+
+	var last gate.Observed
+	err = a.runUntil(ctx, func(seen gate.Observed, _ gate.Desired) bool {
+		last = seen
+		if seen.Node == nil {
+			return seen.NodeSource.Current || a.neverJoined()
+		}
+		_, tainted := cluster.MergeTaints(seen.Node, gate.OwnTaintKeys(a.Config.Config), nil)
+		return seen.NodeSource.Current && !tainted && seen.Kubelet.Cap == 0
+	})
+	if err != nil {
+		if source := last.NodeSource; source.Reason != "" {
+			err = errors.New(source.Reason)
+		}
+		return last.Node != nil, fmt.Errorf("cannot undo nodeinit's changes to the Node: %w", err)
+	}
+	if last.Node == nil {
+		return false, nil
+	}
+	_, err = a.sources.client.Change(ctx, last.Node.UID, traces(last.Node))
+	return true, err
+}
+
+func (a *Agent) neverJoined() bool {
+	_, err := os.Stat(a.sources.identity.kubeconfig)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// traces removes what nodeinit has written. The token's pod goes with the label.
+func traces(node *corev1.Node) cluster.Change {
+	change := cluster.Change{
+		Labels:      map[string]*string{manifests.PhaseLabel: nil},
+		Annotations: map[string]*string{InfoAnnotation: nil, gate.OverrideAnnotation: nil},
+	}
+	for _, c := range node.Status.Conditions {
+		if ownCondition(c) {
+			change.RemoveConditions = append(change.RemoveConditions, c.Type)
+		}
+	}
+	return change
+}

@@ -1,0 +1,180 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/pull"
+)
+
+// sources are the agent's connections. Each follows kubelet's settings, which
+// a bootstrapper may write, or change, long after nodeinit has started.
+type sources struct {
+	bootTime time.Time
+
+	identity    identity
+	client      *cluster.Client
+	node        *cluster.View[*corev1.Node]
+	pods        *cluster.View[*corev1.Pod]
+	stopWatches context.CancelFunc
+
+	daemonSets  *cluster.View[*appsv1.DaemonSet]
+	relist      chan struct{}
+	stopListing context.CancelFunc
+	hadTokenPod bool
+
+	endpoints   [2]string
+	runtime     Runtime
+	stopRuntime context.CancelFunc
+}
+
+// identity is what a client for the API server is made from.
+type identity struct {
+	nodeName, kubeconfig string
+	proxy                []string
+}
+
+func (a *Agent) observe(ctx context.Context) gate.Observed {
+	kubelet := a.Kubelet.Seen()
+	a.followRuntime(ctx, kubelet.Process)
+	a.followCluster(ctx, kubelet.Process)
+
+	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, TaintWrite: a.taints.problem}
+	if a.Config.Err != nil && !a.Config.Kept {
+		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file, which is read again each second"}
+	}
+	s := &a.sources
+	if s.client == nil {
+		seen.NodeSource.Problem = gate.Problem{Reason: "cannot be read: kubelet has no --kubeconfig", Fix: "see systemctl cat " + a.Config.Kubelet.Unit}
+		return seen
+	}
+	s.client.SetPatient(a.saved.Boot.Phase == gate.Released)
+
+	nodes, pods := s.node.Seen(), s.pods.Seen()
+	seen.NodeSource, seen.PodSource, seen.Pods = source(nodes), source(pods), pods.Items
+	if len(nodes.Items) > 0 {
+		seen.Node = nodes.Items[0]
+	}
+	if a.saved.Boot.Admitted {
+		a.stopListing()
+		return seen
+	}
+	a.observeDaemonSets(ctx, &seen)
+	a.observeContainers(ctx, &seen)
+	return seen
+}
+
+// bootTime is the wall time of the kernel's start. It moves only when the clock is stepped, since it is in messages.
+func (a *Agent) bootTime() time.Time {
+	boot := time.Now().Add(-time.Duration(a.Now()))
+	if boot.Round(0).Sub(a.sources.bootTime.Round(0)).Abs() > 2*time.Second {
+		a.sources.bootTime = boot
+	}
+	return a.sources.bootTime
+}
+
+func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
+	s := &a.sources
+	id := identity{p.Settings.NodeName, p.Settings.Kubeconfig, cluster.ProxySettings(p.Env)}
+	if id.kubeconfig == "" || reflect.DeepEqual(id, s.identity) {
+		return
+	}
+	if s.client != nil {
+		s.stopWatches()
+		a.stopListing()
+	}
+	ctx, s.stopWatches = context.WithCancel(ctx)
+	s.identity, s.client = id, cluster.New(id.nodeName, a.Credentials(p))
+	s.node, s.pods = s.client.WatchNode(ctx, a.wake), s.client.WatchPods(ctx, a.wake)
+}
+
+func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
+	s := &a.sources
+	if s.daemonSets == nil {
+		ctx, s.stopListing = context.WithCancel(ctx)
+		s.relist = make(chan struct{}, 1)
+		s.daemonSets = s.client.PollDaemonSets(ctx, s.relist, a.wake)
+	}
+	listed := s.daemonSets.Seen()
+	seen.DaemonSets, seen.DaemonSetSource = listed.Items, source(listed)
+
+	// The token's pod arrives when the manifests are applied, and the right to list with it.
+	hasTokenPod := cluster.TokenPod(seen.Pods) != nil
+	if hasTokenPod && !s.hadTokenPod && listed.Err != nil {
+		signal(s.relist)
+	}
+	s.hadTokenPod = hasTokenPod
+}
+
+func (a *Agent) stopListing() {
+	if s := &a.sources; s.daemonSets != nil {
+		s.stopListing()
+		s.daemonSets = nil
+	}
+}
+
+// observeContainers asks the runtime after the pods were read, so that it knows every container that they name.
+func (a *Agent) observeContainers(ctx context.Context, seen *gate.Observed) {
+	if !slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
+		return
+	}
+	running, err := a.sources.runtime.Running(ctx)
+	seen.Running, seen.RunningSource.Current = running, err == nil
+	if err != nil {
+		seen.RunningSource.Problem = gate.Problem{Reason: err.Error(), Fix: "see systemctl status containerd"}
+		a.wakeBy(a.Now().Add(500 * time.Millisecond))
+	}
+}
+
+func (a *Agent) followRuntime(ctx context.Context, p kubelet.Process) {
+	s := &a.sources
+	endpoints := [2]string{p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint}
+	for i := range endpoints {
+		if endpoints[i] == "" {
+			endpoints[i] = pull.DefaultEndpoint
+		}
+	}
+	if s.runtime != nil {
+		if endpoints == s.endpoints || p.Settings.RuntimeEndpoint == "" {
+			return
+		}
+		s.stopRuntime()
+	}
+	ctx, s.stopRuntime = context.WithCancel(ctx)
+	runtime, err := a.Runtime(ctx, p, a.wake)
+	if err != nil {
+		runtime = noRuntime{err}
+	}
+	s.endpoints, s.runtime = endpoints, runtime
+	runtime.Add(a.Config.Images.Pull...)
+}
+
+// noRuntime stands for a runtime whose endpoint nodeinit cannot use.
+type noRuntime struct{ err error }
+
+func (r noRuntime) Running(context.Context) (map[string]bool, error) { return nil, r.err }
+func (noRuntime) Add(...string)                                      {}
+func (noRuntime) Statuses() []pull.Status                            { return nil }
+
+func source[T cluster.Object](seen cluster.Seen[T]) gate.Source {
+	return gate.Source{Current: seen.Current, Problem: problem(seen.Err)}
+}
+
+func problem(err error) gate.Problem {
+	if e, ok := errors.AsType[*cluster.Error](err); ok {
+		return gate.Problem{Reason: e.Reason, Fix: e.Fix}
+	}
+	if err != nil {
+		return gate.Problem{Reason: err.Error()}
+	}
+	return gate.Problem{}
+}

@@ -1,0 +1,88 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/gate"
+)
+
+type taintWriter struct {
+	throttle
+	// problem is why the last write failed.
+	problem gate.Problem
+	// pod is the token's pod at the last write, and prepared the one that a dry run was made with.
+	pod, prepared types.UID
+}
+
+func newTaintWriter() taintWriter { return taintWriter{throttle: newThrottle()} }
+
+// applyTaints reports whether it learnt something that calls for a new decision.
+func (a *Agent) applyTaints(ctx context.Context, seen gate.Observed, want gate.Desired) (decideAgain bool) {
+	w := &a.taints
+	taints, differ := cluster.MergeTaints(seen.Node, gate.OwnTaintKeys(a.Config.Config), want.Taints)
+	if !differ {
+		return a.setTaintProblem(nil)
+	}
+	pod := cluster.TokenPod(seen.Pods)
+	if pod == nil && seen.PodSource == (gate.Source{}) {
+		return false
+	}
+	if pod != nil && pod.UID != w.pod {
+		w.pod = pod.UID
+		w.retryNow()
+	}
+	if !a.due(w.notBefore) {
+		return false
+	}
+
+	node, err := a.sources.client.SetTaints(ctx, seen.Node, taints, pod)
+	if err == nil {
+		a.Log.Info("taints changed", "own", taintKeys(want.Taints))
+	} else if errors.Is(err, cluster.ErrStale) {
+		err = nil
+	}
+	w.after(err, a.Now())
+	a.wakeBy(w.notBefore)
+	if node != nil {
+		a.sources.node.Update(node)
+	}
+	return a.setTaintProblem(err) || node != nil
+}
+
+func (a *Agent) setTaintProblem(err error) (changed bool) {
+	if problem(err) == a.taints.problem {
+		return false
+	}
+	if err != nil {
+		a.Log.Warn("taints are not changed", "err", err)
+	}
+	a.taints.problem = problem(err)
+	a.wake()
+	return true
+}
+
+// prepareLift gets a token and a connection while the node is held anyway, so that the lift is one request.
+func (a *Agent) prepareLift(ctx context.Context, seen gate.Observed, want gate.Desired) {
+	pod := cluster.TokenPod(seen.Pods)
+	// A node's right to a pod's token follows the binding by a moment; kubelet's first status comes later than that.
+	if want.Phase != gate.Holding || !want.Saved.Boot.Round.Tainted || pod == nil || pod.Status.StartTime == nil || pod.UID == a.taints.prepared {
+		return
+	}
+	a.taints.prepared = pod.UID
+	if err := a.sources.client.TryToken(ctx, pod); err != nil {
+		a.Log.Warn("the taint may prove impossible to lift", "err", err)
+	}
+}
+
+func taintKeys(taints []corev1.Taint) []string {
+	keys := make([]string, len(taints))
+	for i, t := range taints {
+		keys[i] = t.Key
+	}
+	return keys
+}

@@ -1,0 +1,42 @@
+package agent
+
+import (
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/gate"
+)
+
+// A throttle paces one kind of write. It backs off after failures, and limits
+// successes too: something that undoes each write would otherwise set the pace.
+type throttle struct {
+	backoff   cluster.Backoff
+	limiter   *rate.Limiter
+	notBefore gate.Instant
+}
+
+func newThrottle() throttle {
+	return throttle{
+		backoff: cluster.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
+		limiter: rate.NewLimiter(rate.Every(5*time.Second), 20),
+	}
+}
+
+// after notes the outcome of a write.
+func (t *throttle) after(err error, now gate.Instant) {
+	delay := t.limiter.Reserve().Delay()
+	if err == nil {
+		t.backoff.Reset()
+	} else {
+		delay = max(delay, t.backoff.Next(err))
+	}
+	t.notBefore = now.Add(delay)
+}
+
+// retryNow is for when the cause of the failures has gone.
+func (t *throttle) retryNow() {
+	t.backoff.Reset()
+	t.notBefore = 0
+}

@@ -1,0 +1,374 @@
+package gate_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+func TestFirstBoot(t *testing.T) {
+	w := newWorld(t, "ns/cni", "ns/logs").boot()
+	w.wantPhase(gate.Holding, "Waiting since 2030-01-01T00:00:01Z for DaemonSet ns/cni: has no pod", "DaemonSet ns/logs")
+	w.wantNode(plan.UnknownCap, startup)
+	if want := []string{"nodeinit:1", "cni:1", "logs:1"}; !slices.Equal(w.want.Images, want) {
+		t.Errorf("the images are %v, want %v", w.want.Images, want)
+	}
+
+	w.runAllPods()
+	w.turn()
+	w.turn()
+	w.wantPhase(gate.Uncapping, "pod capacity")
+	w.wantNode(plan.UnknownCap, startup)
+
+	w.settle()
+	w.wantPhase(gate.Released, "services are healthy")
+	w.wantNode(vendorPods)
+	w.wantEvents("Holding", "Released")
+	if w.restarts != 1 || w.want.WakeAt != 0 {
+		t.Errorf("%d restarts, and a wake at %d; want 1 and none", w.restarts, w.want.WakeAt)
+	}
+}
+
+func TestAfterTheRestart(t *testing.T) {
+	uncapped := func(t *testing.T) *world {
+		w := newWorld(t, "ns/cni").boot()
+		w.runAllPods()
+		w.edit(func(node *corev1.Node) { node.Status.Allocatable["example.com/gpu"] = resource.MustParse("1") })
+		w.turn()
+		w.report()
+		return w
+	}
+	gpuReturns := func(w *world) {
+		w.edit(func(node *corev1.Node) { node.Status.Allocatable["example.com/gpu"] = resource.MustParse("1") })
+		w.turn()
+	}
+	t.Run("a blip is not waited for", func(t *testing.T) {
+		w := uncapped(t)
+		w.runPod("ns/cni", false)
+		gpuReturns(w)
+		w.wantNode(vendorPods)
+	})
+	t.Run("a pod that stays unready is", func(t *testing.T) {
+		w := uncapped(t)
+		w.runPod("ns/cni", false)
+		w.turn()
+		w.pass(4 * time.Second)
+		gpuReturns(w)
+		w.wantPhase(gate.Holding, "has not passed its probe")
+	})
+	t.Run("a new container is", func(t *testing.T) {
+		w := uncapped(t)
+		clear(w.seen.Running)
+		w.runPod("ns/cni", false)
+		gpuReturns(w)
+		w.wantNode(vendorPods, startup)
+	})
+	t.Run("a device plugin is, until the optional deadline", func(t *testing.T) {
+		w := uncapped(t)
+		w.settle()
+		w.wantPhase(gate.Uncapping, "resource example.com/gpu")
+		w.pass(w.cfg.Deadline.Optional)
+		w.settle()
+		w.wantPhase(gate.Released)
+	})
+}
+
+func TestStableForIsMeasuredInTime(t *testing.T) {
+	w := newWorld(t, "ns/a")
+	w.cfg.StableFor = 10 * time.Second
+	w.boot().runAllPods()
+	w.settle()
+	w.pass(9 * time.Second)
+	w.runPod("ns/a", false)
+	w.turn()
+	w.runPod("ns/a", true)
+	w.turn()
+	w.pass(9 * time.Second)
+	w.settle()
+	w.wantPhase(gate.Holding, "must go on passing for 10s")
+	w.now = w.want.WakeAt
+	w.settle()
+	w.wantPhase(gate.Released)
+}
+
+func TestWhichDaemonSetsAreWaitedFor(t *testing.T) {
+	intolerant := func(spec *corev1.PodSpec) { spec.Tolerations = nil }
+	elsewhere := func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"pool": "other"} }
+	for name, c := range map[string]struct {
+		rules config.DaemonSets
+		edit  func(*corev1.PodSpec)
+		phase gate.Phase
+		text  string
+	}{
+		"discovered":          {config.DaemonSets{Discover: true}, nil, gate.Holding, "ns/x: has no pod"},
+		"discovery off":       {config.DaemonSets{}, nil, gate.Released, ""},
+		"ignored":             {config.DaemonSets{Discover: true, Ignore: []string{"ns/*"}}, nil, gate.Released, ""},
+		"required":            {config.DaemonSets{Require: []string{"ns/x"}}, nil, gate.Holding, "ns/x"},
+		"required elsewhere":  {config.DaemonSets{Require: []string{"ns/x"}}, elsewhere, gate.Released, ""},
+		"required but absent": {config.DaemonSets{Require: []string{"ns/y"}}, nil, gate.Holding, "ns/y: does not exist"},
+		"intolerant":          {config.DaemonSets{Discover: true}, intolerant, gate.Released, "do not tolerate the taint: ns/x"},
+		"required intolerant": {config.DaemonSets{Require: []string{"ns/x"}}, intolerant, gate.Holding, "{key: " + status + ", operator: Exists}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.cfg.DaemonSets = c.rules
+			if ds := w.addDaemonSet("ns/x"); c.edit != nil {
+				c.edit(&ds.Spec.Template.Spec)
+			}
+			w.boot().wantPhase(c.phase, c.text)
+		})
+	}
+}
+
+func TestAPodProvesADaemonSetThatIsNotListedYet(t *testing.T) {
+	w := newWorld(t, "ns/a").boot()
+	w.runAllPods()
+	w.runPod("ns/new", false)
+	w.settle()
+	w.wantPhase(gate.Holding, "DaemonSet ns/new")
+}
+
+func TestDeadlines(t *testing.T) {
+	held := func(t *testing.T, then config.Then) *world {
+		w := newWorld(t, "ns/cni", "ns/logs")
+		w.cfg.DaemonSets.Require, w.cfg.Deadline.Then, w.cfg.Deadline.Run = []string{"ns/cni"}, then, []string{"poweroff"}
+		return w.boot()
+	}
+	t.Run("optional", func(t *testing.T) {
+		w := held(t, config.ThenHold)
+		w.runPod("ns/cni", true)
+		w.settle()
+		w.now = w.want.WakeAt
+		w.settle()
+		w.wantPhase(gate.Released, "Released after 3m0s. Gave up on DaemonSet ns/logs")
+		w.wantEvents("Holding", "GaveUp", "Released")
+	})
+	t.Run("required, then hold", func(t *testing.T) {
+		w := held(t, config.ThenHold)
+		w.pass(time.Hour)
+		w.settle()
+		w.wantPhase(gate.Holding, "ns/cni")
+		w.wantEvents("Holding", "GaveUp", "DeadlineExceeded")
+		if w.commands != 1 {
+			t.Errorf("the command ran %d times", w.commands)
+		}
+	})
+	t.Run("required, then release", func(t *testing.T) {
+		w := held(t, config.ThenRelease)
+		w.pass(time.Hour)
+		w.settle()
+		w.wantPhase(gate.Released, "at the deadline of 10m0s, without waiting for DaemonSet ns/cni")
+		w.wantNode(vendorPods)
+	})
+	t.Run("a late start looks first", func(t *testing.T) {
+		w := held(t, config.ThenHold)
+		w.runAllPods()
+		w.pass(time.Hour)
+		w.seen.PodSource = gate.Source{}
+		w.turn()
+		w.seen.PodSource.Current = true
+		w.settle()
+		if w.wantPhase(gate.Released); w.commands != 0 {
+			t.Error("the command ran on a healthy node")
+		}
+	})
+	t.Run("a failed list is never given up", func(t *testing.T) {
+		w := newWorld(t)
+		w.seen.DaemonSetSource = gate.Source{Problem: gate.Problem{Reason: "forbidden", Fix: "apply"}}
+		w.boot().pass(time.Hour)
+		w.settle()
+		w.wantPhase(gate.Holding, "DaemonSets: forbidden (apply)")
+	})
+}
+
+func TestCapMakesRoom(t *testing.T) {
+	services := func(count int) (keys []string) {
+		for i := range count {
+			keys = append(keys, fmt.Sprint("ns/s", i))
+		}
+		return keys
+	}
+	t.Run("it is kept while the services fit", func(t *testing.T) {
+		newWorld(t, services(15)...).boot().wantNode(16, startup)
+	})
+	t.Run("it is raised for them", func(t *testing.T) {
+		newWorld(t, services(16)...).boot().wantNode(16+1+2, startup)
+	})
+	t.Run("but not above the vendor's", func(t *testing.T) {
+		newWorld(t, services(108)...).boot().wantNode(vendorPods, startup)
+	})
+	t.Run("it is dropped when others have filled it", func(t *testing.T) {
+		w := newWorld(t, "ns/cni").boot()
+		for range 15 {
+			w.bind("work", w.id("tolerant"))
+		}
+		w.settle()
+		w.wantNode(vendorPods, startup)
+		w.wantEvents("Holding", "CapDropped")
+	})
+}
+
+func TestReboot(t *testing.T) {
+	w := newWorld(t, "ns/cni").release()
+	w.reboot()
+	w.turn()
+	w.wantNode(vendorPods, status)
+	w.settle()
+	w.wantPhase(gate.Holding, "is reported Ready, but its containers are not running")
+	w.runAllPods()
+	w.settle()
+	w.wantPhase(gate.Released)
+	w.wantNode(vendorPods)
+}
+
+func TestUntaintedNodes(t *testing.T) {
+	t.Run("a running one is adopted", func(t *testing.T) {
+		w := newWorld(t, "ns/broken")
+		w.seen.Kubelet.Running = true
+		w.report()
+		w.settle()
+		w.wantNode(vendorPods)
+		w.wantEvents("Adopted")
+	})
+	t.Run("one that slipped past the hook is reported", func(t *testing.T) {
+		w := newWorld(t, "ns/cni")
+		w.decide()
+		w.seen.Kubelet.Running = true
+		w.report()
+		w.settle()
+		w.wantEvents("RegisteredUntainted")
+	})
+	t.Run("a new machine under an old Node loses its cap", func(t *testing.T) {
+		w := newWorld(t, "ns/cni").release()
+		w.reboot()
+		w.saved, w.podsOnDisk = gate.Saved{}, 0
+		w.settle()
+		w.wantPhase(gate.Holding)
+		w.wantNode(vendorPods, status)
+	})
+	t.Run("a taint removed by hand takes the cap with it", func(t *testing.T) {
+		w := newWorld(t, "ns/cni").boot()
+		w.setTaint(startup, false)
+		w.settle()
+		w.wantNode(vendorPods)
+		w.wantEvents("Holding", "ReleasedEarly")
+	})
+}
+
+func TestOverrides(t *testing.T) {
+	w := newWorld(t, "ns/cni").boot()
+	w.annotate(gate.OverrideHold)
+	w.runAllPods()
+	w.settle()
+	w.wantPhase(gate.Holding, "kubectl annotate node n1 nodeinit/override-")
+
+	w.runPod("ns/cni", false)
+	w.annotate(gate.OverrideRelease)
+	w.settle()
+	w.wantPhase(gate.Released, "by the override on the Node")
+	if len(w.seen.Node.Annotations) > 0 {
+		t.Error("the override is still there")
+	}
+
+	w.annotate(gate.OverrideHold)
+	w.settle()
+	w.wantNode(vendorPods, status)
+	w.annotate("")
+	w.settle()
+	w.wantNode(vendorPods)
+
+	w = newWorld(t, "ns/cni").boot()
+	w.seen.DaemonSets[1].Annotations = map[string]string{gate.OverrideAnnotation: gate.OverrideRelease}
+	w.settle()
+	w.wantPhase(gate.Released, "by the override on DaemonSet kube-system/nodeinit")
+}
+
+func TestObserveOnlyReports(t *testing.T) {
+	w := newWorld(t, "ns/cni")
+	w.cfg.Mode = config.Observe
+	w.boot().wantPhase(gate.Starting, "Only observing", "ns/cni")
+	w.wantNode(vendorPods)
+	w.release().reboot()
+	w.annotate(gate.OverrideHold)
+	w.settle()
+	if w.wantNode(vendorPods); w.restarts != 0 {
+		t.Error("kubelet was restarted")
+	}
+
+	w = newWorld(t, "ns/cni").boot()
+	w.cfg.Mode = config.Observe
+	w.settle()
+	w.wantNode(vendorPods)
+}
+
+func TestKarpenter(t *testing.T) {
+	unregistered := corev1.Taint{Key: plan.KarpenterTaint, Effect: corev1.TaintEffectNoExecute}
+	w := newWorld(t, "ns/cni")
+	w.seen.Kubelet.Karpenter, w.seen.Kubelet.Taints = true, []corev1.Taint{unregistered}
+	w.boot().wantPhase(gate.Starting, "NodePool's startupTaints")
+	w.wantNode(vendorPods, plan.KarpenterTaint)
+
+	w = newWorld(t, "ns/cni")
+	w.seen.Kubelet.Karpenter, w.seen.Kubelet.Taints = true, []corev1.Taint{unregistered, {Key: startup, Effect: corev1.TaintEffectNoSchedule}}
+	w.boot().runAllPods()
+	w.settle()
+	w.wantPhase(gate.Holding, "Karpenter: has not registered")
+	w.wantNode(vendorPods, plan.KarpenterTaint, startup)
+	w.setTaint(plan.KarpenterTaint, false)
+	w.edit(func(node *corev1.Node) { node.Labels = map[string]string{"karpenter.sh/registered": "true"} })
+	w.settle()
+	w.setTaint(startup, true)
+	w.settle()
+	w.wantNode(vendorPods)
+}
+
+func TestWhoStartsKubelet(t *testing.T) {
+	for name, c := range map[string]struct {
+		start   config.Start
+		kubelet gate.Kubelet
+		saved   gate.Boot
+		want    bool
+	}{
+		"auto":                   {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{}, true},
+		"auto, files missing":    {config.StartAuto, gate.Kubelet{Loaded: true}, gate.Boot{}, false},
+		"auto, files just there": {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{KubeletUnstartable: gate.Instant(time.Minute)}, false},
+		"auto, nodeadm":          {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true, Bootstrapper: "nodeadm"}, gate.Boot{}, false},
+		"always, nodeadm":        {config.StartAlways, gate.Kubelet{Loaded: true, Bootstrapper: "nodeadm"}, gate.Boot{}, true},
+		"never":                  {config.StartNever, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{}, false},
+		"stopped by someone":     {config.StartAlways, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{KubeletStarted: true}, false},
+	} {
+		cfg := config.Default()
+		cfg.Kubelet.Start = c.start
+		if got := gate.Decide(cfg, gate.Observed{Kubelet: c.kubelet}, gate.Saved{Boot: c.saved}, gate.Instant(time.Minute)); got.StartKubelet != c.want {
+			t.Errorf("%s: StartKubelet is %t", name, got.StartKubelet)
+		}
+	}
+}
+
+func TestPodsAreExplained(t *testing.T) {
+	waiting := func(reason, message string) corev1.ContainerState {
+		return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}
+	}
+	crashed := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}}
+	for text, container := range map[string]corev1.ContainerStatus{
+		"cannot pull the image x:1":            {State: waiting("ImagePullBackOff", "Back-off")},
+		"ended with exit code 137 (OOMKilled":  {State: waiting("CrashLoopBackOff", ""), LastTerminationState: crashed},
+		`container main: secret "s" not found`: {State: waiting("CreateContainerConfigError", `secret "s" not found`)},
+		"is starting":                          {State: waiting("ContainerCreating", "")},
+	} {
+		w := newWorld(t, "ns/x").boot()
+		w.runPod("ns/x", false)
+		container.Name, container.Image = "main", "x:1"
+		w.pod("ns/x").Status.ContainerStatuses[0] = container
+		w.turn()
+		w.wantPhase(gate.Holding, text)
+	}
+}

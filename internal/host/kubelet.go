@@ -1,0 +1,224 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/state"
+)
+
+// systemdTimeout bounds one call to systemd, which answers nothing while it reloads.
+const systemdTimeout = 20 * time.Second
+
+// Kubelet is kubelet's unit and process.
+type Kubelet struct {
+	unit    string
+	systemd *service.Manager
+	store   state.Store
+	log     *slog.Logger
+
+	// reloadedFor is the drop-in that systemd was last asked to load.
+	reloadedFor string
+
+	mu   sync.Mutex
+	seen KubeletState
+}
+
+// KubeletState is kubelet at one moment.
+type KubeletState struct {
+	gate.Kubelet
+	// Process is the running kubelet. Without one it has no PID, and the settings of the next start as far as they are known.
+	Process kubelet.Process
+}
+
+// NewKubelet returns the kubelet that runs as unit.
+func NewKubelet(unit string, systemd *service.Manager, store state.Store, log *slog.Logger) *Kubelet {
+	return &Kubelet{unit: unit, systemd: systemd, store: store, log: log}
+}
+
+// Seen returns the latest state.
+func (k *Kubelet) Seen() KubeletState {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.seen
+}
+
+// Start enqueues kubelet's start.
+func (k *Kubelet) Start(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
+	defer cancel()
+	return k.systemd.Start(ctx, k.unit)
+}
+
+// Restart enqueues kubelet's restart.
+func (k *Kubelet) Restart(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
+	defer cancel()
+	return k.systemd.Restart(ctx, k.unit)
+}
+
+// Watch takes a first look, and then keeps Seen up to date until ctx ends.
+func (k *Kubelet) Watch(ctx context.Context, changed func()) {
+	changes := k.systemd.Changes(ctx, k.unit)
+	began := time.Now()
+	look := func() (again <-chan time.Time) {
+		seen, err := k.look(ctx)
+		k.mu.Lock()
+		same := reflect.DeepEqual(seen, k.seen)
+		k.seen = seen
+		k.mu.Unlock()
+		if !same {
+			changed()
+		}
+		switch {
+		case errors.Is(err, kubelet.ErrStarting):
+			return time.After(5 * time.Millisecond)
+		case seen.Running && err == nil:
+			return nil
+		case time.Since(began) < 5*time.Minute:
+			// systemd sends no signal for a unit or a config file that appears on disk.
+			return time.After(250 * time.Millisecond)
+		}
+		return time.After(2 * time.Second)
+	}
+
+	again := look()
+	// A kubelet that is between fork and exec must not pass for one that is down.
+	for wait := 0; wait < 20 && k.Seen().Down == starting; wait++ {
+		<-again
+		again = look()
+	}
+	go func() {
+		for {
+			select {
+			case <-changes:
+			case <-again:
+			case <-ctx.Done():
+				return
+			}
+			again = look()
+		}
+	}()
+}
+
+var starting = gate.Problem{Reason: "is starting"}
+
+// look returns an error if what it found is incomplete.
+func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
+	defer cancel()
+	last := k.Seen()
+	unit, err := k.systemd.State(ctx, k.unit)
+	if err != nil {
+		last.Running, last.Down = false, gate.Problem{Reason: "cannot be seen: " + err.Error(), Fix: "see systemctl status " + k.unit}
+		return last, err
+	}
+
+	seen := KubeletState{}
+	seen.Bootstrapper = kubelet.Bootstrapper("/")
+	// The hook treats an unreadable record as doubt, and says so.
+	seen.Record, _ = k.store.Record()
+	if unit.Loaded && !unit.Hooked {
+		seen.NoHook = k.loadHook(ctx)
+	}
+	seen.Loaded = unit.Loaded
+
+	if unit.MainPID != 0 && unit.Active != "deactivating" {
+		// Kubelet reads its files and the host name only as it starts.
+		if last.Running && last.Process.PID == unit.MainPID {
+			seen.Process = last.Process
+		} else if seen.Process, err = kubelet.Inspect(unit.MainPID); err != nil && !errors.Is(err, kubelet.ErrStarting) {
+			k.log.Warn("kubelet's settings are only partly known", "err", err)
+		}
+		seen.Running = seen.Process.PID != 0
+	}
+	if seen.Running {
+		seen.Hooked, seen.Cap, seen.Startable = seen.Process.Hooked, seen.Process.Cap, true
+	} else {
+		seen.Process, seen.Startable, seen.Down = k.next(unit)
+		// Between two starts, the running kubelet's environment is the best guess at the next one's.
+		seen.Process.Env = last.Process.Env
+		if errors.Is(err, kubelet.ErrStarting) {
+			seen.Down = starting
+		}
+	}
+	seen.Vendor = vendor(seen.Process.Settings)
+	return seen, err
+}
+
+// next works out from the disk how kubelet would start, and why it is not running.
+func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable bool, down gate.Problem) {
+	file, err := service.ReadUnit("/", k.unit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return next, false, gate.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
+	}
+	var argv []string
+	if err == nil {
+		argv, err = file.Command()
+	}
+	if err == nil {
+		next.Settings, err = kubelet.Resolve(argv)
+	}
+	journal := "see journalctl -u " + k.unit
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, service.ErrMasked):
+		return next, false, gate.Problem{Reason: "cannot start yet: " + err.Error(), Fix: "join the node to its cluster"}
+	case len(next.Settings.Missing) > 0:
+		return next, false, gate.Problem{Reason: "cannot start yet: there is no " + strings.Join(next.Settings.Missing, " and no "), Fix: "join the node to its cluster"}
+	case unit.Active == "failed" || unit.Sub == "auto-restart":
+		down = gate.Problem{Reason: fmt.Sprintf("has failed (%s)", unit.Result), Fix: journal}
+	case unit.Active == "inactive" && kubelet.Bootstrapper("/") != "":
+		down = gate.Problem{Reason: "has not been started by " + kubelet.Bootstrapper("/"), Fix: "see systemctl list-jobs"}
+	case unit.Active == "inactive":
+		down = gate.Problem{Reason: "is not running", Fix: "systemctl start " + k.unit}
+	default:
+		down = gate.Problem{Reason: "is " + cmp.Or(unit.Active, "not loaded"), Fix: journal}
+	}
+	// What nodeinit cannot make sense of, kubelet may: it is started all the same.
+	return next, true, down
+}
+
+// loadHook mends a unit that systemd has loaded since the generator last ran. It returns why it cannot, if so.
+func (k *Kubelet) loadHook(ctx context.Context) string {
+	dropIn, err := DropIn(k.unit)
+	switch {
+	case err != nil:
+		return err.Error()
+	case string(dropIn) == k.reloadedFor:
+		return "systemd has not taken nodeinit's drop-in; see systemctl cat " + k.unit
+	}
+	k.reloadedFor = string(dropIn)
+	if err := k.systemd.Reload(ctx); err != nil {
+		k.reloadedFor = ""
+		return err.Error()
+	}
+	k.log.Info("systemd reloaded, to hook kubelet's unit", "unit", k.unit)
+	return ""
+}
+
+// DropIn returns the hook that the generator writes for the unit.
+func DropIn(unit string) ([]byte, error) {
+	installation, installed, err := service.Installed("/")
+	if err == nil && !installed {
+		err = errors.New("nodeinit is not installed; run nodeinit install")
+	}
+	if err != nil {
+		return nil, err
+	}
+	file, err := service.ReadUnit("/", unit)
+	if err != nil {
+		return nil, err
+	}
+	return service.DropIn(file, installation)
+}

@@ -1,0 +1,50 @@
+// Package host is the machine that nodeinit runs on: its identity, its clock,
+// and kubelet as systemd and /proc show it.
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/state"
+)
+
+// Store returns this machine's state in this boot.
+func Store() (state.Store, error) {
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return state.Store{}, fmt.Errorf("cannot tell which boot this is: %w", err)
+	}
+	machineID, err := os.ReadFile("/etc/machine-id")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return state.Store{}, fmt.Errorf("cannot tell which machine this is: %w", err)
+	}
+	return state.Store{
+		RunDir: state.RunDir, LibDir: state.LibDir,
+		MachineID: strings.TrimSpace(string(machineID)), BootID: strings.TrimSpace(string(bootID)),
+	}, nil
+}
+
+// Now reads the boot clock. Unlike Go's monotonic clock, it means the same in every process.
+func Now() gate.Instant {
+	var ts unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts); err != nil {
+		panic(fmt.Sprintf("cannot read CLOCK_BOOTTIME, which Linux has had since 2.6.39: %v", err))
+	}
+	return gate.Instant(ts.Nano())
+}
+
+func vendor(s kubelet.Settings) gate.Vendor {
+	return gate.Vendor{
+		NodeName: s.NodeName, Labels: s.Labels, Taints: s.Taints,
+		Capacity: s.Capacity(runtime.NumCPU()), StaticPods: s.StaticPods(), Karpenter: s.Karpenter(),
+	}
+}

@@ -1,0 +1,77 @@
+package plan
+
+import (
+	"slices"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+)
+
+func daemonSet(t *testing.T, name, podSpec string) *appsv1.DaemonSet {
+	t.Helper()
+	ds := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}}
+	if err := yaml.UnmarshalStrict([]byte(podSpec), &ds.Spec.Template.Spec); err != nil {
+		t.Fatal(err)
+	}
+	return ds
+}
+
+func TestLands(t *testing.T) {
+	const affinity = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: "
+	for _, c := range []struct {
+		spec, taints string
+		want         bool
+	}{
+		{"{}", "", true},
+		{"nodeSelector: {pool: gpu}", "", true},
+		{"nodeSelector: {pool: cpu}", "", false},
+		{"nodeName: other", "", false},
+		{affinity + "[{matchExpressions: [{key: pool, operator: NotIn, values: [gpu]}]}]}}}", "", false},
+		{affinity + "[{matchFields: [{key: metadata.name, operator: In, values: [n1]}]}]}}}", "", true},
+		{affinity + "[{matchExpressions: [{key: pool, operator: Nonsense}]}]}}}", "", false},
+		{"{}", "[{key: dedicated, value: a, effect: NoSchedule}]", false},
+		{"{}", "[{key: dedicated, effect: PreferNoSchedule}]", true},
+		{"tolerations: [{key: dedicated, value: a}]", "[{key: dedicated, value: a, effect: NoExecute}]", true},
+		{"tolerations: [{key: dedicated, value: b}]", "[{key: dedicated, value: a, effect: NoSchedule}]", false},
+		{"tolerations: [{operator: Exists, effect: NoExecute}]", "[{key: dedicated, effect: NoSchedule}]", false},
+		{"{}", "[{key: node.kubernetes.io/unschedulable, effect: NoSchedule}]", true},
+		{"{}", "[{key: node.kubernetes.io/not-ready, effect: NoSchedule}, {key: ebs.csi.aws.com/agent-not-ready, effect: NoExecute}]", true},
+		{"{}", "[{key: example.com/warming, effect: NoSchedule}]", true},
+	} {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{"pool": "gpu"}}}
+		if err := yaml.UnmarshalStrict([]byte(c.taints), &node.Spec.Taints); err != nil {
+			t.Fatal(err)
+		}
+		if got := Lands(daemonSet(t, "x", c.spec), node, []string{"example.com/warming"}); got != c.want {
+			t.Errorf("%s on a node with the taints %s: got %t", c.spec, c.taints, got)
+		}
+	}
+}
+
+func TestLandingPutsTheNetworkFirst(t *testing.T) {
+	var got []string
+	for _, ds := range Landing([]*appsv1.DaemonSet{
+		daemonSet(t, "b-logs", "{}"),
+		daemonSet(t, "a-logs", "{}"),
+		daemonSet(t, "exporter", "hostNetwork: true"),
+		daemonSet(t, "windows", "nodeSelector: {kubernetes.io/os: windows}"),
+		daemonSet(t, "z-cni", "{hostNetwork: true, priorityClassName: system-node-critical}"),
+	}, &corev1.Node{}, nil) {
+		got = append(got, ds.Name)
+	}
+	if want := []string{"z-cni", "exporter", "a-logs", "b-logs"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestImages(t *testing.T) {
+	ds := daemonSet(t, "x", `
+containers: [{name: a, image: main}, {name: b, image: local, imagePullPolicy: Never}, {name: c, image: init}]
+initContainers: [{name: d, image: init}]`)
+	if got, want := Images(&ds.Spec.Template.Spec), []string{"init", "main"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

@@ -1,0 +1,115 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/nodeinit/nodeinit/internal/pull"
+)
+
+// Line is the status in one line, for systemd.
+func (s Status) Line() string {
+	if len(s.Waiting) == 0 {
+		return Plain(s.Message)
+	}
+	first := s.Waiting[0]
+	line := fmt.Sprintf("%s: waiting for %s: %s", s.Phase, first.Name, first.Reason)
+	if more := len(s.Waiting) - 1; more > 0 {
+		line += fmt.Sprintf("; and for %d more", more)
+	}
+	return Plain(line)
+}
+
+// Text is the status for a person, as it stands at now.
+func (s Status) Text(now time.Time) string {
+	var b strings.Builder
+	line := func(format string, args ...any) { b.WriteString(Plain(fmt.Sprintf(format, args...)) + "\n") }
+
+	head := "Phase: " + string(s.Phase)
+	if s.MaxPods > 0 {
+		head += fmt.Sprintf(", capped at %d pods", s.MaxPods)
+	}
+	line("%s", head)
+	if s.Message != "" {
+		line("%s", s.Message)
+	}
+	if !s.Running && len(s.Timeline) > 0 {
+		line("Warning: nodeinit is not running, and this is its last report (systemctl start nodeinit)")
+	}
+	for _, warning := range s.Warnings {
+		line("Warning: %s", warning)
+	}
+
+	if len(s.Waiting) > 0 {
+		b.WriteString("\nWaiting for:\n")
+	}
+	for _, w := range s.Waiting {
+		line("  %s, for %s: %s", w.Name, max(0, now.Sub(w.Since).Truncate(time.Second)), w.Reason)
+		if w.Fix != "" {
+			line("    %s", w.Fix)
+		}
+	}
+
+	if len(s.Pulls) > 0 {
+		b.WriteString("\nImages:\n")
+	}
+	for _, p := range s.Pulls {
+		line("  %-8s %s%s", p.State, p.Image, pullDetail(p))
+	}
+	return b.String()
+}
+
+// Changes describes, one line each, how the status differs from an earlier one.
+func (s Status) Changes(earlier Status) []string {
+	var lines []string
+	line := func(format string, args ...any) { lines = append(lines, Plain(fmt.Sprintf(format, args...))) }
+	for _, p := range s.Pulls {
+		same := func(old pull.Status) bool { return old.Image == p.Image && old.State == p.State }
+		if p.State != pull.Queued && !slices.ContainsFunc(earlier.Pulls, same) {
+			line("%s %s%s", p.State, p.Image, pullDetail(p))
+		}
+	}
+	for _, old := range earlier.Waiting {
+		if !slices.ContainsFunc(s.Waiting, func(w Wait) bool { return w.Name == old.Name }) {
+			line("done waiting for %s", old.Name)
+		}
+	}
+	if s.Phase != earlier.Phase {
+		line("phase %s", s.Phase)
+	}
+	for _, w := range s.Waiting {
+		if !slices.ContainsFunc(earlier.Waiting, func(old Wait) bool { return old.Name == w.Name && old.Reason == w.Reason }) {
+			line("waiting for %s: %s", w.Name, w.Reason)
+		}
+	}
+	if s.Message != earlier.Message && s.Message != "" {
+		line("%s", s.Message)
+	}
+	if earlier.Running && !s.Running {
+		line("nodeinit has stopped")
+	}
+	return lines
+}
+
+func pullDetail(p pull.Status) string {
+	switch {
+	case p.Error != "":
+		return ": " + p.Error
+	case p.State == pull.Pulled:
+		return " in " + p.Finished.Sub(p.Started).Round(100*time.Millisecond).String()
+	}
+	return ""
+}
+
+// Plain makes one harmless line of text that came from a pod, a registry or a file.
+func Plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,64 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/nodeinit/nodeinit/test/lab/history"
+)
+
+func TestRequiredHoldsAndDiscoveredIsGivenUp(t *testing.T) {
+	s := newScenario(t)
+	cni, logs := s.service("cni", unready), s.service("logs", unready, notAwaited)
+	crowd := s.crowd(2)
+	n := s.boot(withConfig(fmt.Sprintf(`
+daemonSets: {require: [%s]}
+deadline: {optional: 5s, required: 10s, run: [mktemp, "/run/deadline $HOME.XXX"]}`, cni.ID())))
+
+	n.wantEvent("GaveUp", logs.ID())
+	n.wantEvent("DeadlineExceeded", cni.ID())
+	n.wantHeld("Waiting since", "DaemonSet "+cni.ID(), "has not passed its probe", "kubectl -n "+s.name+" logs")
+	crowd.wantPending()
+	n.run("systemctl", "restart", "nodeinit")
+
+	cni.setReady(n, true)
+	n.wantReleased("Gave up on DaemonSet " + logs.ID())
+	crowd.wantRunning()
+	ran := n.run("find", "/run", "-maxdepth", "1", "-name", "deadline $HOME.*", "-printf", "x")
+	must(t, unless(ran == "x", "deadline.run ran %d times", len(ran)))
+}
+
+func TestReleaseAtTheDeadline(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(withConfig("daemonSets: {require: [kube-system/absent]}\ndeadline: {required: 20s, then: release}"),
+		waive("the deadline says so", history.NoEarlyRelease))
+	n.wantReleased("at the deadline of 20s", "DaemonSet kube-system/absent")
+}
+
+func TestDaemonSetsThatAreNotWaitedFor(t *testing.T) {
+	s := newScenario(t)
+	s.service("cni")
+	fluentd := s.service("fluentd", intolerant, unready)
+	ignored := s.service("ignored", unready, notAwaited)
+	elsewhere := s.service("elsewhere", notAwaited, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.NodeSelector["gpu"] = "yes" }))
+	n := s.boot(withConfig(fmt.Sprintf("daemonSets: {require: [%s], ignore: [%s]}\ndeadline: {optional: 10m}", elsewhere.ID(), ignored.ID())))
+	n.wantEvent("DaemonSetNotTolerant", fluentd.ID(), "{key: "+history.StartupKey+", operator: Exists}")
+	n.wantReleased("do not tolerate the taint: " + fluentd.ID())
+}
+
+func TestEverythingMustPassTogether(t *testing.T) {
+	s := newScenario(t)
+	a, b := s.service("a"), s.service("b", unready)
+	n := s.boot(withConfig("stableFor: 3s"))
+	a.wantReady(n, true)
+	a.setReady(n, false)
+	a.wantReady(n, false)
+	b.setReady(n, true)
+	b.wantReady(n, true)
+	s.consistently("the node to be held", 4*time.Second, func() error { return unless(hasTaint(n.object(), history.StartupKey), "it is not") })
+	a.setReady(n, true)
+	n.wantReleased()
+}

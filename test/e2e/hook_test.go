@@ -1,0 +1,92 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+	"github.com/nodeinit/nodeinit/test/lab/registry"
+)
+
+func TestVendorSettingsSurvive(t *testing.T) {
+	const dropIn = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+	inConfig := withKubeletConfig("registerWithTaints", []map[string]string{{"key": "from", "value": "config", "effect": "NoSchedule"}})
+	inFolder := withFile("/etc/kubelet.d/10.conf", dropIn+"maxPods: 55\nregisterWithTaints: [{key: folder, effect: NoExecute}]\n")
+	for name, options := range map[string][]nodeOption{
+		"config": {inConfig, expectVendorTaints("from:NoSchedule")},
+		"folder": {inConfig, inFolder, withKubeletFlags("--config-dir=/etc/kubelet.d"), expectMaxPods(55), expectVendorTaints("folder:NoExecute")},
+		"flag": {inConfig, inFolder, withKubeletFlags("--config-dir /etc/kubelet.d --max-pods 44 --register-with-taints=a=1:NoSchedule,b:PreferNoSchedule"),
+			expectMaxPods(44), expectVendorTaints("a:NoSchedule", "b:PreferNoSchedule")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			svc := s.service("cni", unready)
+			n := s.boot(options...)
+			must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
+			svc.setReady(n, true)
+			taints := n.wantReleased().Spec.Taints
+			must(t, unless(len(taints) == len(n.want.VendorTaints), "the Node ends with %v", taints))
+		})
+	}
+}
+
+func TestKubeletStartsWithTheRegistryDown(t *testing.T) {
+	s := newScenario(t)
+	svc := s.service("cni")
+	n := s.machine(withConfig("images: {pull: [" + svc.Image + "]}"))
+	mend := s.registry(registry.Rule{Down: true})
+	n.powerOn()
+	n.wantHeld("cannot pull the image " + svc.Image)
+	mend()
+	n.wantReleased()
+}
+
+func TestKubeletStartsWithoutNodeinit(t *testing.T) {
+	for name, sabotage := range map[string]func(*node){
+		"missing":  func(n *node) { n.run("rm", lab.BinaryPath) },
+		"crashing": func(n *node) { n.writeFile(lab.BinaryPath, "#!/bin/sh\nkill -SEGV $$\n") },
+		"hanging":  func(n *node) { n.writeFile(lab.BinaryPath, "#!/bin/sh\ntrap '' TERM\nexec sleep infinity\n") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			s.service("cni", unready)
+			n := s.boot()
+			must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
+			n.run("systemctl", "stop", "nodeinit")
+			sabotage(n)
+			must(t, contains(n.readFile("/run/nodeinit/kubelet.env"), "--max-pods=16"))
+			n.run("systemctl", "restart", "kubelet")
+			n.wantCapacity(lab.VendorMaxPods)
+		})
+	}
+}
+
+func TestAShellUnitIsRefused(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(withUserData("#cloud-config\n{}\n"),
+		withFile("/etc/systemd/system/kubelet.service.d/shell.conf", "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec kubelet'\n"))
+	result := n.nodeinit("install")
+	must(t, unless(result.Code == 1 && strings.Contains(result.Stderr, "shell"), "got %+v", result))
+}
+
+func TestUninstallOnAHeldNode(t *testing.T) {
+	s := newScenario(t)
+	s.service("cni", unready)
+	crowd := s.crowd(2)
+	n := s.boot(withUserData("#cloud-config\n{}\n"), waive("uninstall lets go", history.NoEarlyRelease))
+	n.run("timeout", "120", "systemctl", "is-system-running", "--wait")
+	unit := n.run("systemctl", "cat", "kubelet")
+	n.run(lab.BinaryPath, "install", "--start")
+	must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
+
+	n.run(lab.BinaryPath, "uninstall")
+	must(t, n.isOpen(n.object()))
+	left := s.kubectl("get", "node", n.Name, "-o", "jsonpath={.metadata.labels}{.metadata.annotations}{.status.conditions}")
+	must(t, unless(!strings.Contains(strings.ToLower(left), "nodeinit"), "the Node still has %s", left))
+	must(t, unless(n.run("systemctl", "cat", "kubelet") == unit, "kubelet's unit is not as it was"))
+	must(t, unless(n.unit("nodeinit", "LoadState") == "not-found" && n.unit("nodeinit", "MainPID") == "0", "the service is still there"))
+	crowd.wantRunning()
+	n.run(lab.BinaryPath, "uninstall")
+}
