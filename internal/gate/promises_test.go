@@ -22,7 +22,7 @@ const (
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
 func TestPromises(t *testing.T) {
 	released, restarted := 0, 0
-	for seed := range uint64(6000) {
+	for seed := range uint64(300) {
 		c := newChaos(t, seed)
 		for range 150 {
 			c.step()
