@@ -41,6 +41,12 @@ type Config struct {
 	DaemonSets DaemonSets `yaml:"daemonSets"`
 	// What is pre-pulled, beyond the images of the cluster's DaemonSets.
 	Images Images `yaml:"images"`
+	// What else must be healthy before the release, and is watched after it.
+	Checks []Check `yaml:"checks"`
+	// How pods are moved off a node for a failing check.
+	Drain Drain `yaml:"drain"`
+	// Where Prometheus metrics go. By default, nowhere.
+	Metrics Metrics `yaml:"metrics"`
 }
 
 // Mode says whether nodeinit acts or only reports.
@@ -142,6 +148,20 @@ type Images struct {
 	Concurrency int `yaml:"concurrency"`
 }
 
+// Drain describes the eviction of a node's pods.
+type Drain struct {
+	// When a drain stops trying, and gives its Lease back.
+	Timeout time.Duration `yaml:"timeout"`
+}
+
+// Metrics says where metrics go.
+type Metrics struct {
+	// A file for node-exporter's textfile collector, ending in .prom.
+	Textfile string `yaml:"textfile"`
+	// An address, as host:port, on which to serve /metrics.
+	Listen string `yaml:"listen"`
+}
+
 // Default is the configuration of a node that has no file.
 func Default() Config {
 	return Config{
@@ -154,5 +174,6 @@ func Default() Config {
 		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
 		DaemonSets: DaemonSets{Discover: true},
 		Images:     Images{Concurrency: 3},
+		Drain:      Drain{Timeout: 10 * time.Minute},
 	}
 }

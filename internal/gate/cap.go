@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 // decideCap keeps, raises or drops a cap that the hook has set. It never sets or lowers one.
@@ -44,11 +45,11 @@ func (d *decision) makeRoom() {
 	}
 	bound := 0
 	for _, pod := range d.seen.Pods {
-		if holdsSlot(pod) {
+		if pods.Active(pod) {
 			bound++
 		}
 	}
-	tokenPodMissing := podsByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
+	tokenPodMissing := pods.ByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
 
 	switch raised := plan.Cap(len(d.landing), kubelet.StaticPods); {
 	case needed > d.boot.Cap && raised < kubelet.Capacity:
@@ -66,8 +67,8 @@ func (d *decision) makeRoom() {
 func (d *decision) beforeRestart() Restart {
 	restart := Restart{At: d.now}
 	for _, pod := range d.seen.Pods {
-		if podReady(pod) {
-			restart.Containers = append(restart.Containers, containerIDs(pod)...)
+		if pods.Ready(pod) {
+			restart.Containers = append(restart.Containers, pods.ContainerIDs(pod)...)
 		}
 	}
 	for name, amount := range d.seen.Node.Status.Allocatable {
@@ -86,6 +87,6 @@ func (d *decision) fullCapacity() bool {
 		return false
 	}
 	// Kubelet may count cores otherwise than nodeinit does, so anything above the cap will do.
-	pods := int(node.Status.Allocatable.Pods().Value())
-	return pods > d.boot.Cap || pods == kubelet.Capacity
+	slots := int(node.Status.Allocatable.Pods().Value())
+	return slots > d.boot.Cap || slots == kubelet.Capacity
 }

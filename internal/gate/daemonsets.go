@@ -6,13 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 // ownDaemonSet provides the pod that the token is bound to. It is never waited for.
@@ -46,9 +45,9 @@ func (d *decision) awaitDaemonSets() {
 	if watched := d.awaitSource("pods", d.seen.PodSource); !listed || !watched {
 		return
 	}
-	pods := podsByDaemonSet(d.seen.Pods)
+	groups := pods.ByDaemonSet(d.seen.Pods)
 	for _, ds := range d.landing {
-		d.awaitDaemonSet(plan.Key(ds), plan.Tolerates(ds, d.holdingTaint()), pods[plan.Key(ds)])
+		d.awaitDaemonSet(plan.Key(ds), plan.Tolerates(ds, d.holdingTaint()), groups[plan.Key(ds)])
 	}
 
 	known := make(map[string]bool, len(d.seen.DaemonSets))
@@ -56,26 +55,26 @@ func (d *decision) awaitDaemonSets() {
 		known[plan.Key(ds)] = true
 	}
 	// A pod is proof of a DaemonSet that was created since the last list.
-	for _, key := range slices.Sorted(maps.Keys(pods)) {
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
 		if !known[key] {
-			d.awaitDaemonSet(key, true, pods[key])
+			d.awaitDaemonSet(key, true, groups[key])
 		}
 	}
 	for _, key := range rules.Require {
-		if !known[key] && pods[key] == nil {
+		if !known[key] && groups[key] == nil {
 			d.wait(Wait{Name: daemonSetWait(key), Problem: Problem{
 				"does not exist", "create it, or take it out of daemonSets.require"}})
 		}
 	}
 }
 
-func (d *decision) awaitDaemonSet(key string, tolerant bool, pods []*corev1.Pod) {
+func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod) {
 	required := d.cfg.DaemonSets.Requires(key)
 	if key == ownDaemonSet || (!required && (!d.cfg.DaemonSets.Discover || d.cfg.DaemonSets.Ignores(key))) {
 		return
 	}
 	// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
-	if !tolerant && !required && (len(pods) == 0 || d.observing()) {
+	if !tolerant && !required && (len(group) == 0 || d.observing()) {
 		d.intolerant = append(d.intolerant, key)
 		d.warnOnce("intolerant "+key, "DaemonSetNotTolerant", fmt.Sprintf(
 			"DaemonSet %s does not tolerate the taint %s, so it is not waited for and starts among the workloads. To mend this, %s.",
@@ -85,8 +84,8 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, pods []*corev1.Pod)
 
 	var problem Problem
 	switch {
-	case len(pods) > 0:
-		problem = d.podsProblem(pods)
+	case len(group) > 0:
+		problem = d.podsProblem(group)
 	case tolerant || d.observing():
 		d.podMissing = true
 		namespace, name, _ := strings.Cut(key, "/")
@@ -106,22 +105,3 @@ func (d *decision) tolerationFix() string {
 }
 
 func daemonSetWait(key string) string { return "DaemonSet " + key }
-
-// podsByDaemonSet groups the pods that are, or may yet become, Ready.
-func podsByDaemonSet(pods []*corev1.Pod) map[string][]*corev1.Pod {
-	groups := map[string][]*corev1.Pod{}
-	for _, pod := range pods {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if owner == nil || owner.Kind != "DaemonSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
-			continue
-		}
-		if key := pod.Namespace + "/" + owner.Name; holdsSlot(pod) && pod.DeletionTimestamp == nil {
-			groups[key] = append(groups[key], pod)
-		}
-	}
-	return groups
-}
-
-func holdsSlot(pod *corev1.Pod) bool {
-	return pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
-}

@@ -68,7 +68,12 @@ const (
 	Holding   Phase = "Holding"
 	Uncapping Phase = "Uncapping"
 	Released  Phase = "Released"
+	// Degraded is a released node with a failing check.
+	Degraded Phase = "Degraded"
 )
+
+// Phases lists every phase.
+func Phases() []Phase { return []Phase{Starting, Holding, Uncapping, Released, Degraded} }
 
 // A Wait is one thing that the node is waiting for.
 type Wait struct {

@@ -27,6 +27,7 @@ type Status struct {
 	// MaxPods is the cap that kubelet runs with, if it has one.
 	MaxPods int           `json:"maxPods,omitempty"`
 	Pulls   []pull.Status `json:"pulls"`
+	Checks  []Check       `json:"checks"`
 	// Warnings are faults that hold nothing up.
 	Warnings []string  `json:"warnings,omitempty"`
 	Version  string    `json:"version"`
@@ -42,6 +43,13 @@ type Wait struct {
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
 	Fix    string    `json:"fix"`
+}
+
+// A Check is one configured check's state, with its thresholds applied.
+type Check struct {
+	Name    string `json:"name"`
+	Healthy bool   `json:"healthy"`
+	Reason  string `json:"reason"`
 }
 
 // A Span is a phase, a wait or a pull. Its times are seconds since the kernel started.

@@ -1,0 +1,52 @@
+package config
+
+import "time"
+
+// Check is one thing that must be healthy. It has exactly one kind.
+type Check struct {
+	// What the check is called in messages and metrics.
+	Name string `yaml:"name"`
+
+	// A Node condition that follows the check.
+	Condition string `yaml:"condition"`
+	// What a failure does to a released node.
+	WhenFailing WhenFailing `yaml:"whenFailing"`
+	// The time between attempts after the release.
+	Interval time.Duration `yaml:"interval"`
+	// How long one attempt may take.
+	Timeout time.Duration `yaml:"timeout"`
+	// After the release, how many failures in a row make the check failing.
+	FailureThreshold int `yaml:"failureThreshold"`
+	// How many passes in a row make it healthy.
+	SuccessThreshold int `yaml:"successThreshold"`
+	// Give the check up at the optional deadline.
+	Optional bool `yaml:"optional"`
+	// Pre-pull nothing until the check has passed.
+	BeforePull bool `yaml:"beforePull"`
+	// Run the check only on nodes with all these labels.
+	NodeSelector map[string]string `yaml:"nodeSelector"`
+}
+
+func (c *Check) setDefaults() {
+	c.WhenFailing, c.Interval, c.Timeout, c.FailureThreshold, c.SuccessThreshold = Report, 10*time.Second, 3*time.Second, 3, 1
+}
+
+// Selects reports whether the check is for a node with these labels.
+func (c Check) Selects(labels map[string]string) bool {
+	for key, want := range c.NodeSelector {
+		if got, ok := labels[key]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
+// WhenFailing is what a failing check does to a released node.
+type WhenFailing string
+
+// Each choice includes those before it.
+const (
+	Report    WhenFailing = "report"
+	TaintNode WhenFailing = "taint"
+	DrainNode WhenFailing = "drain"
+)

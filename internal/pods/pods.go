@@ -1,0 +1,63 @@
+// Package pods reads what a pod's spec and status say. It is pure.
+package pods
+
+import (
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Ready reports whether kubelet says that the pod is Ready.
+func Ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// ContainerIDs lists the containers that a serving pod is running, as the runtime names them.
+func ContainerIDs(pod *corev1.Pod) []string {
+	var ids []string
+	add := func(status corev1.ContainerStatus) {
+		_, id, _ := strings.Cut(status.ContainerID, "://")
+		ids = append(ids, id)
+	}
+	for _, status := range pod.Status.InitContainerStatuses {
+		if status.State.Running != nil {
+			add(status)
+		}
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		add(status)
+	}
+	return ids
+}
+
+// AllRunning reports whether the runtime runs the containers that the pod's status
+// names. After a reboot the API server still shows the dead pods as Ready.
+func AllRunning(pod *corev1.Pod, running map[string]bool) bool {
+	ids := ContainerIDs(pod)
+	return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !running[id] })
+}
+
+// ByDaemonSet groups, by namespace/name, the pods that are, or may yet become, Ready.
+func ByDaemonSet(pods []*corev1.Pod) map[string][]*corev1.Pod {
+	groups := map[string][]*corev1.Pod{}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner == nil || owner.Kind != "DaemonSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
+			continue
+		}
+		if key := pod.Namespace + "/" + owner.Name; Active(pod) && pod.DeletionTimestamp == nil {
+			groups[key] = append(groups[key], pod)
+		}
+	}
+	return groups
+}
+
+// Active reports whether the pod takes one of the node's slots.
+func Active(pod *corev1.Pod) bool {
+	return pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+}
