@@ -7,6 +7,20 @@ type Check struct {
 	// What the check is called in messages and metrics.
 	Name string `yaml:"name"`
 
+	// The kinds.
+	Systemd       *SystemdCheck       `yaml:"systemd"`
+	HTTP          *HTTPCheck          `yaml:"http"`
+	TCP           *TCPCheck           `yaml:"tcp"`
+	GRPC          *GRPCCheck          `yaml:"grpc"`
+	DNS           *DNSCheck           `yaml:"dns"`
+	File          *FileCheck          `yaml:"file"`
+	Disk          *DiskCheck          `yaml:"disk"`
+	CSI           *CSICheck           `yaml:"csi"`
+	Resource      *ResourceCheck      `yaml:"resource"`
+	NodeCondition *NodeConditionCheck `yaml:"nodeCondition"`
+	DaemonSet     *DaemonSetCheck     `yaml:"daemonSet"`
+	Exec          *ExecCheck          `yaml:"exec"`
+
 	// A Node condition that follows the check.
 	Condition string `yaml:"condition"`
 	// What a failure does to a released node.
@@ -29,6 +43,11 @@ type Check struct {
 
 func (c *Check) setDefaults() {
 	c.WhenFailing, c.Interval, c.Timeout, c.FailureThreshold, c.SuccessThreshold = Report, 10*time.Second, 3*time.Second, 3, 1
+}
+
+// NeedsCluster reports whether the check reads from the API server, and so needs kubelet's credentials.
+func (c Check) NeedsCluster() bool {
+	return c.Resource != nil || c.NodeCondition != nil || c.DaemonSet != nil || (c.CSI != nil && c.CSI.Driver != "")
 }
 
 // Selects reports whether the check is for a node with these labels.

@@ -15,10 +15,11 @@ import (
 // enum is a string type with a fixed set of values.
 type enum interface{ choices() []string }
 
-func (Mode) choices() []string     { return names(Enforce, Observe) }
-func (Then) choices() []string     { return names(ThenHold, ThenRelease) }
-func (LiftedBy) choices() []string { return names(ByToken) }
-func (Start) choices() []string    { return names(StartAuto, StartAlways, StartNever) }
+func (Mode) choices() []string        { return names(Enforce, Observe) }
+func (Then) choices() []string        { return names(ThenHold, ThenRelease) }
+func (LiftedBy) choices() []string    { return names(ByToken) }
+func (Start) choices() []string       { return names(StartAuto, StartAlways, StartNever) }
+func (WhenFailing) choices() []string { return names(Report, TaintNode, DrainNode) }
 
 func names[T ~string](values ...T) []string {
 	names := make([]string, len(values))

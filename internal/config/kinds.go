@@ -1,0 +1,123 @@
+package config
+
+// SystemdCheck passes while a unit is active, or is a oneshot that has finished.
+type SystemdCheck struct {
+	// The unit's name, with its suffix.
+	Unit string `yaml:"unit"`
+}
+
+// HTTPCheck passes when a GET is answered as expected.
+type HTTPCheck struct {
+	// An http or https URL.
+	URL string `yaml:"url"`
+	// The status codes that pass. None means 200 to 399, as for kubelet's probes.
+	Status Statuses `yaml:"status"`
+	// A regular expression that must match somewhere in the body.
+	Body string `yaml:"body"`
+	// Headers to send. Their values may be secrets.
+	Headers Headers `yaml:"headers"`
+	// A PEM file of the authorities to trust, in place of the system's.
+	CAFile string `yaml:"caFile"`
+	// The name that the certificate must have, if not the URL's host.
+	ServerName string `yaml:"serverName"`
+	// Accept any certificate.
+	InsecureSkipVerify bool `yaml:"insecureSkipVerify"`
+	// A Unix socket to connect to, in place of the URL's host.
+	Socket string `yaml:"socket"`
+}
+
+// Headers are HTTP headers by name. No message repeats their text.
+type Headers map[string]string
+
+// TCPCheck passes when a connection is accepted.
+type TCPCheck struct {
+	// Where to connect, as host:port.
+	Address string `yaml:"address"`
+}
+
+// GRPCCheck passes when the standard health service answers SERVING.
+type GRPCCheck struct {
+	// Where to connect, as host:port.
+	Address string `yaml:"address"`
+	// A Unix socket to connect to, in place of an address.
+	Socket string `yaml:"socket"`
+	// The service to ask about. Empty means the whole server.
+	Service string `yaml:"service"`
+	// Whether the server speaks TLS. The keys below are as for HTTPCheck.
+	TLS                bool   `yaml:"tls"`
+	CAFile             string `yaml:"caFile"`
+	ServerName         string `yaml:"serverName"`
+	InsecureSkipVerify bool   `yaml:"insecureSkipVerify"`
+}
+
+// DNSCheck passes when a name has an address.
+type DNSCheck struct {
+	// The name to resolve.
+	Name string `yaml:"name"`
+	// The server to ask, as an IP address with an optional port. Empty means the host's resolver.
+	Server string `yaml:"server"`
+}
+
+// FileCheck passes when something exists at a path.
+type FileCheck struct {
+	// An absolute path, or a glob that one path must match.
+	Path string `yaml:"path"`
+}
+
+// DiskCheck passes when the file system at a path is usable.
+type DiskCheck struct {
+	// A directory.
+	Path string `yaml:"path"`
+	// The path must be a mount point.
+	Mounted bool `yaml:"mounted"`
+	// The bytes that must be free.
+	MinFree Minimum `yaml:"minFree"`
+	// The inodes that must be free.
+	MinFreeInodes Minimum `yaml:"minFreeInodes"`
+	// A small write, with fsync, must succeed.
+	Write bool `yaml:"write"`
+}
+
+func (d *DiskCheck) setDefaults() { d.Write = true }
+
+// CSICheck passes when a CSI driver says that it is ready.
+type CSICheck struct {
+	// The driver's own socket, not its registrar's.
+	Socket string `yaml:"socket"`
+	// The driver's name, which the node's CSINode must then list.
+	Driver string `yaml:"driver"`
+	// The CSINode must also give the driver's volume limit.
+	VolumeLimit bool `yaml:"volumeLimit"`
+}
+
+// ResourceCheck passes when the Node has enough of an allocatable resource.
+type ResourceCheck struct {
+	// The resource, such as nvidia.com/gpu.
+	Name string `yaml:"name"`
+	// The least that passes.
+	Min Quantity `yaml:"min"`
+}
+
+func (r *ResourceCheck) setDefaults() { r.Min = 1 }
+
+// NodeConditionCheck passes while a condition of the Node has a status.
+type NodeConditionCheck struct {
+	// The condition's type.
+	Type string `yaml:"type"`
+	// The status that is healthy.
+	Status ConditionStatus `yaml:"status"`
+}
+
+func (n *NodeConditionCheck) setDefaults() { n.Status = "True" }
+
+// DaemonSetCheck passes while a DaemonSet's pod on this node is Ready.
+type DaemonSetCheck struct {
+	// The DaemonSet, as namespace/name.
+	Name string `yaml:"name"`
+}
+
+// ExecCheck passes when a program exits with 0.
+type ExecCheck struct {
+	// A program and its arguments. No shell is involved.
+	Command []string `yaml:"command"`
+}
