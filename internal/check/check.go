@@ -61,10 +61,34 @@ type kind interface {
 
 func newKind(c config.Check, env Env) kind {
 	switch {
+	case c.Systemd != nil:
+		return newSystemd(*c.Systemd, env.Systemd)
+	case c.HTTP != nil:
+		return newHTTP(*c.HTTP)
+	case c.TCP != nil:
+		return tcpCheck{endpoint{"tcp", c.TCP.Address}}
+	case c.GRPC != nil:
+		return newGRPC(*c.GRPC)
+	case c.DNS != nil:
+		return dnsCheck{*c.DNS}
 	case c.File != nil:
 		return fileCheck(*c.File)
+	case c.Disk != nil:
+		return newDisk(*c.Disk, env.DiskWriter)
+	case c.CSI != nil:
+		return newCSI(*c.CSI, env.Cluster)
+	case c.Exec != nil:
+		return &execCheck{argv: c.Exec.Command}
+	case c.NeedsCluster() && env.Cluster == nil:
+		return unusable(noCredentials)
+	case c.Resource != nil:
+		return resourceCheck{*c.Resource, asksCluster{env.Cluster}}
+	case c.NodeCondition != nil:
+		return conditionCheck{*c.NodeCondition, asksCluster{env.Cluster}}
+	case c.DaemonSet != nil:
+		return daemonSetCheck{*c.DaemonSet, asksCluster{env.Cluster}}
 	}
-	return unusable("cannot run this kind of check")
+	return unusable("the check has no kind; run nodeinit validate")
 }
 
 // unusable stands in for a check that lacks something that it needs.
@@ -89,7 +113,7 @@ func unknownf(format string, args ...any) error { return unknownError{fmt.Errorf
 type bounded struct {
 	kind    kind
 	timeout time.Duration
-	// turn is held for as long as an attempt runs. One that the kernel never lets go of so costs one thread, not one a call.
+	// turn is held for as long as an attempt runs. So one that is stuck in the kernel costs one thread, not one a call.
 	turn chan struct{}
 }
 
@@ -136,6 +160,12 @@ func expired(ctx context.Context) bool {
 
 // Close ends the child process, if the check has one.
 func (b *bounded) Close() error {
+	// An attempt that was given up may still be killing its processes, and the program may be about to exit.
+	select {
+	case b.turn <- struct{}{}:
+		<-b.turn
+	case <-time.After(100 * time.Millisecond):
+	}
 	if closer, ok := b.kind.(io.Closer); ok {
 		return closer.Close()
 	}

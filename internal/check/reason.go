@@ -2,9 +2,8 @@ package check
 
 import (
 	"errors"
-	"regexp"
+	"net"
 	"strings"
-	"sync"
 	"syscall"
 	"unicode"
 )
@@ -19,12 +18,35 @@ type reasonError struct{ err error }
 
 func (e reasonError) Unwrap() error { return e.err }
 
-func (e reasonError) Error() string {
-	return oneLine(localAddress().ReplaceAllString(e.err.Error(), "$1 "), maxReason)
+func (e reasonError) Error() string { return oneLine(e.err.Error(), maxReason) }
+
+// A quoter repeats another program's words, which often hold a time, a count or a request's id.
+type quoter struct{ last string }
+
+// quote returns the words for the end of a reason. If they differ from the last only in words that have a digit, it keeps to those.
+func (q *quoter) quote(text string) string {
+	if text = oneLine(text, maxReason); gist(text) != gist(q.last) {
+		q.last = text
+	}
+	if q.last == "" {
+		return ""
+	}
+	return ": " + oneLine(q.last, maxQuote)
 }
 
-// localAddress matches our own end in Go's "read tcp 10.0.0.1:40312->10.0.0.2:80", whose port differs each time.
-var localAddress = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b((?:tcp|udp)[46]?) \S+:\d+->`) })
+// forget is for when the fault has ended.
+func (q *quoter) forget() { q.last = "" }
+
+func gist(text string) string {
+	words := strings.Fields(text)
+	for i, word := range words {
+		if strings.ContainsAny(word, "0123456789") {
+			words[i] = "0"
+		}
+	}
+	// Where a long text was cut depends on its numbers too.
+	return oneLine(strings.Join(words, " "), maxQuote)
+}
 
 // oneLine turns each run of white space and unprintable characters into a space, and cuts the text to limit bytes.
 func oneLine(text string, limit int) string {
@@ -36,10 +58,13 @@ func oneLine(text string, limit int) string {
 	return text
 }
 
-// cause is the kernel's own word, such as "connection refused", without the call and the path that Go puts before it.
+// cause is the kernel's own word, such as "connection refused", without the call, the path or the local port that Go puts before it.
 func cause(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
 	}
 	return err
 }

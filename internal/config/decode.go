@@ -42,6 +42,9 @@ func (d *decoder) decode(path string, n *yaml.Node, v reflect.Value) {
 	if !d.spend(n) {
 		return
 	}
+	if v.Type() == reflect.TypeFor[Headers]() {
+		defer d.conceal(path, len(d.problems))
+	}
 	// A tag such as !Ref is a template that was never filled in.
 	if tag := n.ShortTag(); !strings.HasPrefix(tag, "!!") || tag == "!!binary" {
 		d.add(path, "the tag %s is not supported; write the value itself, in quotes if it starts with !", quote(tag))
@@ -73,7 +76,18 @@ func (d *decoder) decode(path string, n *yaml.Node, v reflect.Value) {
 	}
 }
 
+// conceal rewords the problems that reading some headers has added, since they may quote a secret.
+func (d *decoder) conceal(path string, from int) {
+	for i := from; i < len(d.problems); i++ {
+		d.problems[i].Key, d.problems[i].Message = path, "cannot be read; "+headersFix+", and each name once"
+		d.faulty[path] = true
+	}
+}
+
 func (d *decoder) list(path string, n *yaml.Node, v reflect.Value) {
+	if n.Kind == yaml.ScalarNode && v.Type() == reflect.TypeFor[Statuses]() {
+		n = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{n}}
+	}
 	if n.Kind != yaml.SequenceNode {
 		d.add(path, "must be a list, not %s; write it as [a, b], or start each item's line with a dash and a space", describe(n))
 		return
@@ -183,10 +197,19 @@ func keyHint(name string, keys []string) string {
 func pathsTo(name, path string, t reflect.Type) []string {
 	var paths []string
 	for i, key := range keysOf(t) {
+		at, field := child(path, key), t.Field(i).Type
 		if key == name {
-			paths = append(paths, child(path, key))
-		} else if field := t.Field(i).Type; field.Kind() == reflect.Struct && !isScalar(fresh(field)) {
-			paths = append(paths, pathsTo(name, child(path, key), field)...)
+			paths = append(paths, at)
+			continue
+		}
+		switch field.Kind() {
+		case reflect.Slice:
+			at, field = at+"[]", field.Elem()
+		case reflect.Pointer:
+			field = field.Elem()
+		}
+		if field.Kind() == reflect.Struct && !isScalar(fresh(field)) {
+			paths = append(paths, pathsTo(name, at, field)...)
 		}
 	}
 	return paths

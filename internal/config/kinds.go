@@ -1,5 +1,10 @@
 package config
 
+import (
+	"net"
+	"net/netip"
+)
+
 // SystemdCheck passes while a unit is active, or is a oneshot that has finished.
 type SystemdCheck struct {
 	// The unit's name, with its suffix.
@@ -26,6 +31,15 @@ type HTTPCheck struct {
 	Socket string `yaml:"socket"`
 }
 
+// Trust says which certificates a TLS check accepts.
+type Trust struct {
+	CAFile, ServerName string
+	InsecureSkipVerify bool
+}
+
+// Trust gathers the keys about certificates.
+func (h HTTPCheck) Trust() Trust { return Trust{h.CAFile, h.ServerName, h.InsecureSkipVerify} }
+
 // Headers are HTTP headers by name. No message repeats their text.
 type Headers map[string]string
 
@@ -50,12 +64,23 @@ type GRPCCheck struct {
 	InsecureSkipVerify bool   `yaml:"insecureSkipVerify"`
 }
 
+// Trust gathers the keys about certificates.
+func (g GRPCCheck) Trust() Trust { return Trust{g.CAFile, g.ServerName, g.InsecureSkipVerify} }
+
 // DNSCheck passes when a name has an address.
 type DNSCheck struct {
 	// The name to resolve.
 	Name string `yaml:"name"`
 	// The server to ask, as an IP address with an optional port. Empty means the host's resolver.
 	Server string `yaml:"server"`
+}
+
+// Address is the server with its port.
+func (d DNSCheck) Address() string {
+	if _, err := netip.ParseAddr(d.Server); err == nil {
+		return net.JoinHostPort(d.Server, "53")
+	}
+	return d.Server
 }
 
 // FileCheck passes when something exists at a path.

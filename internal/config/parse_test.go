@@ -50,6 +50,7 @@ func everyValue() Config {
 		Kubelet:    Kubelet{Unit: "snap.kubelet@eks.service", Start: StartNever},
 		DaemonSets: DaemonSets{Require: []string{"kube-system/cilium"}, Ignore: []string{"monitoring/*"}},
 		Images:     Images{Pull: []string{"busybox"}, Concurrency: 8},
+		Drain:      Default().Drain,
 	}
 }
 
@@ -304,6 +305,7 @@ func TestListsOfSectionsPointersAndMaps(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(everyKey)
 	f.Add(head)
+	f.Add(everyCheck)
 	f.Add(head + "maxPods: {startup: none}\ntaint: &t {<<: [*t, {key: a}]}")
 	f.Add(head + `deadline: {run: [a, "\n b\n", "<<", "null", "~", "yes", "- x", "#", "\t", "\u2028", "\ufeff", "\e", "*a"]}`)
 	f.Fuzz(func(t *testing.T, text string) {

@@ -71,6 +71,21 @@ func (r *report) check(path string, err error) {
 	}
 }
 
+// require notes a value that is missing or breaks its rule.
+func (r *report) require(path, value, example string, rule func(string) error) {
+	if value == "" {
+		r.add(path, "is missing; give one such as %s", example)
+	}
+	r.optional(path, value, rule)
+}
+
+// optional notes a value that is given and breaks its rule.
+func (r *report) optional(path, value string, rule func(string) error) {
+	if value != "" {
+		r.check(path, rule(value))
+	}
+}
+
 // has says whether the file sets path.
 func (r *report) has(path string) bool { return r.lines[path] > 0 }
 

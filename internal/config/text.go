@@ -89,6 +89,7 @@ func syntaxProblem(text []byte, err error) *Problem {
 			name, _, _ = strings.Cut(name, "'")
 			before, _, _ := bytes.Cut(text, []byte("*"+name))
 			line = 1 + bytes.Count(before, []byte("\n"))
+			message = "unknown anchor" // Its name may be a secret that starts with *.
 		}
 	case strings.Contains(message, "tab character"), strings.Contains(message, "cannot start any token"):
 		fix = "indent with spaces, not tabs, and quote a value that starts with @, % or `"

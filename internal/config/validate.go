@@ -3,6 +3,7 @@ package config
 import (
 	_ "crypto/sha512" // The reference parser accepts only digests whose hash is linked in.
 	"fmt"
+	"net"
 	"path"
 	"regexp"
 	"slices"
@@ -33,6 +34,11 @@ func (c Config) validate(r *report) {
 	if n := c.Images.Concurrency; n < 1 || n > maxConcurrency {
 		r.add("images.concurrency", "%d is out of range; use a number from 1 to %d", n, maxConcurrency)
 	}
+	validateChecks(r, c.Checks)
+	if c.Drain.Timeout == 0 {
+		r.add("drain.timeout", "must be longer than zero, such as 10m")
+	}
+	c.Metrics.validate(r)
 }
 
 func (d Deadline) validate(r *report, stableFor time.Duration) {
@@ -54,17 +60,35 @@ func (d Deadline) validate(r *report, stableFor time.Duration) {
 				optional, formatDuration(d.Optional), required, formatDuration(d.Required))
 		}
 	}
+	validateArgv(r, "deadline.run", d.Run, "[systemctl, poweroff]")
+}
 
-	for i, arg := range d.Run {
-		switch at := item("deadline.run", i); {
+func validateArgv(r *report, path string, argv []string, example string) {
+	for i, arg := range argv {
+		switch at := item(path, i); {
 		case i == 0 && strings.TrimSpace(arg) == "":
-			r.add(at, "must name a program, as in [systemctl, poweroff]")
-		case len(d.Run) == 1 && strings.ContainsAny(arg, " \t\n"):
-			r.add(at, "%s is not split by a shell; make each word an item, as in [systemctl, poweroff]", quote(arg))
+			r.add(at, "must name a program, as in %s", example)
+		case len(argv) == 1 && strings.ContainsAny(arg, " \t\n"):
+			r.add(at, "%s is not split by a shell; make each word an item, as in %s", quote(arg), example)
 		case strings.ContainsRune(arg, 0):
 			r.add(at, "holds a NUL character, which no argument can; remove it")
 		}
 	}
+}
+
+func (m Metrics) validate(r *report) {
+	r.optional("metrics.textfile", m.Textfile, func(file string) error {
+		if path.Ext(file) != ".prom" {
+			return fmt.Errorf("%s does not end in .prom, so node-exporter would not read it; name a file such as nodeinit.prom in its directory", quote(file))
+		}
+		return checkPath(file)
+	})
+	r.optional("metrics.listen", m.Listen, func(address string) error {
+		if host, port, err := net.SplitHostPort(address); err != nil || (host != "" && checkHost(host) != nil) || !isPort(port) {
+			return fmt.Errorf(`%s is not host:port; write it as 127.0.0.1:9810, or as ":9810" for every address`, quote(address))
+		}
+		return nil
+	})
 }
 
 func (t Taint) validate(r *report) {

@@ -27,7 +27,7 @@ func (q Quantity) String() string {
 func (q *Quantity) UnmarshalText(text []byte) error {
 	s := string(text)
 	// The library also takes m, a thousandth, which is a slip for M here, and exponents, which can take it minutes.
-	if regexp.MustCompile(`^\d{1,19}(\.\d{1,9})?([kMGTP]|[KMGTP]i)?$`).MatchString(s) {
+	if regexp.MustCompile(`^\d{1,19}((\.\d{1,9})?([kMGTPE]|[KMGTPE]i))?$`).MatchString(s) {
 		parsed, err := resource.ParseQuantity(s)
 		if err == nil && parsed.CmpInt64(math.MaxInt64) < 0 {
 			*q = Quantity(parsed.Value())

@@ -21,6 +21,12 @@ type UnitState struct {
 	Restarts            int  // automatic ones; always 0 before systemd 235
 	Hooked              bool // the next start will append nodeinit's arguments
 	NeedsReload         bool
+
+	Unusable    string        // why a unit that exists is not Loaded, such as "masked" or "bad-setting"
+	ActiveSince time.Duration // when it last became active, on CLOCK_MONOTONIC
+	Oneshot     bool          // it ends as inactive when all goes well: Type=oneshot without RemainAfterExit
+	Exited      bool          // its main process has run and ended, as far as systemd remembers
+	Skipped     bool          // its last start was skipped for a Condition
 }
 
 // call runs one exchange with systemd, which must answer within timeout.
@@ -57,6 +63,13 @@ func unitState(properties map[string]any) UnitState {
 		MainPID:     int(property[uint32](properties, "MainPID")),
 		Restarts:    int(property[uint32](properties, "NRestarts")),
 		NeedsReload: property[bool](properties, "NeedDaemonReload"),
+		ActiveSince: time.Duration(property[uint64](properties, "ActiveEnterTimestampMonotonic")) * time.Microsecond,
+		Oneshot:     property[string](properties, "Type") == "oneshot" && !property[bool](properties, "RemainAfterExit"),
+		Exited:      property[uint64](properties, "ExecMainExitTimestampMonotonic") > 0,
+		Skipped:     property[uint64](properties, "ConditionTimestampMonotonic") > 0 && !property[bool](properties, "ConditionResult"),
+	}
+	if load := property[string](properties, "LoadState"); !state.Loaded && load != "not-found" {
+		state.Unusable = load
 	}
 	// Each command is a path, its unexpanded argv, and figures of its last run.
 	for _, command := range property[[][]any](properties, "ExecStart") {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -52,14 +53,24 @@ func openNameless(dir string) (*os.File, error) {
 	return openAndUnlink(dir)
 }
 
-// openAndUnlink is for NFS and the other file systems that lack O_TMPFILE. The name is random, because nodes may share one.
-func openAndUnlink(dir string) (*os.File, error) {
-	f, err := os.CreateTemp(filepath.Clean(dir), ".nodeinit-check-")
-	if err != nil {
-		return nil, err
+// openAndUnlink is for NFS and the other file systems that lack O_TMPFILE. The name is fixed, so that
+// a writer clears up after one that was killed, and has the host's in it, since nodes may share a directory.
+func openAndUnlink(dir string) (f *os.File, err error) {
+	host, _ := os.Hostname()
+	name := filepath.Join(dir, ".nodeinit-check-"+host)
+	// Another check of the same directory may take the name at the same moment.
+	for range 10 {
+		f, err = os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			_ = f.Close()
+			return nil, err
+		}
+		if err == nil {
+			break
+		}
 	}
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
+	return f, err
 }

@@ -1,0 +1,158 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+type csiCheck struct {
+	config.CSICheck
+	server endpoint
+	words  quoter
+	// socket is the file on which the last probe passed.
+	socket       fs.FileInfo
+	registration registration
+	// probed says that the attempt has gone on to the API server, whose silence is not the driver's fault.
+	probed atomic.Bool
+}
+
+func newCSI(c config.CSICheck, cluster Cluster) *csiCheck {
+	return &csiCheck{
+		CSICheck:     c,
+		server:       endpoint{"unix", c.Socket},
+		registration: registration{cluster: cluster, driver: c.Driver, needsLimit: c.VolumeLimit},
+	}
+}
+
+func (c *csiCheck) attempt(ctx context.Context) error {
+	c.probed.Store(false)
+	before := c.socket
+	c.socket = nil
+	socket, err := os.Stat(c.Socket)
+	if errors.Is(err, fs.ErrNotExist) {
+		return c.server.missing()
+	} else if err != nil {
+		return pathProblem(c.Socket, err)
+	}
+	if err := c.probe(ctx); err != nil || c.Driver == "" {
+		return err
+	}
+	c.socket = socket
+	// A new socket often gets the old one's inode.
+	if before == nil || !os.SameFile(before, socket) || !before.ModTime().Equal(socket.ModTime()) {
+		c.registration.forget()
+	}
+	c.probed.Store(true)
+	return c.registration.check(ctx)
+}
+
+func (c *csiCheck) probe(ctx context.Context) error {
+	var answer csi.ProbeResponse
+	refusal, err := c.server.call(ctx, nil, csi.Identity_Probe_FullMethodName, &csi.ProbeRequest{}, &answer)
+	switch {
+	case err != nil:
+		return err
+	case refusal.Code() == codes.Unimplemented:
+		return fmt.Errorf("%s does not serve CSI; name the driver's own socket, not its registrar's", c.Socket)
+	case refusal.Code() == codes.FailedPrecondition:
+		return fmt.Errorf("the driver at %s is unhealthy%s", c.Socket, c.words.quote(refusal.Message()))
+	case refusal != nil:
+		return fmt.Errorf("the driver at %s answered its probe with %s%s", c.Socket, refusal.Code(), c.words.quote(refusal.Message()))
+	case answer.GetReady() != nil && !answer.GetReady().GetValue(): // Unset means ready.
+		return fmt.Errorf("the driver at %s is still starting", c.Socket)
+	}
+	c.words.forget()
+	return nil
+}
+
+func (c *csiCheck) late(timeout time.Duration) error {
+	if c.probed.Load() {
+		return clusterSilent()
+	}
+	return noAnswer("the driver at "+c.Socket, timeout)
+}
+
+const (
+	// registeredFor is how long a listed driver is believed to stay listed.
+	registeredFor = 10 * time.Minute
+	// The bounds of the pause between requests while it is not listed.
+	shortestPoll, longestPoll = 150 * time.Millisecond, 30 * time.Second
+	// nodeIDs is the annotation that kubelet changes just before it changes the CSINode's drivers.
+	nodeIDs = "csi.volume.kubernetes.io/nodeid"
+)
+
+// registration tells whether kubelet has registered a driver. A node may not watch its CSINode, so this polls, and sparingly.
+type registration struct {
+	cluster    Cluster
+	driver     string
+	needsLimit bool
+
+	result      error
+	until       time.Time // when result is out of date
+	absentSince time.Time
+	hint        string // what the Node showed at the last attempt
+}
+
+func (r *registration) forget() { r.until, r.absentSince = time.Time{}, time.Time{} }
+
+func (r *registration) check(ctx context.Context) error {
+	if r.cluster == nil {
+		return unknownf(noCredentials)
+	}
+	node, err := asksCluster{r.cluster}.node(ctx)
+	if err != nil {
+		return err
+	}
+	if hint := string(node.UID) + node.Annotations[nodeIDs]; hint != r.hint {
+		r.hint = hint
+		r.forget()
+	}
+	if time.Now().Before(r.until) {
+		return r.result
+	}
+
+	r.result = r.ask(ctx)
+	now := time.Now()
+	if r.result == nil {
+		r.until, r.absentSince = now.Add(wait.Jitter(registeredFor, 0.1)), time.Time{}
+		return nil
+	}
+	if r.absentSince.IsZero() {
+		r.absentSince = now
+	}
+	// The pause grows with the wait, and so never adds much to it.
+	r.until = now.Add(wait.Jitter(min(max(now.Sub(r.absentSince)/3, shortestPoll), longestPoll), 0.1))
+	return r.result
+}
+
+func (r *registration) ask(ctx context.Context) error {
+	csiNode, err := r.cluster.CSINode(ctx)
+	switch {
+	case err != nil && expired(ctx):
+		return clusterSilent()
+	case err != nil:
+		return unknownError{err}
+	}
+	drivers := csiNode.Spec.Drivers
+	i := slices.IndexFunc(drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == r.driver })
+	switch {
+	case i < 0:
+		return fmt.Errorf("kubelet has not registered the driver %s: the CSINode does not list it; see the log of its node-driver-registrar", r.driver)
+	case r.needsLimit && (drivers[i].Allocatable == nil || drivers[i].Allocatable.Count == nil):
+		return fmt.Errorf("the CSINode gives no volume limit for the driver %s; if the driver has none, remove volumeLimit", r.driver)
+	}
+	return nil
+}

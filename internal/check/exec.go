@@ -1,0 +1,119 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxOutput = 4096 // bytes kept of each of stdout and stderr
+
+// execCheck judges a program as node-problem-detector judges a plugin: 0 passes, 1 fails, and all else is unknown.
+type execCheck struct {
+	argv  []string
+	words quoter
+}
+
+func (c *execCheck) attempt(ctx context.Context) error {
+	var stdout, stderr head
+	state, err := runGroup(ctx, c.argv, &stdout, &stderr)
+	if err != nil {
+		return unknownf("cannot run %s: %w", c.argv[0], err)
+	}
+	if state.Success() {
+		c.words.forget()
+		return nil
+	}
+	output := c.words.quote(cmp.Or(strings.TrimSpace(string(stdout)), string(stderr)))
+	switch code := state.ExitCode(); code {
+	case 1:
+		return fmt.Errorf("%s failed%s", c.argv[0], output)
+	case -1:
+		return unknownf("%s was ended by a %s%s", c.argv[0], state, output)
+	default:
+		return unknownf("%s exited with %d, which is neither a pass (0) nor a failure (1)%s", c.argv[0], code, output)
+	}
+}
+
+func (c *execCheck) late(timeout time.Duration) error {
+	return unknownf("%s did not finish within %s", c.argv[0], timeout)
+}
+
+// runGroup runs a program in a process group of its own, and kills what is left of that when the program or ctx ends.
+func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.ProcessState, error) {
+	if err := reachable(argv[0]); err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	cmd := child(argv)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.WaitDelay = 100 * time.Millisecond // for a process that has left the group and keeps the pipes
+	if err := cmd.Start(); err != nil {
+		return nil, cause(err)
+	}
+	pid := cmd.Process.Pid
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		// Until it is reaped, no other process can be given its id, which is also the group's.
+		for errors.Is(unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		}
+	}()
+	select {
+	case <-exited:
+	case <-ctx.Done():
+	}
+	_ = syscall.Kill(-pid, syscall.SIGKILL)
+	_ = cmd.Process.Kill() // It may have joined another group.
+	// No deadline: while the kernel holds on to the process, the check must not start another.
+	<-exited
+	if err := cmd.Wait(); cmd.ProcessState == nil {
+		return nil, err
+	}
+	return cmd.ProcessState, nil
+}
+
+// reachable opens the program, so that on a dead mount it is this call that hangs. Go starts a process
+// with vfork, and one that hangs before its exec would stop all of nodeinit at the next garbage collection.
+func reachable(program string) error {
+	path, err := exec.LookPath(program)
+	if errors.Is(err, exec.ErrNotFound) {
+		return errors.New("it is not in PATH; give its full path")
+	} else if err != nil {
+		return cause(err)
+	}
+	if f, err := os.Open(path); err == nil {
+		_ = f.Close()
+	}
+	return nil
+}
+
+// child prepares a process that holds no mount busy, and does not speak to systemd in nodeinit's name.
+func child(argv []string) *exec.Cmd {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir = "/"
+	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "NOTIFY_SOCKET=") || strings.HasPrefix(variable, "WATCHDOG_")
+	})
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return cmd
+}
+
+// head keeps the start of what is written to it. It takes the rest too, so that the writer is not blocked.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), maxOutput-len(*h))]...)
+	return len(p), nil
+}

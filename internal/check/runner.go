@@ -1,0 +1,141 @@
+package check
+
+import (
+	"context"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/gate"
+)
+
+const (
+	// eagerInterval leaves 50 ms for the attempt, if a pass is to be seen within 250 ms.
+	eagerInterval = 200 * time.Millisecond
+	// rest is the least time between attempts, so that a slow check does not keep a core to itself.
+	rest = 50 * time.Millisecond
+)
+
+// A Runner repeats checks, each at its own pace, and keeps their latest results.
+type Runner struct {
+	build   func(config.Check) Checker
+	now     func() gate.Instant
+	changed func()
+
+	mu       sync.Mutex
+	schedule gate.Schedule
+	runs     map[string]run
+	results  map[string]gate.Result
+}
+
+type run struct {
+	stop        context.CancelFunc
+	rescheduled chan struct{}
+}
+
+// NewRunner returns a Runner with no checks yet. It calls changed for each result that could alter a decision.
+func NewRunner(build func(config.Check) Checker, now func() gate.Instant, changed func()) *Runner {
+	return &Runner{build: build, now: now, changed: changed, runs: map[string]run{}, results: map[string]gate.Result{}}
+}
+
+// Follow starts and stops checks to fit the schedule. They run until ctx ends at the latest.
+func (r *Runner) Follow(ctx context.Context, schedule gate.Schedule) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	retimed := schedule.Eager != r.schedule.Eager || schedule.Again != r.schedule.Again
+	r.schedule = schedule
+	for name, run := range r.runs {
+		if !slices.ContainsFunc(schedule.Checks, func(c config.Check) bool { return c.Name == name }) {
+			run.stop()
+			delete(r.runs, name)
+			delete(r.results, name)
+		} else if retimed {
+			select {
+			case run.rescheduled <- struct{}{}:
+			default:
+			}
+		}
+	}
+	for _, c := range schedule.Checks {
+		if _, running := r.runs[c.Name]; !running {
+			ctx, stop := context.WithCancel(ctx)
+			r.runs[c.Name] = run{stop, make(chan struct{}, 1)}
+			go r.repeat(ctx, c, r.runs[c.Name].rescheduled)
+		}
+	}
+}
+
+// Results returns the result of each check that has been tried, by name.
+func (r *Runner) Results() map[string]gate.Result {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.results)
+}
+
+func (r *Runner) repeat(ctx context.Context, c config.Check, rescheduled <-chan struct{}) {
+	checker := r.build(c)
+	if closer, ok := checker.(io.Closer); ok {
+		defer closer.Close() //nolint:errcheck // Nothing is left to tell.
+	}
+	var last gate.Result
+	for {
+		select {
+		case <-time.After(r.untilNext(c, last)):
+		case <-rescheduled:
+			continue
+		case <-ctx.Done():
+			return
+		}
+		began := r.now()
+		err := checker.Check(ctx)
+		result := tally(last, err)
+		result.Began, result.Ended = began, r.now()
+		if r.record(ctx, c, last, result) {
+			r.changed()
+		}
+		last = result
+	}
+}
+
+func (r *Runner) untilNext(c config.Check, last gate.Result) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	interval := c.Interval
+	if r.schedule.Eager {
+		interval = min(interval, eagerInterval)
+	}
+	if last.Began == 0 || last.Began < r.schedule.Again {
+		return 0
+	}
+	return max(last.Began.Add(interval), last.Ended.Add(rest)).Sub(r.now())
+}
+
+func tally(last gate.Result, err error) gate.Result {
+	switch {
+	case err == nil:
+		return gate.Result{Passes: last.Passes + 1}
+	case Unknown(err):
+		return gate.Result{Passes: last.Passes, Failures: last.Failures, Unknowns: last.Unknowns + 1, Reason: err.Error()}
+	}
+	return gate.Result{Failures: last.Failures + 1, Reason: err.Error()}
+}
+
+// record reports whether the result is news. One more of the same, past its threshold, is not.
+func (r *Runner) record(ctx context.Context, c config.Check, last, result gate.Result) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ctx.Err() != nil {
+		return false
+	}
+	r.results[c.Name] = result
+	gist := func(r gate.Result) gate.Result {
+		return gate.Result{
+			Passes: min(r.Passes, c.SuccessThreshold), Failures: min(r.Failures, c.FailureThreshold),
+			Unknowns: min(r.Unknowns, c.FailureThreshold), Reason: r.Reason,
+		}
+	}
+	return gist(result) != gist(last) || last.Began < r.schedule.Again
+}
