@@ -77,8 +77,8 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		Version: buildVersion(),
 		Flags:   []cli.Flag{configFlag()},
 		Commands: []*cli.Command{
-			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), statusCommand(), validateCommand(),
-			kubeletArgsCommand(), generatorCommand(),
+			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), statusCommand(), checkCommand(), validateCommand(),
+			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(),
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {

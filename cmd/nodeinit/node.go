@@ -5,7 +5,9 @@ import (
 	"log/slog"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
+	"github.com/nodeinit/nodeinit/internal/check"
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/pull"
@@ -36,6 +38,9 @@ func (n node) agent(cfg state.Loaded) *agent.Agent {
 			puller := pull.New(runtime, pull.Options{Concurrency: cfg.Images.Concurrency, Log: n.log, Changed: changed})
 			go puller.Run(ctx)
 			return containerd{runtime, puller}, nil
+		},
+		Checker: func(c config.Check, cluster check.Cluster) check.Checker {
+			return check.New(c, check.Env{Systemd: n.systemd, Cluster: cluster, DiskWriter: diskWriter()})
 		},
 		Report: func(status report.Status) {
 			n.notifier.Status(status.Line())

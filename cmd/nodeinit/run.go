@@ -10,7 +10,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
@@ -80,7 +79,7 @@ func run(c *cli.Context) error {
 	n := node{store: store, systemd: systemd, notifier: notifier, log: log}
 	err = n.run(ctx, file, c.Bool("once"))
 	if interrupted, ok := errors.AsType[*agent.InterruptedError](err); ok {
-		if asService || interrupted.Phase == gate.Released {
+		if asService || interrupted.Phase.Working() {
 			return nil
 		}
 		return fmt.Errorf("stopped with the node still held, waiting for %s; to go on, run: systemctl start nodeinit", interrupted.WaitingFor())

@@ -1,6 +1,6 @@
 // Package agent is nodeinit's one loop: observe, decide, save, apply what differs.
 //
-// Watches and pulls run beside the loop and wake it. It is the only writer, and
+// Watches, checks, pulls and drains run beside the loop and wake it. It is the only writer, and
 // keeps nothing in memory that it could not do without after a crash.
 package agent
 
@@ -9,7 +9,9 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/check"
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
@@ -32,6 +34,8 @@ type Options struct {
 	Credentials func(kubelet.Process) cluster.Credentials
 	// Runtime connects to such a kubelet's container runtime, until ctx ends.
 	Runtime func(ctx context.Context, p kubelet.Process, changed func()) (Runtime, error)
+	// Checker makes a check, which sees the cluster through the agent.
+	Checker func(config.Check, check.Cluster) check.Checker
 
 	// Report is called after each decision.
 	Report func(report.Status)
@@ -68,6 +72,8 @@ type Agent struct {
 	wakeAt gate.Instant
 
 	sources   sources
+	checks    *check.Runner
+	lastLook  lastLook
 	kubelet   kubeletJobs
 	taints    taintWriter
 	publisher publisher
@@ -78,10 +84,12 @@ type Agent struct {
 
 // New returns an agent that does nothing yet.
 func New(o Options) *Agent {
-	return &Agent{
+	a := &Agent{
 		Options: o, configHash: o.Config.Hash(), wakes: make(chan struct{}, 1),
 		taints: newTaintWriter(), publisher: newPublisher(),
 	}
+	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
+	return a
 }
 
 // Run looks after the node until ctx ends.
@@ -92,7 +100,7 @@ func (a *Agent) Run(ctx context.Context) error {
 // RunOnce returns when the node is released and the cluster has been told.
 func (a *Agent) RunOnce(ctx context.Context) error {
 	return a.runUntil(ctx, func(seen gate.Observed, want gate.Desired) bool {
-		return want.Phase == gate.Released && (a.publisher.settled || seen.NodeSource.Problem != gate.Problem{})
+		return want.Phase.Working() && (a.publisher.settled || seen.NodeSource.Problem != gate.Problem{})
 	})
 }
 
@@ -109,6 +117,7 @@ func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desi
 	for {
 		a.wakeAt = 0
 		seen := a.observe(ctx)
+		a.lastLook.Store(&look{seen, a.sources.client, a.sources.runtime})
 		want := gate.Decide(a.Config.Config, seen, a.saved, a.Now())
 		a.save(want)
 		a.apply(ctx, seen, want)
@@ -125,6 +134,10 @@ func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desi
 func (a *Agent) apply(ctx context.Context, seen gate.Observed, want gate.Desired) {
 	a.wakeBy(want.WakeAt)
 	a.applyKubelet(ctx, seen, want)
+	a.checks.Follow(ctx, want.Schedule)
+	if a.sources.client != nil {
+		a.sources.responders.apply(seen, want)
+	}
 	if !a.leaving {
 		a.sources.runtime.Add(want.Images...)
 	}

@@ -15,21 +15,23 @@ import (
 	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
-// Leave drops the cap, then removes nodeinit's taints, then all else that it has
-// put on the Node. It reports whether there is a Node.
+// Leave drops the cap, then removes nodeinit's taints, then its Leases and all else
+// that it has put on the Node. It reports whether there is a Node.
 func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	// Observing undoes everything, in the order that the promises ask for.
 	a.leaving = true
-	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Images.Pull = config.Observe, config.StartNever, nil
+	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Checks = config.Observe, config.StartNever, nil
 
 	var last gate.Observed
-	err = a.runUntil(ctx, func(seen gate.Observed, _ gate.Desired) bool {
+	var tainted bool
+	err = a.runUntil(ctx, func(seen gate.Observed, want gate.Desired) bool {
 		last = seen
 		if seen.Node == nil {
 			return seen.NodeSource.Current || a.neverJoined()
 		}
-		_, tainted := cluster.MergeTaints(seen.Node, gate.OwnTaintKeys(a.Config.Config), nil)
-		return seen.NodeSource.Current && !tainted && seen.Kubelet.Cap == 0
+		_, differs := cluster.MergeTaints(seen.Node, want.OwnKeys, nil)
+		tainted = tainted || differs
+		return seen.NodeSource.Current && !differs && seen.Kubelet.Cap == 0
 	})
 	if err != nil {
 		if source := last.NodeSource; source.Reason != "" {
@@ -39,6 +41,13 @@ func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	}
 	if last.Node == nil {
 		return false, nil
+	}
+	if tainted {
+		for _, pool := range []manifests.Pool{manifests.DrainPool, manifests.TaintPool} {
+			if err := a.sources.client.GiveBack(ctx, pool, cluster.TokenPod(last.Pods)); err != nil {
+				a.Log.Warn("a Lease is left to expire", "err", err)
+			}
+		}
 	}
 	_, err = a.sources.client.Change(ctx, last.Node.UID, traces(last.Node))
 	return true, err
@@ -54,9 +63,11 @@ func traces(node *corev1.Node) cluster.Change {
 	change := cluster.Change{
 		Labels:      map[string]*string{manifests.PhaseLabel: nil},
 		Annotations: map[string]*string{InfoAnnotation: nil, gate.OverrideAnnotation: nil},
+		// The loop's last turn may have written this one, after the Node was read.
+		RemoveConditions: []corev1.NodeConditionType{gate.ReadyCondition},
 	}
 	for _, c := range node.Status.Conditions {
-		if ownCondition(c) {
+		if ownCondition(c) && c.Type != gate.ReadyCondition {
 			change.RemoveConditions = append(change.RemoveConditions, c.Type)
 		}
 	}

@@ -25,6 +25,7 @@ type sources struct {
 	client      *cluster.Client
 	node        *cluster.View[*corev1.Node]
 	pods        *cluster.View[*corev1.Pod]
+	responders  responders
 	stopWatches context.CancelFunc
 
 	daemonSets  *cluster.View[*appsv1.DaemonSet]
@@ -48,7 +49,7 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 	a.followRuntime(ctx, kubelet.Process)
 	a.followCluster(ctx, kubelet.Process)
 
-	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, TaintWrite: a.taints.problem}
+	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Checks: a.checks.Results(), TaintWrite: a.taints.problem}
 	if a.Config.Err != nil && !a.Config.Kept {
 		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file, which is read again each second"}
 	}
@@ -57,7 +58,8 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 		seen.NodeSource.Problem = gate.Problem{Reason: "cannot be read: kubelet has no --kubeconfig", Fix: "see systemctl cat " + a.Config.Kubelet.Unit}
 		return seen
 	}
-	s.client.SetPatient(a.saved.Boot.Phase == gate.Released)
+	s.client.SetPatient(a.saved.Boot.Phase.Working())
+	s.responders.observe(&seen)
 
 	nodes, pods := s.node.Seen(), s.pods.Seen()
 	seen.NodeSource, seen.PodSource, seen.Pods = source(nodes), source(pods), pods.Items
@@ -95,6 +97,7 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 	ctx, s.stopWatches = context.WithCancel(ctx)
 	s.identity, s.client = id, cluster.New(id.nodeName, a.Credentials(p))
 	s.node, s.pods = s.client.WatchNode(ctx, a.wake), s.client.WatchPods(ctx, a.wake)
+	s.responders = startResponders(ctx, s.client, a.wake)
 }
 
 func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
@@ -155,7 +158,6 @@ func (a *Agent) followRuntime(ctx context.Context, p kubelet.Process) {
 		runtime = noRuntime{err}
 	}
 	s.endpoints, s.runtime = endpoints, runtime
-	runtime.Add(a.Config.Images.Pull...)
 }
 
 // noRuntime stands for a runtime whose endpoint nodeinit cannot use.

@@ -24,7 +24,7 @@ func newTaintWriter() taintWriter { return taintWriter{throttle: newThrottle()} 
 // applyTaints reports whether it learnt something that calls for a new decision.
 func (a *Agent) applyTaints(ctx context.Context, seen gate.Observed, want gate.Desired) (decideAgain bool) {
 	w := &a.taints
-	taints, differ := cluster.MergeTaints(seen.Node, gate.OwnTaintKeys(a.Config.Config), want.Taints)
+	taints, differ := cluster.MergeTaints(seen.Node, want.OwnKeys, want.Taints)
 	if !differ {
 		return a.setTaintProblem(nil)
 	}

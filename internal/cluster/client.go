@@ -17,7 +17,9 @@ import (
 	"golang.org/x/net/http/httpproxy"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -132,7 +134,7 @@ func (c *Client) connect() (*session, error) {
 
 func restClient(cfg *rest.Config) (*rest.RESTClient, error) {
 	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme)
+	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme)
 	if err := types.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -154,8 +156,8 @@ func (c *Client) asNode(verb, path string, send func(*rest.Request) error) error
 		return err
 	}
 	err = send(s.node.Verb(verb).AbsPath(path).MaxRetries(0))
-	// A rotated certificate or a replaced cluster CA is only on disk so far.
-	if apierrors.IsUnauthorized(err) || isTLS(err) {
+	// A rotated certificate, a replaced cluster CA or a new address may be only on disk so far.
+	if apierrors.IsUnauthorized(err) || isUnreachable(err) {
 		c.mu.Lock()
 		if c.session == s {
 			c.session = nil

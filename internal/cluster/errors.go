@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -41,15 +40,16 @@ func noCredentials(err error) bool {
 	return ok
 }
 
-func isTLS(err error) bool {
-	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+// isUnreachable covers all that fails before an answer: dialling, TLS and timeouts.
+func isUnreachable(err error) bool {
+	_, ok := errors.AsType[*url.Error](err)
 	return ok
 }
 
 // explain wraps err, the failure of action. ifForbidden is the fix for a 403.
 func explain(action string, err error, ifForbidden string) error {
-	if err == nil {
-		return nil
+	if _, explained := errors.AsType[*Error](err); err == nil || explained {
+		return err
 	}
 	e := &Error{Reason: fmt.Sprintf("cannot %s: %v", action, err), Err: err}
 	transport, unreachable := errors.AsType[*url.Error](err)

@@ -16,18 +16,6 @@ import (
 
 const checkKubeconfig = "check that kubelet's kubeconfig is the node's own"
 
-// Node reads the Node as it is now.
-func (c *Client) Node(ctx context.Context) (*corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var node corev1.Node
-	err := c.asNode(http.MethodGet, c.nodePath(), func(r *rest.Request) error { return r.Do(ctx).Into(&node) })
-	if err != nil {
-		return nil, explain("read the Node", err, checkKubeconfig)
-	}
-	return &node, nil
-}
-
 // A Change is one write to what a node may say about itself. A nil value removes its key.
 type Change struct {
 	Labels           map[string]*string

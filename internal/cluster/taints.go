@@ -111,11 +111,9 @@ func (c *Client) patchNode(ctx context.Context, body []byte, pod *corev1.Pod, dr
 		}
 		return r.SetHeader("Content-Type", string(types.MergePatchType)).Body(body).Do(ctx).Into(&node)
 	})
-	switch _, explained := errors.AsType[*Error](err); {
+	switch {
 	case err == nil:
 		return &node, nil
-	case explained:
-		return nil, err
 	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), "ValidatingAdmissionPolicy"):
 		return nil, &Error{"not permitted to change the Node's taints: " + err.Error(), "with this node's config, " + ApplyManifests, err}
 	}

@@ -169,6 +169,7 @@ func (w *watcher[T]) watch(ctx context.Context) error {
 // pace spaces out one reader's attempts.
 type pace struct {
 	local, eager, patient Backoff
+	looks                 int
 }
 
 func (p *pace) reset() { *p = pace{} }
@@ -178,6 +179,10 @@ func (p *pace) next(err error, patient bool) time.Duration {
 	case noCredentials(err):
 		// Looking for a file costs the API server nothing, and the first pulls wait for it.
 		p.local.First, p.local.Longest = 10*time.Millisecond, 100*time.Millisecond
+		// By then the machine is not booting but waiting to be joined.
+		if p.looks++; p.looks > 5000 {
+			p.local.Longest = 2 * time.Second
+		}
 		return p.local.Next(nil)
 	case patient:
 		p.patient.First, p.patient.Longest = 10*time.Second, time.Minute

@@ -17,22 +17,13 @@ import (
 // ownDaemonSet provides the pod that the token is bound to. It is never waited for.
 const ownDaemonSet = manifests.Namespace + "/" + manifests.Name
 
-// findDaemonSets works out which DaemonSets belong here, and so which images to pull.
+// findDaemonSets works out which DaemonSets belong here.
 func (d *decision) findDaemonSets() {
 	if d.seen.Node == nil {
 		return
 	}
-	passing := slices.Concat(d.cfg.Taint.Passing, OwnTaintKeys(d.cfg))
+	passing := slices.Concat(d.cfg.Taint.Passing, d.ownKeys())
 	d.landing = plan.Landing(d.seen.DaemonSets, d.seen.Node, passing)
-	var later []string
-	for _, ds := range d.landing {
-		if images := plan.Images(&ds.Spec.Template.Spec); plan.Tolerates(ds, d.holdingTaint()) {
-			d.Images = append(d.Images, images...)
-		} else {
-			later = append(later, images...)
-		}
-	}
-	d.Images = append(d.Images, later...)
 }
 
 // awaitDaemonSets waits for a Ready pod of each DaemonSet that is required or discovered.

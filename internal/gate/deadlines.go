@@ -61,7 +61,7 @@ func (d *decision) applyDeadlines() {
 	}
 	d.warnOnce("deadline", "DeadlineExceeded", fmt.Sprintf("Not ready after %s; waiting for %s.", deadline.Required, d.stuckOn()))
 	// The command may end the machine, so it is only for one that has never had a workload.
-	if len(deadline.Run) > 0 && !d.round.DeadlineRan && !d.observing() && d.neverOpen() {
+	if len(deadline.Run) > 0 && !d.round.DeadlineRan && !d.observing() && d.surelyUnused() {
 		d.round.DeadlineRan, d.RunDeadlineCommand = true, true
 	}
 	if deadline.Then == config.ThenRelease {
@@ -69,8 +69,18 @@ func (d *decision) applyDeadlines() {
 	}
 }
 
-func (d *decision) neverOpen() bool {
-	return !d.Saved.Released && !d.Saved.Lost && (d.round.Cause == NewNode || d.seen.Kubelet.Record.Fresh && d.round.Cause == "")
+// surelyUnused reports whether the node is known never to have been open to workloads, and is not about to be.
+func (d *decision) surelyUnused() bool {
+	switch {
+	case d.Saved.Released, d.Saved.Lost, !d.seen.Kubelet.Record.Fresh:
+		return false
+	case d.override() == OverrideRelease, d.fleetReleased():
+		return false
+	case d.round.Cause == NewNode:
+		// Someone may have removed the taint while nodeinit could not see.
+		return d.seen.NodeSource.Current
+	}
+	return d.round.Cause == ""
 }
 
 func (d *decision) stuckOn() string {
@@ -106,7 +116,10 @@ func (d *decision) clear() {
 		d.waiver = ""
 	}
 	d.cleared = d.round.Cause != "" && d.seen.Node != nil && !d.heldByOperator() && (len(d.Waiting) == 0 || d.waiver != "")
-	d.round.Outcome = ""
+	// The taint may be gone by nodeinit's own write, whose reply was lost.
+	if d.seen.NodeSource.Current {
+		d.round.Outcome = ""
+	}
 	if d.cleared {
 		d.round.Outcome = d.outcome()
 		d.Waiting = nil

@@ -20,6 +20,7 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 
 	d.recogniseNode()
 	d.startKubelet()
+	d.judgeChecks()
 	if !d.boot.Admitted {
 		d.findDaemonSets()
 		d.awaitServices()
@@ -28,7 +29,9 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 	}
 	d.decideCap()
 	d.awaitHandover()
+	d.respond()
 	d.decideTaints()
+	d.decidePulls()
 	d.report()
 	return d.Desired
 }
@@ -38,6 +41,8 @@ type Desired struct {
 	Saved   Saved
 	Phase   Phase
 	Waiting []Wait
+	// Response says what has been done about failing checks.
+	Response string
 
 	// Cap is the maxPods that kubelet should run with; 0 is the vendor's own.
 	Cap            int
@@ -45,15 +50,21 @@ type Desired struct {
 	RestartKubelet bool
 	// RunDeadlineCommand is set in one decision only.
 	RunDeadlineCommand bool
-	// Images are the DaemonSets' images, the most urgent first.
-	Images []string
+	// Images are to be pulled, the most urgent first.
+	Images   []string
+	Schedule Schedule
 
-	// Taints are those of nodeinit's taints that the Node should have.
+	// Taints are those that the Node should have under OwnKeys.
+	OwnKeys    []string
 	Taints     []corev1.Taint
 	Conditions []Condition
 	// Events are set in one decision only.
 	Events        []Event
 	ClearOverride bool
+
+	// TaintLease and DrainLease say which of the fleet's Leases the node should hold.
+	TaintLease, DrainLease bool
+	Evict                  []*corev1.Pod
 
 	// WakeAt is when time alone changes the answer; 0 if it never does.
 	WakeAt Instant
@@ -74,6 +85,9 @@ const (
 
 // Phases lists every phase.
 func Phases() []Phase { return []Phase{Starting, Holding, Uncapping, Released, Degraded} }
+
+// Working reports whether the node is past its release, and not held again.
+func (p Phase) Working() bool { return p == Released || p == Degraded }
 
 // A Wait is one thing that the node is waiting for.
 type Wait struct {
@@ -109,6 +123,8 @@ type decision struct {
 	podMissing bool
 	// givenUp and intolerant name what the release does not wait for.
 	givenUp, intolerant []string
+	// failing names the checks that fail on a released node.
+	failing []string
 	// cleared says that the services no longer hold the node: they pass, or waiver says why they need not.
 	cleared bool
 	waiver  string

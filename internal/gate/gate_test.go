@@ -339,7 +339,7 @@ func TestWhoStartsKubelet(t *testing.T) {
 	}{
 		"auto":                   {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{}, true},
 		"auto, files missing":    {config.StartAuto, gate.Kubelet{Loaded: true}, gate.Boot{}, false},
-		"auto, files just there": {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{KubeletUnstartable: gate.Instant(time.Minute)}, false},
+		"auto, files just there": {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{FilesMissed: true}, false},
 		"auto, nodeadm":          {config.StartAuto, gate.Kubelet{Loaded: true, Startable: true, Bootstrapper: "nodeadm"}, gate.Boot{}, false},
 		"always, nodeadm":        {config.StartAlways, gate.Kubelet{Loaded: true, Bootstrapper: "nodeadm"}, gate.Boot{}, true},
 		"never":                  {config.StartNever, gate.Kubelet{Loaded: true, Startable: true}, gate.Boot{}, false},

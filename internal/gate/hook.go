@@ -18,6 +18,8 @@ type Record struct {
 	Fresh bool `json:"fresh,omitempty"`
 	// Cap is the highest cap that kubelet has been given.
 	Cap int `json:"cap,omitempty"`
+	// NodeName is the name under which kubelet last started.
+	NodeName string `json:"nodeName,omitempty"`
 }
 
 // Launch is what the hook can see, from the disk alone, as kubelet starts.

@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // An Instant is a moment on the boot clock, which starts with the kernel and
@@ -39,6 +40,12 @@ type Observed struct {
 	Running       map[string]bool
 	RunningSource Source
 
+	// Checks has a result for each check that has been tried, by name.
+	Checks map[string]Result
+
+	TaintLease, DrainLease Lease
+	// Refusals says why pods could not be evicted.
+	Refusals map[types.UID]Problem
 	// TaintWrite is why the last change to nodeinit's taints failed.
 	TaintWrite Problem
 }

@@ -41,11 +41,12 @@ const (
 func (d *decision) report() {
 	d.Phase = d.phase()
 	d.keepTime()
+	d.Schedule.Eager, d.Response = !d.boot.Admitted, d.responseMessage()
 
 	message := d.boot.Summary
 	ready := corev1.ConditionTrue
 	if d.Phase != Released {
-		message, ready = d.waitingMessage(), corev1.ConditionFalse
+		message, ready = strings.TrimSpace(d.Response+" "+d.waitingMessage()), corev1.ConditionFalse
 	}
 	if why := d.whyObserving(); why != "" {
 		message = why + " " + message
@@ -53,7 +54,7 @@ func (d *decision) report() {
 			d.warnOnce("observing", "OnlyObserving", why)
 		}
 	}
-	d.Conditions = append(d.Conditions, Condition{ReadyCondition, ready, string(d.Phase), message})
+	d.Conditions = append([]Condition{{ReadyCondition, ready, string(d.Phase), message}}, d.checkConditions()...)
 
 	if d.Phase == Holding && !d.boot.Admitted && d.once("holding") {
 		d.tell(corev1.EventTypeNormal, "Holding", d.holdingMessage())
@@ -67,6 +68,8 @@ func (d *decision) phase() Phase {
 		return Released
 	case d.boot.Admitted && d.seen.Kubelet.Cap > 0, d.cleared && !d.boot.Admitted && uncapping:
 		return Uncapping
+	case d.boot.Admitted && !d.heldByOperator() && (len(d.failing) > 0 || d.boot.Phase == Degraded):
+		return Degraded
 	case !d.boot.Admitted && (d.round.Cause == "" || d.observing()):
 		return Starting
 	}
@@ -183,6 +186,13 @@ func list(items []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(items[:mostNamed], ", "), len(items)-mostNamed)
 	}
 	return strings.Join(items, ", ")
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }
 
 // WaitingFor names what is awaited, in one line.

@@ -16,7 +16,8 @@ func (d *decision) recogniseNode() {
 	if kubelet.Running || node != nil {
 		d.Saved = d.Saved.For(kubelet.NodeName)
 	}
-	if d.round.Since == 0 && (kubelet.Running || kubelet.Record.FirstStart != 0) {
+	// Until kubeadm join, kubelet starts every few seconds only to crash.
+	if d.round.Since == 0 && (kubelet.Running && (kubelet.Startable || node != nil) || kubelet.Record.FirstStart != 0) {
 		d.round.Since = cmp.Or(kubelet.Record.FirstStart, d.now)
 	}
 	if node == nil {
@@ -84,15 +85,16 @@ const bootstrapperGrace = 2 * time.Second
 func (d *decision) startKubelet() {
 	kubelet, start := d.seen.Kubelet, d.cfg.Kubelet.Start
 	switch {
-	case kubelet.Running:
+	case kubelet.Running && kubelet.Startable:
 		d.boot.KubeletStarted = true
-	case d.boot.KubeletStarted, start == config.StartNever:
+	case kubelet.Running, d.boot.KubeletStarted, start == config.StartNever:
 	case start == config.StartAlways:
 		d.StartKubelet = kubelet.Loaded
 	case kubelet.Bootstrapper != "":
 	case !kubelet.Startable:
-		d.boot.KubeletUnstartable = d.now
-	case d.boot.KubeletUnstartable == 0 || d.reached(d.boot.KubeletUnstartable.Add(bootstrapperGrace)):
-		d.StartKubelet = kubelet.Loaded
+		d.boot.FilesMissed, d.boot.FilesSince = true, 0
+	default:
+		d.boot.FilesSince = cmp.Or(d.boot.FilesSince, d.now)
+		d.StartKubelet = kubelet.Loaded && (!d.boot.FilesMissed || d.reached(d.boot.FilesSince.Add(bootstrapperGrace)))
 	}
 }

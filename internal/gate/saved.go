@@ -21,8 +21,9 @@ type Saved struct {
 type Boot struct {
 	// KubeletStarted keeps nodeinit from starting a kubelet that someone has stopped.
 	KubeletStarted bool `json:"kubeletStarted,omitempty"`
-	// KubeletUnstartable is when kubelet was last seen to lack its unit or a file.
-	KubeletUnstartable Instant `json:"-"`
+	// FilesMissed says that kubelet has lacked its unit or a file, and FilesSince is when it was first seen to have them all.
+	FilesMissed bool    `json:"filesMissed,omitempty"`
+	FilesSince  Instant `json:"filesSince,omitempty"`
 	// Cap is the highest cap that kubelet has had or should have.
 	Cap int `json:"cap,omitempty"`
 	// Uncapped ends the cap for good.
@@ -31,6 +32,10 @@ type Boot struct {
 	Admitted bool   `json:"admitted,omitempty"`
 	Summary  string `json:"summary,omitempty"`
 	Round    Round  `json:"round,omitzero"`
+
+	// Checks has the state of each check that is for this node, by name.
+	Checks   map[string]Health `json:"checks,omitempty"`
+	Response Response          `json:"response,omitzero"`
 
 	Phase      Phase   `json:"phase,omitempty"`
 	PhaseSince Instant `json:"phaseSince,omitempty"`
@@ -44,8 +49,9 @@ type Round struct {
 	Cause Cause `json:"cause,omitempty"`
 	// Since is what the deadlines count from.
 	Since Instant `json:"since,omitempty"`
-	// Tainted says that the Node was seen with the startup taint.
-	Tainted bool `json:"tainted,omitempty"`
+	// Tainted says that the Node was seen with the startup taint, and Key is that taint's.
+	Tainted bool   `json:"tainted,omitempty"`
+	Key     string `json:"key,omitempty"`
 	// PassingSince is when everything last began to pass together.
 	PassingSince Instant `json:"passingSince,omitempty"`
 	// Outcome is the release's message, from the moment that the services are cleared.
@@ -71,6 +77,8 @@ const (
 // Restart records what was healthy just before kubelet was restarted.
 type Restart struct {
 	At Instant `json:"at"`
+	// Back is when the Node first showed its full capacity afterwards.
+	Back Instant `json:"back,omitempty"`
 	// Containers are those of the Ready pods.
 	Containers []string `json:"containers,omitempty"`
 	// Resources are the extended resources, which device plugins must register again.

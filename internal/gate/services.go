@@ -12,12 +12,13 @@ import (
 
 // The names of the waits that are not a DaemonSet's or a check's.
 const (
-	configWait   = "config"
-	kubeletWait  = "kubelet"
-	nodeWait     = "Node"
-	capacityWait = "pod capacity"
-	taintWait    = "taint"
-	overrideWait = "override"
+	configWait     = "config"
+	kubeletWait    = "kubelet"
+	nodeWait       = "Node"
+	capacityWait   = "pod capacity"
+	lastChecksWait = "last checks"
+	taintWait      = "taint"
+	overrideWait   = "override"
 )
 
 // awaitServices lists all that keeps workloads off the node. What is not known to be healthy is waited for.
@@ -32,6 +33,7 @@ func (d *decision) awaitServices() {
 	if d.awaitNode() {
 		d.awaitDaemonSets()
 	}
+	d.awaitChecks()
 }
 
 // awaitNode waits for the Node to be Ready, and reports whether there is a current Node at all.
@@ -93,8 +95,21 @@ func (d *decision) awaitHandover() {
 		d.waitOnce(Wait{Name: kubeletWait, Problem: d.seen.Kubelet.Down})
 	} else if !d.fullCapacity() {
 		d.wait(Wait{Name: capacityWait, Problem: Problem{"the Node does not show kubelet's own maxPods yet", d.kubeletLog()}})
+	} else if restart := &d.round.Restart; restart.At != 0 && restart.Back == 0 {
+		restart.Back = d.now
 	}
-	if d.waiver != "" || d.seen.Node == nil || d.reachedDeadline(d.cfg.Deadline.Optional, d.round.Restart.At) {
+	if d.waiver != "" || early {
+		return
+	}
+	d.awaitResources()
+	if len(d.Waiting) == 0 {
+		d.awaitFreshChecks()
+	}
+}
+
+// awaitResources waits for the device plugins to register with the new kubelet.
+func (d *decision) awaitResources() {
+	if d.reachedDeadline(d.cfg.Deadline.Optional, d.round.Restart.At) {
 		return
 	}
 	for _, name := range d.round.Restart.Resources {

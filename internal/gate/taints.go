@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -8,11 +9,15 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// OwnTaintKeys lists the keys of the taints that nodeinit may change. The default
-// key is among them because a node whose config was unreadable registers with it.
-func OwnTaintKeys(cfg config.Config) []string {
-	return slices.Compact([]string{cfg.Taint.Key, config.DefaultTaintKey, config.StatusTaintKey})
+// startupKeys has the default key because a node whose config was unreadable registers
+// with it, and the round's because the config may have changed since.
+func (d *decision) startupKeys() []string {
+	keys := []string{d.cfg.Taint.Key, config.DefaultTaintKey, cmp.Or(d.round.Key, config.DefaultTaintKey)}
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
+
+func (d *decision) ownKeys() []string { return append(d.startupKeys(), config.StatusTaintKey) }
 
 func statusTaint() corev1.Taint {
 	return corev1.Taint{Key: config.StatusTaintKey, Effect: corev1.TaintEffectNoSchedule}
@@ -22,7 +27,7 @@ func (d *decision) startupTaints() []corev1.Taint {
 	var taints []corev1.Taint
 	if node := d.seen.Node; node != nil {
 		for _, t := range node.Spec.Taints {
-			if t.Key == d.cfg.Taint.Key || t.Key == config.DefaultTaintKey {
+			if slices.Contains(d.startupKeys(), t.Key) {
 				taints = append(taints, t)
 			}
 		}
@@ -43,12 +48,16 @@ func (d *decision) holdingTaint() corev1.Taint {
 
 // decideTaints keeps or removes the startup taint, which it never adds, and sets the status taint.
 func (d *decision) decideTaints() {
+	d.OwnKeys = d.ownKeys()
 	node := d.seen.Node
 	if node == nil {
 		return
 	}
 	open := d.cleared && len(d.Waiting) == 0
 	startup := d.startupTaints()
+	if len(startup) > 0 {
+		d.round.Key = startup[0].Key
+	}
 	if !open {
 		d.Taints = startup
 	}
@@ -64,10 +73,13 @@ func (d *decision) decideTaints() {
 	}
 	hasStatus := hasTaint(node.Spec.Taints, config.StatusTaintKey)
 	recovering := !d.boot.Admitted && !open && (d.round.Cause == Rebooted || d.round.Cause == NewMachine || hasStatus)
-	wantStatus := !d.observing() && (recovering || (d.heldByOperator() && len(startup) == 0))
+	wantStatus := !d.observing() && (recovering || d.boot.Response.Tainted || (d.heldByOperator() && len(startup) == 0))
 	if wantStatus {
 		d.Taints = append(d.Taints, statusTaint())
 	}
+
+	// The Lease goes back after the taint has gone, or one node too many could be tainted.
+	d.TaintLease = d.TaintLease || (d.seen.TaintLease.Held && hasStatus && !wantStatus)
 
 	if lifting := (open && len(startup) > 0) || (hasStatus && !wantStatus); lifting {
 		d.awaitTaintWrite("is being removed")

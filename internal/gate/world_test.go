@@ -228,7 +228,7 @@ func (w *world) applyNode() {
 	if w.seen.TaintWrite != (gate.Problem{}) {
 		return
 	}
-	own := gate.OwnTaintKeys(w.cfg)
+	own := w.want.OwnKeys
 	w.edit(func(node *corev1.Node) {
 		others := slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(own, t.Key) })
 		node.Spec.Taints = append(others, w.want.Taints...)

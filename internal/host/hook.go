@@ -28,6 +28,7 @@ func Hook(store state.Store, cfg state.Loaded, argv []string, log *slog.Logger) 
 		Vendor: vendor(settings), Startable: len(settings.Missing) == 0,
 		PodsOnDisk: pods, Doubt: doubt != nil, Record: record,
 	}, saved, Now())
+	flags.Record.NodeName = settings.NodeName
 	if err := store.SaveRecord(flags.Record); err != nil {
 		doubt, flags.Cap = errors.Join(doubt, err), 0
 	}

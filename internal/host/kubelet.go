@@ -71,7 +71,7 @@ func (k *Kubelet) Restart(ctx context.Context) error {
 // Watch takes a first look, and then keeps Seen up to date until ctx ends.
 func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 	changes := k.systemd.Changes(ctx, k.unit)
-	began := time.Now()
+	began, hurried := time.Now(), 0
 	look := func() (again <-chan time.Time) {
 		seen, err := k.look(ctx)
 		k.mu.Lock()
@@ -81,8 +81,12 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 		if !same {
 			changed()
 		}
+		if hurried++; !errors.Is(err, kubelet.ErrStarting) {
+			hurried = 0
+		}
 		switch {
-		case errors.Is(err, kubelet.ErrStarting):
+		// A process that is stuck in the kernel as it dies looks the same, but for ever.
+		case hurried > 0 && hurried < 200:
 			return time.After(5 * time.Millisecond)
 		case seen.Running && err == nil:
 			return nil
@@ -144,7 +148,11 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 		seen.Running = seen.Process.PID != 0
 	}
 	if seen.Running {
-		seen.Hooked, seen.Cap, seen.Startable = seen.Process.Hooked, seen.Process.Cap, true
+		seen.Hooked, seen.Cap, seen.Startable = seen.Process.Hooked, seen.Process.Cap, len(seen.Process.Settings.Missing) == 0
+		// The host's name may have changed since kubelet took it.
+		if seen.Hooked && seen.Record.NodeName != "" {
+			seen.Process.Settings.NodeName = seen.Record.NodeName
+		}
 	} else {
 		seen.Process, seen.Startable, seen.Down = k.next(unit)
 		// Between two starts, the running kubelet's environment is the best guess at the next one's.
@@ -163,12 +171,8 @@ func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable 
 	if errors.Is(err, fs.ErrNotExist) {
 		return next, false, gate.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
 	}
-	var argv []string
 	if err == nil {
-		argv, err = file.Command()
-	}
-	if err == nil {
-		next.Settings, err = kubelet.Resolve(argv)
+		next.Settings, err = settingsOf(file)
 	}
 	journal := "see journalctl -u " + k.unit
 	switch {

@@ -24,10 +24,12 @@ const (
 	DefaultPauseImage = "registry.k8s.io/pause:3.10"
 )
 
-// Options are the parts that differ between clusters. An empty field means its default.
+// Options are the parts that differ between clusters. An empty text means its default.
 type Options struct {
 	TaintKey   string
 	PauseImage string
+	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
+	MaxTainted, MaxDraining int
 }
 
 //go:embed manifests.yaml.tmpl
@@ -44,6 +46,11 @@ func Render(o Options) ([]byte, error) {
 	if err := config.CheckImage(o.PauseImage); err != nil {
 		return nil, fmt.Errorf("cannot use the pause image: %w", err)
 	}
+	for _, size := range []int{o.MaxTainted, o.MaxDraining} {
+		if size < 0 || size > LargestPool {
+			return nil, fmt.Errorf("cannot make a pool of %d Leases; use a number from 0 to %d", size, LargestPool)
+		}
+	}
 
 	t, err := template.New("manifests").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(source)
 	if err != nil {
@@ -51,12 +58,16 @@ func Render(o Options) ([]byte, error) {
 	}
 	var out bytes.Buffer
 	err = t.Execute(&out, struct {
-		Namespace, Name, PhaseLabel, PauseImage string
-		Keys                                    []string
+		Namespace, Name, PhaseLabel, PauseImage   string
+		LeaseNamespace, PoolLabel, SizeAnnotation string
+		Keys                                      []string
+		Leases                                    []lease
 	}{
 		Namespace, Name, PhaseLabel, o.PauseImage,
+		LeaseNamespace, PoolLabel, SizeAnnotation,
 		// A node that cannot read its configuration registers with the default key.
 		slices.Compact([]string{o.TaintKey, config.DefaultTaintKey, config.StatusTaintKey}),
+		slices.Concat(TaintPool.leases(o.MaxTainted), DrainPool.leases(o.MaxDraining)),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot render the manifests: %w", err)

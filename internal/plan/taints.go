@@ -34,10 +34,13 @@ func isPassing(key string, more []string) bool {
 // Tolerates reports whether the DaemonSet gets a pod in spite of the taint.
 func Tolerates(ds *appsv1.DaemonSet, taint corev1.Taint) bool {
 	spec := &ds.Spec.Template.Spec
-	return taint.Effect == corev1.TaintEffectPreferNoSchedule ||
-		toleratedByController(taint, spec.HostNetwork) ||
-		// A toleration that compares numbers can only exist where the cluster has turned that on.
-		scheduling.TolerationsTolerateTaint(logr.Discard(), spec.Tolerations, &taint, true)
+	return taint.Effect == corev1.TaintEffectPreferNoSchedule || toleratedByController(taint, spec.HostNetwork) || PodTolerates(spec, taint)
+}
+
+// PodTolerates goes by the pod's own tolerations alone.
+func PodTolerates(spec *corev1.PodSpec, taint corev1.Taint) bool {
+	// A toleration that compares numbers can only exist where the cluster has turned that on.
+	return scheduling.TolerationsTolerateTaint(logr.Discard(), spec.Tolerations, &taint, true)
 }
 
 // toleratedByController covers the tolerations that the DaemonSet controller adds to each pod.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/pull"
 )
@@ -16,11 +18,17 @@ func New(want gate.Desired, seen gate.Observed, pulls []pull.Status) Status {
 	boot := want.Saved.Boot
 	status := Status{
 		Phase: want.Phase, Node: seen.Kubelet.NodeName, MaxPods: seen.Kubelet.Cap,
-		Waiting: []Wait{}, Pulls: append([]pull.Status{}, pulls...),
+		Waiting: []Wait{}, Checks: []Check{}, Pulls: append([]pull.Status{}, pulls...),
 		BootTime: seen.BootTime.UTC(), Running: true,
 	}
-	if boot.Admitted {
+	if want.Phase == gate.Degraded {
+		status.Message = want.Response
+	} else if boot.Admitted {
 		status.Message = boot.Summary
+	}
+	for _, c := range want.Schedule.Checks {
+		health := boot.Checks[c.Name]
+		status.Checks = append(status.Checks, Check{c.Name, health.Status == corev1.ConditionTrue, health.Reason})
 	}
 
 	add := func(kind, name string, from, to gate.Instant) {
@@ -57,7 +65,7 @@ func seconds(i gate.Instant) float64 { return float64(time.Duration(i).Milliseco
 func NotStarted(version string, bootTime time.Time) Status {
 	bootTime = bootTime.UTC().Truncate(time.Second)
 	return Status{
-		Phase: gate.Starting, Version: version, BootTime: bootTime, Timeline: []Span{}, Pulls: []pull.Status{},
+		Phase: gate.Starting, Version: version, BootTime: bootTime, Timeline: []Span{}, Pulls: []pull.Status{}, Checks: []Check{},
 		Waiting: []Wait{{Name: "nodeinit", Reason: "has not run in this boot", Since: bootTime, Fix: "nodeinit install --start"}},
 	}
 }

@@ -53,11 +53,31 @@ func (s Status) Text(now time.Time) string {
 		}
 	}
 
+	if len(s.Checks) > 0 {
+		b.WriteString("\nChecks:\n")
+	}
+	for text := range strings.Lines(ChecksText(s.Checks)) {
+		b.WriteString("  " + text)
+	}
+
 	if len(s.Pulls) > 0 {
 		b.WriteString("\nImages:\n")
 	}
 	for _, p := range s.Pulls {
 		line("  %-8s %s%s", p.State, p.Image, pullDetail(p))
+	}
+	return b.String()
+}
+
+// ChecksText has a line for each check.
+func ChecksText(checks []Check) string {
+	var b strings.Builder
+	for _, c := range checks {
+		if c.Healthy {
+			b.WriteString(Plain("ok       "+c.Name) + "\n")
+		} else {
+			b.WriteString(Plain("failing  "+c.Name+": "+c.Reason) + "\n")
+		}
 	}
 	return b.String()
 }

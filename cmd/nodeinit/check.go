@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/nodeinit/nodeinit/internal/check"
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/service"
+)
+
+// checkResults is the JSON that check prints.
+type checkResults struct {
+	Checks []report.Check `json:"checks"`
+}
+
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "check",
+		Usage: "run each configured check once",
+		Description: "Checks of the host need no cluster. Those whose nodeSelector does not fit this node are left out.\n" +
+			"The exit status is 0 if all pass, else 1.",
+		Flags:  []cli.Flag{outputFlag()},
+		Action: runChecks,
+	}
+}
+
+func runChecks(c *cli.Context) error {
+	cfg, err := hostConfigOf(c).load()
+	if err != nil {
+		return err
+	}
+	env, labels, closeAll := checkEnv(c.Context, cfg)
+	defer closeAll()
+	checks := slices.DeleteFunc(cfg.Checks, func(other config.Check) bool {
+		// With no kubelet to ask, there is no telling which pool the machine is for.
+		if labels == nil || other.Selects(labels) {
+			return false
+		}
+		fmt.Fprintf(c.App.ErrWriter, "Left out %s: its nodeSelector does not fit this node.\n", other.Name)
+		return true
+	})
+
+	results := checkResults{Checks: make([]report.Check, len(checks))}
+	var running sync.WaitGroup
+	for i, one := range checks {
+		running.Go(func() { results.Checks[i] = checkOnce(c.Context, one, env) })
+	}
+	running.Wait()
+
+	text := report.ChecksText(results.Checks)
+	if len(checks) == 0 {
+		text = "There is no check to run.\n"
+	}
+	if err := output(c, results, text); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(results.Checks, func(result report.Check) bool { return !result.Healthy }) {
+		return errNo
+	}
+	return nil
+}
+
+func checkOnce(ctx context.Context, c config.Check, env check.Env) report.Check {
+	checker := check.New(c, env)
+	if closer, ok := checker.(io.Closer); ok {
+		defer closer.Close() //nolint:errcheck // The result is in.
+	}
+	if err := checker.Check(ctx); err != nil {
+		return report.Check{Name: c.Name, Reason: err.Error()}
+	}
+	return report.Check{Name: c.Name, Healthy: true}
+}
+
+// checkEnv connects to as much as the checks need and the machine has. The labels are nil if it has no kubelet.
+func checkEnv(ctx context.Context, cfg config.Config) (env check.Env, labels map[string]string, closeAll func()) {
+	env.DiskWriter = diskWriter()
+	selective := slices.ContainsFunc(cfg.Checks, func(c config.Check) bool { return len(c.NodeSelector) > 0 })
+	systemd, err := service.Connect(ctx)
+	if err != nil {
+		env.Systemd = noSystemd{err}
+		return env, nil, func() {}
+	}
+	env.Systemd = systemd
+	if !selective && !slices.ContainsFunc(cfg.Checks, config.Check.NeedsCluster) {
+		return env, nil, systemd.Close
+	}
+
+	process, err := host.FindKubelet(ctx, systemd, cfg.Kubelet.Unit)
+	if err != nil {
+		return env, nil, systemd.Close
+	}
+	labels = process.Settings.Labels
+	runtime, err := pull.Dial(process.Settings.RuntimeEndpoint, process.Settings.ImageEndpoint)
+	if err != nil || process.Settings.Kubeconfig == "" {
+		return env, labels, systemd.Close
+	}
+	client := cluster.New(process.Settings.NodeName, credentials(process))
+	env.Cluster = liveCluster{client, runtime}
+	if selective {
+		if node, err := client.Node(ctx); err == nil {
+			labels = node.Labels
+		}
+	}
+	return env, labels, systemd.Close
+}
+
+// liveCluster makes a request for each question.
+type liveCluster struct {
+	*cluster.Client
+	*pull.Runtime
+}
+
+type noSystemd struct{ err error }
+
+func (n noSystemd) State(context.Context, string) (service.UnitState, error) {
+	return service.UnitState{}, n.err
+}
+
+// diskWriter names this very program, even after an upgrade has replaced its file.
+func diskWriter() []string { return []string{"/proc/self/exe", "disk-write", "--"} }
+
+func diskWriteCommand() *cli.Command {
+	return &cli.Command{
+		Name: "disk-write", Hidden: true, ArgsUsage: "DIR",
+		Usage: "write to a disk for a check, which a frozen disk could otherwise keep for ever",
+		Action: func(c *cli.Context) error {
+			if c.NArg() != 1 {
+				return invalid("disk-write takes one folder")
+			}
+			return check.ServeDiskWrites(c.Args().First(), os.Stdin, c.App.Writer)
+		},
+	}
+}

@@ -1,0 +1,36 @@
+package host
+
+import (
+	"context"
+
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/service"
+)
+
+// FindKubelet returns the running kubelet, or else the settings of its next start. It changes nothing.
+func FindKubelet(ctx context.Context, systemd *service.Manager, unit string) (kubelet.Process, error) {
+	if systemd != nil {
+		ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
+		defer cancel()
+		if state, err := systemd.State(ctx, unit); err == nil && state.MainPID != 0 {
+			if process, err := kubelet.Inspect(state.MainPID); err == nil {
+				return process, nil
+			}
+		}
+	}
+	file, err := service.ReadUnit("/", unit)
+	if err != nil {
+		return kubelet.Process{}, err
+	}
+	settings, err := settingsOf(file)
+	return kubelet.Process{Settings: settings}, err
+}
+
+// settingsOf works out from the disk how kubelet would start.
+func settingsOf(file service.UnitFile) (kubelet.Settings, error) {
+	argv, err := file.Command()
+	if err != nil {
+		return kubelet.Settings{}, err
+	}
+	return kubelet.Resolve(argv)
+}
