@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/metrics"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/service"
@@ -24,9 +26,10 @@ type node struct {
 	log      *slog.Logger
 }
 
-func (n node) agent(cfg state.Loaded) *agent.Agent {
+// options leaves out the metrics, which only a nodeinit that stays has.
+func (n node) options(cfg state.Loaded) agent.Options {
 	var reportErr error
-	return agent.New(agent.Options{
+	return agent.Options{
 		Config: cfg, Version: buildVersion(), Store: n.store, Log: n.log, Now: host.Now,
 		Kubelet:     host.NewKubelet(cfg.Kubelet.Unit, n.systemd, n.store, n.log),
 		Credentials: credentials,
@@ -51,7 +54,16 @@ func (n node) agent(cfg state.Loaded) *agent.Agent {
 			reportErr = err
 		},
 		Alive: n.notifier.Alive, AliveEvery: n.notifier.Interval(),
-	})
+	}
+}
+
+// withMetrics also gives each report and each sign of life to the exporter.
+func withMetrics(o agent.Options, exporter *metrics.Exporter) agent.Options {
+	tell, alive := o.Report, o.Alive
+	o.Report = func(status report.Status) { tell(status); exporter.Update(status) }
+	o.Alive = func() { alive(); exporter.Beat() }
+	o.AliveEvery = min(cmp.Or(o.AliveEvery, metrics.BeatEvery), metrics.BeatEvery)
+	return o
 }
 
 func credentials(p kubelet.Process) cluster.Credentials {

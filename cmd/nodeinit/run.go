@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
 	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/metrics"
+	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
@@ -106,39 +107,30 @@ func awaitLock(ctx context.Context, store state.Store, notifier *service.Notifie
 // run starts a new agent for each new config. That is no more than a crash would do, so it needs no code of its own.
 func (n node) run(ctx context.Context, file configFile, once bool) error {
 	for {
-		cfg := n.store.LoadConfig(file.path, file.required)
-		agentCtx, stop := context.WithCancel(ctx)
-		go func() {
-			defer stop()
-			awaitNewConfig(agentCtx, file, cfg, n.log)
-		}()
-		loop := (*agent.Agent).Run
-		if once {
-			loop = (*agent.Agent).RunOnce
-		}
-		err := loop(n.agent(cfg), agentCtx)
-		stop()
-		if err == nil || ctx.Err() != nil {
+		if err := n.runConfig(ctx, file, once); err == nil || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
-// awaitNewConfig returns when a config that could not be read has changed, or ctx ends.
-func awaitNewConfig(ctx context.Context, file configFile, current state.Loaded, log *slog.Logger) {
-	var retry <-chan time.Time
-	if current.Err != nil {
-		retry = time.Tick(time.Second)
+// runConfig runs an agent until the config changes.
+func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
+	cfg := n.store.LoadConfig(file.path, file.required)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	exporter := metrics.Start(ctx, cfg.Metrics, n.log)
+	defer exporter.Close()
+
+	watch := newConfigWatch(file, cfg, n.log)
+	go func() {
+		defer stop()
+		watch.awaitChange(ctx)
+	}()
+	options := withMetrics(n.options(cfg), exporter)
+	tell := options.Report
+	options.Report = func(status report.Status) { tell(status); watch.follow(status.Phase) }
+	if once {
+		return agent.New(options).RunOnce(ctx)
 	}
-	for {
-		select {
-		case <-retry:
-		case <-ctx.Done():
-			return
-		}
-		if _, err := file.load(); err == nil || err.Error() != current.Err.Error() {
-			log.Info("the config has changed", "path", file.path)
-			return
-		}
-	}
+	return agent.New(options).Run(ctx)
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/agent"
+	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/service"
@@ -61,7 +63,7 @@ func uninstall(c *cli.Context) error {
 	file := hostConfigOf(c)
 	cfg := store.LoadConfig(file.path, file.required)
 	leaveCtx, stop := context.WithTimeout(c.Context, c.Duration("timeout"))
-	registered, leaveErr := n.agent(cfg).Leave(leaveCtx)
+	registered, leaveErr := agent.New(n.options(cfg)).Leave(leaveCtx)
 	stop()
 	if leaveErr != nil && !c.Bool("force") {
 		if _, installed, _ := service.Installed("/"); installed {
@@ -70,8 +72,15 @@ func uninstall(c *cli.Context) error {
 		return fmt.Errorf("%w\nnodeinit stays installed. Try again, or use --force and remove its taints by hand", leaveErr)
 	}
 
-	if err := n.remove(ctx, cfg.Kubelet.Unit, registered || leaveErr != nil && n.wasRegistered()); err != nil {
+	registered = registered || leaveErr != nil && n.wasRegistered()
+	restarted, err := n.remove(ctx, cfg.Kubelet.Unit, registered)
+	if err != nil {
 		return err
+	}
+	if restarted != nil && !registered {
+		if err := checkUntainted(ctx, *restarted, cfg.Taint.Key); err != nil {
+			return err
+		}
 	}
 	if leaveErr != nil {
 		fmt.Fprintf(c.App.ErrWriter, "Warning: %v\n", leaveErr)
@@ -85,27 +94,39 @@ func (n node) wasRegistered() bool {
 	return saved.NodeUID != ""
 }
 
-// remove takes nodeinit off the host.
-func (n node) remove(ctx context.Context, kubeletUnit string, registered bool) error {
+// remove takes nodeinit off the host. It returns the kubelet that it has had to replace, if any.
+func (n node) remove(ctx context.Context, kubeletUnit string, registered bool) (*kubelet.Process, error) {
 	if _, err := service.Uninstall("/"); err != nil {
-		return err
+		return nil, err
 	}
 	if err := n.systemd.StopAndWait(ctx, service.Unit); err != nil {
-		return err
+		return nil, err
 	}
 	if err := n.systemd.Reload(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	if err := n.store.Clear(); err != nil {
-		return err
+		return nil, err
 	}
 	unit, err := n.systemd.State(ctx, kubeletUnit)
 	if err != nil || unit.MainPID == 0 {
-		return err
+		return nil, err
 	}
 	// A kubelet that has yet to register would do so with a taint that nothing lifts.
 	if process, _ := kubelet.Inspect(unit.MainPID); process.Cap > 0 || (process.Hooked && !registered) {
-		return n.systemd.Restart(ctx, kubeletUnit)
+		return &process, n.systemd.Restart(ctx, kubeletUnit)
+	}
+	return nil, nil
+}
+
+// checkUntainted catches a kubelet that registered while nodeinit was being removed.
+func checkUntainted(ctx context.Context, old kubelet.Process, key string) error {
+	name := old.Settings.NodeName
+	// With no Node, or no credentials to read one with, there is nothing to find.
+	if node, _ := cluster.New(name, credentials(old)).Node(ctx); node != nil {
+		if _, tainted := cluster.MergeTaints(node, []string{key}, nil); tainted {
+			return fmt.Errorf("uninstalled, but kubelet has registered with the taint meanwhile; run: kubectl taint node %s %s-", name, key)
+		}
 	}
 	return nil
 }

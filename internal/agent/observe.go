@@ -51,7 +51,7 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 
 	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Checks: a.checks.Results(), TaintWrite: a.taints.problem}
 	if a.Config.Err != nil && !a.Config.Kept {
-		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file, which is read again each second"}
+		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file; nodeinit keeps reading it"}
 	}
 	s := &a.sources
 	if s.client == nil {

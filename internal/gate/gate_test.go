@@ -180,6 +180,27 @@ func TestDeadlines(t *testing.T) {
 			t.Error("the command ran on a healthy node")
 		}
 	})
+	t.Run("the command spares a node that may be at work", func(t *testing.T) {
+		for name, doubt := range map[string]func(*world){
+			"the Node cannot be read": func(w *world) { w.seen.NodeSource = gate.Source{Problem: gate.Problem{Reason: "refused"}} },
+			"the state was lost":      func(w *world) { w.saved = w.saved.AfterLoss() },
+			"it is being released":    func(w *world) { w.annotate(gate.OverrideRelease) },
+		} {
+			w := held(t, config.ThenHold)
+			doubt(w)
+			w.pass(time.Hour)
+			if w.decide(); w.commands != 0 {
+				t.Errorf("the command ran though %s", name)
+			}
+		}
+	})
+	t.Run("a kubelet that crashes until kubeadm join starts no clock", func(t *testing.T) {
+		w := newWorld(t)
+		w.seen.Kubelet.Running, w.seen.Kubelet.Startable = true, false
+		if since := w.decide().Saved.Boot.Round.Since; since != 0 {
+			t.Errorf("the deadlines count from %d", since)
+		}
+	})
 	t.Run("a failed list is never given up", func(t *testing.T) {
 		w := newWorld(t)
 		w.seen.DaemonSetSource = gate.Source{Problem: gate.Problem{Reason: "forbidden", Fix: "apply"}}
@@ -187,6 +208,14 @@ func TestDeadlines(t *testing.T) {
 		w.settle()
 		w.wantPhase(gate.Holding, "DaemonSets: forbidden (apply)")
 	})
+}
+
+func TestAKeyThatTheConfigNoLongerNamesIsLifted(t *testing.T) {
+	w := newWorld(t, "ns/cni")
+	w.cfg.Taint.Key = config.StartupTaintPrefix + "old"
+	w.boot()
+	w.cfg.Taint.Key = config.StartupTaintPrefix + "new"
+	w.release().wantNode(vendorPods)
 }
 
 func TestCapMakesRoom(t *testing.T) {

@@ -21,8 +21,8 @@ const (
 
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
 func TestPromises(t *testing.T) {
-	released, restarted := 0, 0
-	for seed := range uint64(300) {
+	released, restarted, evictions := 0, 0, 0
+	for seed := range uint64(400) {
 		c := newChaos(t, seed)
 		for range 150 {
 			c.step()
@@ -30,11 +30,11 @@ func TestPromises(t *testing.T) {
 		if c.saved.Released {
 			released++
 		}
-		restarted += c.restarts
+		restarted, evictions = restarted+c.restarts, evictions+c.evictions
 		c.converge()
 	}
-	if released < 100 || restarted < 100 {
-		t.Errorf("only %d runs got to a release and %d to a restart: the model no longer tests much", released, restarted)
+	if released < 100 || restarted < 100 || evictions < 10 {
+		t.Errorf("only %d releases, %d restarts and %d evictions: the model no longer tests much", released, restarted, evictions)
 	}
 }
 
@@ -44,7 +44,8 @@ type chaos struct {
 	random   *rand.Rand
 	services []string
 	// open says that the Node has been without the startup taint, and that nodeinit has had the chance to see so.
-	open bool
+	open      bool
+	evictions int
 }
 
 func newChaos(t *testing.T, seed uint64) *chaos {
@@ -58,6 +59,9 @@ func newChaos(t *testing.T, seed uint64) *chaos {
 	c.cfg.StableFor = pick(c, 0, 0, 2*time.Second)
 	c.cfg.Deadline.Then = pick(c, config.ThenHold, config.ThenRelease)
 	c.cfg.Deadline.Run = []string{"poweroff"}
+	for i := range pick(c, 0, 1, 1, 2) {
+		c.addCheck(fmt.Sprint(i), pick(c, config.Report, config.TaintNode, config.DrainNode, config.DrainNode)).FailureThreshold = pick(c, 1, 1, 3)
+	}
 	return c
 }
 
@@ -73,7 +77,7 @@ func (c *chaos) step() {
 		return pick(c, gate.Source{Current: true}, gate.Source{Current: true}, gate.Source{Current: true},
 			gate.Source{}, gate.Source{Problem: gate.Problem{Reason: "refused", Fix: "mend it"}})
 	}
-	switch n := c.random.IntN(200); {
+	switch n := c.random.IntN(250); {
 	case n < 80:
 		c.turnOrDie()
 	case n < 105:
@@ -106,6 +110,17 @@ func (c *chaos) step() {
 		c.saved = gate.Saved{}.AfterLoss()
 	case n < 197:
 		c.seen.TaintWrite = pick(c, gate.Problem{}, gate.Problem{}, gate.Problem{Reason: "denied", Fix: "apply the manifests"})
+	case n < 235:
+		for _, check := range c.cfg.Checks {
+			// Mostly passes before the release and failures after it, to get to both.
+			c.tally(check.Name, pick(c, passed, passed, passed, failed, unknown))
+			if c.want.Phase.Working() {
+				c.tally(check.Name, pick(c, passed, failed, failed, failed))
+			}
+		}
+	default:
+		*pick(c, &c.seen.TaintLease, &c.seen.DrainLease) = pick(c,
+			gate.Lease{Held: true}, gate.Lease{Held: true}, gate.Lease{Held: true}, gate.Lease{Full: true}, gate.Lease{})
 	}
 }
 
@@ -115,7 +130,7 @@ func (c *chaos) crowd() {
 		return
 	}
 	for len(c.seen.Pods) < min(c.capacity(), 40) {
-		c.bind("work", c.id("crowd"))
+		c.addWorkload(c.id("crowd"))
 	}
 }
 
@@ -182,6 +197,8 @@ func (c *chaos) check(want gate.Desired) {
 		return
 	}
 
+	c.checkResponse(want)
+
 	wanted := slices.ContainsFunc(want.Taints, func(t corev1.Taint) bool { return t.Key == startup })
 	switch has := c.tainted(startup); {
 	case wanted && !has:
@@ -192,6 +209,26 @@ func (c *chaos) check(want gate.Desired) {
 		c.checkLift(want)
 	}
 	c.open = c.open || want.Saved.Released && !c.tainted(startup)
+}
+
+// checkResponse holds a working node to the fleet guard.
+func (c *chaos) checkResponse(want gate.Desired) {
+	if response := want.Saved.Boot.Response; response.Tainted && (c.seen.TaintLease.Full || !want.TaintLease) {
+		c.broke("the node is tainted for a check with no Lease")
+	}
+	if len(want.Evict) == 0 {
+		return
+	}
+	c.evictions++
+	failing := slices.ContainsFunc(c.cfg.Checks, func(check config.Check) bool {
+		return check.WhenFailing == config.DrainNode && c.seen.Checks[check.Name].Failures > 0
+	})
+	if !failing || !c.tainted(status) || !c.seen.TaintLease.Held || !c.seen.DrainLease.Held {
+		c.broke("promise 2: pods are evicted with no failing check, no taint or no Lease")
+	}
+	if slices.ContainsFunc(want.Evict, func(pod *corev1.Pod) bool { return pod.Namespace != "work" }) {
+		c.broke("promise 2: a DaemonSet's pod is evicted")
+	}
 }
 
 func (c *chaos) checkLift(want gate.Desired) {
@@ -207,6 +244,11 @@ func (c *chaos) checkLift(want gate.Desired) {
 	}
 	if !c.seen.NodeSource.Current || !c.seen.PodSource.Current || !c.seen.DaemonSetSource.Current {
 		c.broke("promise 5: the taint goes on stale knowledge")
+	}
+	for _, check := range c.cfg.Checks {
+		if result := c.seen.Checks[check.Name]; result.Passes == 0 || result.Unknowns > 0 || result.Began < want.Saved.Boot.Round.Restart.Back {
+			c.broke("promise 5: the taint goes while check %s is at %+v", check.Name, result)
+		}
 	}
 	for _, key := range c.services {
 		if held >= c.cfg.Deadline.Optional && !c.cfg.DaemonSets.Requires(key) {
@@ -235,6 +277,9 @@ func (c *chaos) converge() {
 	for range 12 {
 		c.report()
 		c.runAllPods()
+		for _, check := range c.cfg.Checks {
+			c.tally(check.Name, passed)
+		}
 		c.check(c.decide())
 		if c.want.RestartKubelet {
 			c.checkedStart()

@@ -43,7 +43,7 @@ func newWorld(t testing.TB, daemonSets ...string) *world {
 	w := &world{t: t, cfg: config.Default(), now: gate.Instant(time.Second)}
 	current := gate.Source{Current: true}
 	w.seen = gate.Observed{
-		BootID: "boot-0", BootTime: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Running: map[string]bool{},
+		BootID: "boot-0", BootTime: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Running: map[string]bool{}, Checks: map[string]gate.Result{},
 		NodeSource: current, PodSource: current, DaemonSetSource: current, RunningSource: current,
 		Kubelet: gate.Kubelet{
 			Loaded: true, Startable: true, Down: gate.Problem{Reason: "is not running", Fix: "start it"},
@@ -191,6 +191,7 @@ func (w *world) runAllPods() {
 func (w *world) reboot() {
 	w.stopKubelet()
 	w.seen.BootID, w.seen.Running, w.seen.Kubelet.Record = w.id("boot"), map[string]bool{}, gate.Record{}
+	clear(w.seen.Checks)
 	w.saved.Boot, w.now = gate.Boot{}, gate.Instant(time.Second)
 }
 

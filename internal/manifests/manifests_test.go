@@ -1,6 +1,7 @@
 package manifests
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
@@ -26,6 +28,13 @@ type objects struct {
 	ListRole     rbacv1.ClusterRole
 	ListBinding  rbacv1.ClusterRoleBinding
 	DaemonSet    appsv1.DaemonSet
+
+	Namespace          corev1.Namespace
+	LeasePolicy        admissionv1.ValidatingAdmissionPolicy
+	LeasePolicyBinding admissionv1.ValidatingAdmissionPolicyBinding
+	LeaseRole          rbacv1.Role
+	LeaseBinding       rbacv1.RoleBinding
+	Leases             []coordinationv1.Lease
 }
 
 func render(t *testing.T, o Options) (all objects) {
@@ -35,9 +44,13 @@ func render(t *testing.T, o Options) (all objects) {
 		t.Fatal(err)
 	}
 	docs, fields := strings.Split(string(out), "\n---\n"), reflect.ValueOf(&all).Elem()
-	same(t, "number of objects", fields.NumField(), len(docs))
+	single := fields.NumField() - 1
+	all.Leases = make([]coordinationv1.Lease, len(docs)-single)
 	for i, doc := range docs {
-		field := fields.Field(i)
+		field := fields.Field(min(i, single))
+		if i >= single {
+			field = field.Index(i - single)
+		}
 		if err := yaml.UnmarshalStrict([]byte(doc), field.Addr().Interface()); err != nil {
 			t.Fatalf("%v\nin:\n%s", err, doc)
 		}
@@ -100,6 +113,17 @@ func TestTheGrantsAreMinimal(t *testing.T) {
 	same(t, "nodes", []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: "Group", Name: "system:nodes"}}, o.ListBinding.Subjects)
 }
 
+func TestThePoolsRecordTheirSizes(t *testing.T) {
+	o := render(t, Options{MaxTainted: 2})
+	var got []string
+	for _, lease := range o.Leases {
+		got = append(got, fmt.Sprintf("%s/%s %s %s", lease.Namespace, lease.Name, lease.Labels[PoolLabel], lease.Annotations[SizeAnnotation]))
+	}
+	same(t, "Leases", []string{"nodeinit/nodeinit-taint-0 taint 2", "nodeinit/nodeinit-taint-1 taint ", "nodeinit/nodeinit-drain-0 drain 0"}, got)
+	same(t, "rules", []rbacv1.PolicyRule{{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"list", "patch"}}}, o.LeaseRole.Rules)
+	same(t, "role's namespace", o.Namespace.Name, o.LeaseRole.Namespace)
+}
+
 func TestTheTokensPod(t *testing.T) {
 	ds := render(t, Options{}).DaemonSet
 	pod := ds.Spec.Template.Spec
@@ -138,13 +162,13 @@ func TestImagesThatLookLikeYAMLStayText(t *testing.T) {
 }
 
 func TestHostileTextIsRefused(t *testing.T) {
-	options := []Options{{TaintKey: config.StatusTaintKey}, {TaintKey: corev1.TaintNodeUnschedulable}}
+	options := []Options{{TaintKey: config.StatusTaintKey}, {TaintKey: corev1.TaintNodeUnschedulable}, {MaxTainted: -1}, {MaxDraining: LargestPool + 1}}
 	for _, text := range []string{`a", "b`, `a'] || true || ['`, "a\n", "a\n---\nkind: Pod", `a\`, "{{.Name}}", "a #b", "a\x00", "é", strings.Repeat("a", 5000)} {
 		options = append(options, Options{TaintKey: text}, Options{PauseImage: text})
 	}
 	for _, o := range options {
 		if out, err := Render(o); err == nil || out != nil || strings.ContainsAny(err.Error(), "\n\x00") {
-			t.Errorf("%q: got %d bytes and the error %q", o, len(out), err)
+			t.Errorf("%#v: got %d bytes and the error %q", o, len(out), err)
 		}
 	}
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/nodeinit/nodeinit/internal/report"
 )
 
+// BeatEvery is the longest that a live loop may leave between beats.
+const BeatEvery = 30 * time.Second
+
 const (
 	// listenAgain is the pause before an address that could not be used is tried again.
 	listenAgain = 10 * time.Second

@@ -38,8 +38,10 @@ type nodeOption func(*nodeSpec)
 
 // withConfig writes nodeinit's configuration: apiVersion and kind, then body.
 func withConfig(body string) nodeOption {
-	return withFile(lab.ConfigPath, "apiVersion: nodeinit/v1\nkind: Config\n"+body+"\n")
+	return withFile(lab.ConfigPath, configText(body))
 }
+
+func configText(body string) string { return "apiVersion: nodeinit/v1\nkind: Config\n" + body + "\n" }
 
 // withFile adds a file to the disk. One that starts with #! is executable.
 func withFile(path, content string) nodeOption {
@@ -237,6 +239,12 @@ func (n *node) writeFile(path, content string) {
 	must(n.s.t, n.WriteFile(n.s.ctx, path, file(content)))
 }
 
+// writeConfig is withConfig for a node that exists.
+func (n *node) writeConfig(body string) {
+	n.s.t.Helper()
+	n.writeFile(lab.ConfigPath, configText(body))
+}
+
 func (n *node) readFile(path string) string {
 	n.s.t.Helper()
 	content, err := n.ReadFile(n.s.ctx, path)
@@ -274,15 +282,15 @@ func (n *node) object() *corev1.Node {
 	return n.wantNode("to register", func(*corev1.Node) error { return nil })
 }
 
-// update changes the Node as an administrator.
-func (n *node) update(change func(*corev1.Node)) {
+// updateStatus changes the Node's status as an administrator.
+func (n *node) updateStatus(change func(*corev1.NodeStatus)) {
 	n.s.t.Helper()
 	backoff := retry.DefaultRetry
 	backoff.Steps = 50
 	must(n.s.t, retry.RetryOnConflict(backoff, func() error {
 		object := n.object()
-		change(object)
-		_, err := n.s.cluster.Client.CoreV1().Nodes().Update(n.s.ctx, object, metav1.UpdateOptions{})
+		change(&object.Status)
+		_, err := n.s.cluster.Client.CoreV1().Nodes().UpdateStatus(n.s.ctx, object, metav1.UpdateOptions{})
 		return err
 	}))
 }

@@ -263,6 +263,8 @@ func (s *scenario) crowd(size int, edits ...func(*corev1.PodSpec)) *crowd {
 	return c
 }
 
+func (c *crowd) selector() string { return lab.CrowdLabel + "=" + c.Name }
+
 // wantPending requires that no pod of the crowd is bound, now or in the next two seconds.
 func (c *crowd) wantPending() {
 	c.s.t.Helper()
@@ -278,7 +280,7 @@ func (c *crowd) wantRunning() {
 }
 
 func (c *crowd) all(what string, is func(*corev1.Pod) bool) error {
-	pods, err := c.s.pods(metav1.ListOptions{LabelSelector: lab.CrowdLabel + "=" + c.Name})
+	pods, err := c.s.pods(metav1.ListOptions{LabelSelector: c.selector()})
 	if err != nil {
 		return err
 	}

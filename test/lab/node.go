@@ -266,6 +266,9 @@ func (n *Node) SetNetwork(connected bool) error {
 	return n.cluster.net.IP("link set " + n.port() + " nomaster")
 }
 
+// Path is where a path of the running node is found on the real machine. A test can so serve a Unix socket there.
+func (n *Node) Path(path string) string { return fmt.Sprintf("/proc/%d/root%s", n.process().Pid, path) }
+
 // Running reports whether the node is on. It may have turned itself off.
 func (n *Node) Running() bool { return n.process().Running() }
 

@@ -1,0 +1,226 @@
+package gate_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/gate"
+)
+
+// addCheck configures a check, which has not been tried yet.
+func (w *world) addCheck(name string, whenFailing config.WhenFailing) *config.Check {
+	w.cfg.Checks = append(w.cfg.Checks, config.Check{
+		Name: name, WhenFailing: whenFailing, Condition: "Healthy" + name, FailureThreshold: 3, SuccessThreshold: 1,
+	})
+	return &w.cfg.Checks[len(w.cfg.Checks)-1]
+}
+
+type outcome int
+
+const (
+	passed outcome = iota
+	failed
+	unknown
+)
+
+// attempt makes attempts at a check, each followed by all that the loop can do.
+func (w *world) attempt(name string, outcomes ...outcome) {
+	for _, o := range outcomes {
+		w.tally(name, o)
+		w.settle()
+	}
+}
+
+func (w *world) tally(name string, o outcome) {
+	r := w.seen.Checks[name]
+	switch o {
+	case passed:
+		r = gate.Result{Passes: r.Passes + 1}
+	case failed:
+		r = gate.Result{Failures: r.Failures + 1, Reason: "is down"}
+	case unknown:
+		r.Unknowns, r.Reason = r.Unknowns+1, "cannot tell"
+	}
+	r.Began, r.Ended = w.now, w.now
+	w.seen.Checks[name] = r
+}
+
+// working is a released node with one check, a, that passes.
+func working(t *testing.T, whenFailing config.WhenFailing) *world {
+	w := newWorld(t)
+	w.addCheck("a", whenFailing)
+	w.boot().attempt("a", passed, passed)
+	w.wantPhase(gate.Released)
+	w.events = nil
+	return w
+}
+
+func (w *world) addWorkload(name string) *corev1.Pod {
+	pod := w.bind("work", name)
+	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, Controller: new(true)}}
+	return pod
+}
+
+func (w *world) wantEvictions(names ...string) {
+	w.t.Helper()
+	var got []string
+	for _, pod := range w.want.Evict {
+		got = append(got, pod.Name)
+	}
+	if !slices.Equal(got, names) {
+		w.t.Fatalf("the evictions are %v, want %v", got, names)
+	}
+}
+
+func (w *world) wantLeases(taint, drain bool) {
+	w.t.Helper()
+	if w.want.TaintLease != taint || w.want.DrainLease != drain {
+		w.t.Fatalf("it asks for a Lease to taint: %t, and to drain: %t", w.want.TaintLease, w.want.DrainLease)
+	}
+}
+
+func TestChecksMustPassAfreshAfterTheRestart(t *testing.T) {
+	w := newWorld(t)
+	w.addCheck("a", config.Report)
+	w.boot().attempt("a", unknown)
+	w.wantPhase(gate.Holding, "check a: cannot tell")
+	w.attempt("a", passed)
+	w.wantPhase(gate.Uncapping, "check a must pass once more")
+	w.attempt("a", failed)
+	w.wantPhase(gate.Holding, "check a: is down")
+	w.attempt("a", passed)
+	w.wantPhase(gate.Released)
+}
+
+func TestThresholds(t *testing.T) {
+	for name, c := range map[string]struct {
+		outcomes []outcome
+		status   corev1.ConditionStatus
+		phase    gate.Phase
+	}{
+		"too few failures":         {[]outcome{failed, failed, passed, passed, failed, failed}, corev1.ConditionTrue, gate.Released},
+		"enough":                   {[]outcome{failed, failed, failed}, corev1.ConditionFalse, gate.Degraded},
+		"too few passes":           {[]outcome{failed, failed, failed, passed}, corev1.ConditionFalse, gate.Degraded},
+		"a recovery":               {[]outcome{failed, failed, failed, passed, passed}, corev1.ConditionTrue, gate.Released},
+		"not knowing is no fault":  {[]outcome{unknown, unknown, unknown}, corev1.ConditionUnknown, gate.Released},
+		"nor does it mend a fault": {[]outcome{failed, failed, failed, unknown, unknown, unknown}, corev1.ConditionUnknown, gate.Degraded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := working(t, config.Report)
+			w.cfg.Checks[0].SuccessThreshold = 2
+			w.attempt("a", c.outcomes...)
+			w.wantPhase(c.phase)
+			w.wantNode(vendorPods)
+			if got := w.want.Conditions[1]; got.Type != "Healthya" || got.Status != c.status {
+				t.Errorf("the condition is %+v, want %s", got, c.status)
+			}
+		})
+	}
+}
+
+func TestACheckThatWasGivenUpCountsOnlyOnceItHasPassed(t *testing.T) {
+	w := newWorld(t)
+	w.addCheck("a", config.TaintNode).Optional = true
+	w.seen.TaintLease.Held = true
+	w.boot().pass(w.cfg.Deadline.Optional)
+	w.attempt("a", failed, failed, failed, failed)
+	w.wantPhase(gate.Released, "Gave up on check a")
+	w.attempt("a", passed, failed, failed, failed)
+	w.wantNode(vendorPods, status)
+}
+
+func TestBeforePullAndNodeSelector(t *testing.T) {
+	w := newWorld(t, "ns/cni")
+	w.addCheck("disk", config.Report).BeforePull = true
+	gpu := w.addCheck("gpu", config.Report)
+	gpu.BeforePull, gpu.NodeSelector = true, map[string]string{"pool": "gpu"}
+	w.boot().attempt("disk", failed)
+	if len(w.want.Images) > 0 || len(w.want.Schedule.Checks) != 1 {
+		t.Fatalf("it pulls %v, and checks %v", w.want.Images, w.want.Schedule.Checks)
+	}
+	if w.attempt("disk", passed); len(w.want.Images) == 0 {
+		t.Error("it pulls nothing")
+	}
+}
+
+func TestANodeGoesOnlyAsFarAsItsLeases(t *testing.T) {
+	w := working(t, config.DrainNode)
+	w.addWorkload("app")
+	w.seen.TaintLease, w.seen.DrainLease = gate.Lease{Full: true, Size: 20}, gate.Lease{Full: true, Size: 3}
+	w.attempt("a", failed, failed, failed)
+	w.wantPhase(gate.Degraded, "none of the 20 is free, so this node stays untainted")
+	w.wantNode(vendorPods)
+	w.wantLeases(true, false)
+
+	w.seen.TaintLease = gate.Lease{Held: true}
+	w.settle()
+	w.wantPhase(gate.Degraded, "none of the 3 is free, so this node keeps its pods")
+	w.wantNode(vendorPods, status)
+	w.wantEvictions()
+
+	w.seen.DrainLease = gate.Lease{Held: true}
+	w.settle()
+	w.wantEvictions("app")
+	w.attempt("a", unknown)
+	w.wantEvictions()
+
+	w.seen.Pods = w.seen.Pods[:1]
+	w.settle()
+	w.wantLeases(true, false)
+	w.tally("a", passed)
+	w.turn()
+	w.wantLeases(true, false)
+	w.settle()
+	w.wantLeases(false, false)
+	w.wantNode(vendorPods)
+	w.wantEvents("CheckFailed", "NoLease", "Tainted", "NoLease", "Draining", "Drained", "CheckRecovered")
+}
+
+func TestADrainEnds(t *testing.T) {
+	draining := func(t *testing.T) *world {
+		w := working(t, config.DrainNode)
+		w.addWorkload("app").Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		w.seen.TaintLease.Held, w.seen.DrainLease.Held = true, true
+		w.attempt("a", failed, failed, failed)
+		w.wantEvictions("app")
+		return w
+	}
+	t.Run("at its timeout", func(t *testing.T) {
+		w := draining(t)
+		w.now = w.want.WakeAt
+		w.settle()
+		w.wantPhase(gate.Degraded, "Gave up draining", "1 pod left")
+		w.wantLeases(true, false)
+		w.wantEvictions()
+	})
+	t.Run("though a pod that tolerates the taint comes back", func(t *testing.T) {
+		w := draining(t)
+		w.seen.Pods[1].UID = "its successor"
+		w.settle()
+		w.wantPhase(gate.Degraded, "Drained.")
+	})
+	t.Run("when the operator releases the node", func(t *testing.T) {
+		w := draining(t)
+		w.annotate(gate.OverrideRelease)
+		w.attempt("a", failed, failed)
+		w.wantPhase(gate.Released)
+		w.wantNode(vendorPods)
+		w.wantEvictions()
+	})
+}
+
+func TestObserveNeitherTaintsNorEvicts(t *testing.T) {
+	w := working(t, config.DrainNode)
+	w.cfg.Mode = config.Observe
+	w.addWorkload("app")
+	w.pass(time.Minute)
+	w.attempt("a", failed, failed, failed)
+	w.wantPhase(gate.Degraded, "Only observing")
+	w.wantLeases(false, false)
+	w.wantNode(vendorPods)
+}

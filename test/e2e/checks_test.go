@@ -1,0 +1,186 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+)
+
+// withHAProxy configures haproxy to answer a health check. It does not start it.
+func withHAProxy(spec *nodeSpec) {
+	withFile("/etc/haproxy/haproxy.cfg", `
+defaults
+  mode http
+  timeout client 5s
+  timeout connect 5s
+  timeout server 5s
+frontend health
+  bind 127.0.0.1:8404
+  monitor-uri /healthz
+`)(spec)
+}
+
+// check returns what nodeinit check says of each check, and its exit status.
+func (n *node) check() (checks []report.Check, code int) {
+	n.s.t.Helper()
+	var results struct{ Checks []report.Check }
+	result := n.nodeinit("check", "-o", "json")
+	must(n.s.t, json.Unmarshal([]byte(result.Stdout), &results))
+	return results.Checks, result.Code
+}
+
+func (n *node) wantCondition(kind corev1.NodeConditionType, status corev1.ConditionStatus, texts ...string) *corev1.Node {
+	n.s.t.Helper()
+	return n.wantNode(fmt.Sprintf("to have %s=%s", kind, status), func(object *corev1.Node) error { return hasCondition(object, kind, status, texts...) })
+}
+
+func (n *node) wantStatusTaint(texts ...string) {
+	n.s.t.Helper()
+	n.wantNode("to have the status taint", func(object *corev1.Node) error {
+		return errors.Join(
+			unless(hasTaint(object, history.StatusKey), "its taints are %v", object.Spec.Taints),
+			hasCondition(object, history.Condition, corev1.ConditionFalse, texts...),
+		)
+	})
+}
+
+func TestAHostServiceHoldsThenTaintsAndDrains(t *testing.T) {
+	s := newScenario(t)
+	svc, crowd := s.service("cni"), s.crowd(3)
+	n := s.boot(withHAProxy, withConfig(`
+metrics: {textfile: /run/metrics/nodeinit.prom}
+checks:
+  - {name: unit, systemd: {unit: haproxy.service}, interval: 1s}
+  - name: haproxy
+    http: {url: "http://127.0.0.1:8404/healthz"}
+    condition: HAProxyHealthy
+    whenFailing: drain
+    interval: 1s
+    timeout: 30s`))
+	wantMetrics := func(lines ...string) {
+		s.eventually("the metrics", func() error { return contains(n.exec("cat", "/run/metrics/nodeinit.prom").Stdout, lines...) })
+	}
+
+	servicePod := svc.wantReady(n, true)
+	n.wantHeld("check unit: haproxy.service", "check haproxy", "127.0.0.1:8404")
+	crowd.wantPending()
+	checks, code := n.check()
+	must(t, unless(code == 1 && len(checks) == 2 && !checks[1].Healthy && checks[1].Reason != "", "check gave %d and %+v", code, checks))
+	wantMetrics(`nodeinit_phase{phase="Holding"} 1`, `nodeinit_check_healthy{check="haproxy"} 0`)
+
+	n.run("systemctl", "start", "haproxy")
+	must(t, hasCondition(n.wantReleased(), "HAProxyHealthy", corev1.ConditionTrue))
+	crowd.wantRunning()
+	checks, code = n.check()
+	must(t, unless(code == 0 && slices.Equal(checks, []report.Check{{Name: "unit", Healthy: true}, {Name: "haproxy", Healthy: true}}), "check gave %d and %+v", code, checks))
+
+	t.Log("pods that a drain must leave")
+	protected := s.crowd(1)
+	protected.wantRunning()
+	s.kubectl("annotate", "pods", "--selector", protected.selector(), "karpenter.sh/do-not-disrupt=true")
+	s.kubectl("run", "ownerless", "--image", svc.Image, "--overrides", `{"spec":{"hostNetwork":true,"nodeName":"`+n.Name+`"}}`)
+
+	n.run("systemctl", "stop", "haproxy")
+	n.wantCondition("HAProxyHealthy", corev1.ConditionFalse, "127.0.0.1:8404")
+	n.wantStatusTaint("check haproxy")
+	n.wantEvent("Drained", s.name+"/ownerless", s.name+"/"+protected.Name)
+	crowd.wantPending()
+	protected.wantRunning()
+	must(t, unless(svc.wantReady(n, true).UID == servicePod.UID, "the DaemonSet's pod was evicted"))
+	must(t, unless(s.kubectl("get", "pod", "ownerless", "-o", "jsonpath={.metadata.deletionTimestamp}") == "", "the ownerless pod was evicted"))
+	wantMetrics(`nodeinit_phase{phase="Degraded"} 1`)
+	n.wantLeases("taint")
+
+	n.run("systemctl", "start", "haproxy")
+	must(t, hasCondition(n.wantReleased(), "HAProxyHealthy", corev1.ConditionTrue))
+	n.wantEvent("CheckRecovered", "haproxy")
+	crowd.wantRunning()
+	n.wantLeases()
+}
+
+func TestADiskHoldsThePullsAndTheNode(t *testing.T) {
+	s := newScenario(t)
+	image := s.image("listed", 0)
+	n := s.machine(withFile("/data/beneath", ""), withConfig(`
+images: {pull: [`+image+`]}
+checks:
+  - {name: data, disk: {path: /data, mounted: true, minFree: 50%}, beforePull: true, condition: DataDisk, interval: 1s, timeout: 2s, failureThreshold: 2}
+  - {name: elsewhere, file: {path: /absent}, beforePull: true, nodeSelector: {pool: gpu}}`))
+	device, err := n.AttachDisk(s.ctx, "data", 32<<20)
+	must(t, err)
+	n.powerOn()
+	n.wantHeld("nothing is mounted at /data")
+	must(t, unless(len(n.pulls(image)) == 0, "the pull began before the disk was there"))
+	n.run("mount", device, "/data")
+	n.wantReleased()
+	n.wantStatus("pulled   " + image)
+
+	for _, fault := range []struct {
+		cause, cure []string
+		reason      string
+	}{
+		{[]string{"mount", "-o", "remount,ro", "/data"}, []string{"mount", "-o", "remount,rw", "/data"}, "read-only"},
+		{[]string{"fallocate", "--length=16M", "/data/big"}, []string{"rm", "/data/big"}, "less than 50%"},
+		{[]string{"fsfreeze", "--freeze", "/data"}, []string{"fsfreeze", "--unfreeze", "/data"}, "frozen"},
+	} {
+		func() {
+			// A write that is under way makes the remount fail.
+			s.eventually(strings.Join(fault.cause, " "), func() error { r := n.exec(fault.cause...); return unless(r.Code == 0, "%s", r.Stderr) })
+			defer n.run(fault.cure...) // A process on a frozen disk would outlive the node.
+			must(t, n.isOpen(n.wantCondition("DataDisk", corev1.ConditionFalse, fault.reason)))
+			s.consistently("one writer at most", 3*time.Second, func() error {
+				writers := n.exec("sh", "-c", `grep -las 'disk-writ[e]' /proc/[0-9]*/cmdline`).Stdout
+				return unless(strings.Count(writers, "\n") <= 1, "there are %q", writers)
+			})
+		}()
+		n.wantCondition("DataDisk", corev1.ConditionTrue)
+	}
+	must(t, unless(n.unit("nodeinit", "NRestarts") == "0", "nodeinit was restarted"))
+}
+
+func TestChecksOfTheCluster(t *testing.T) {
+	s := newScenario(t)
+	cni := s.service("cni")
+	n := s.boot(withLabel("pool", "gpu"), withFile("/usr/local/bin/plugin", "#!/bin/sh\necho 'the site is down'\ntest -e /site\n"), withConfig(`
+checks:
+  - {name: gpu, resource: {name: example.com/gpu}, nodeSelector: {pool: gpu}}
+  - {name: kernel, nodeCondition: {type: KernelDeadlock, status: "False"}}
+  - {name: cni, daemonSet: {name: `+cni.ID()+`}, whenFailing: taint, interval: 1s}
+  - {name: site, exec: {command: [/usr/local/bin/plugin]}, timeout: 30s}`))
+	n.wantHeld("example.com/gpu", "KernelDeadlock", "the site is down")
+	n.run("touch", "/site")
+	n.updateStatus(func(status *corev1.NodeStatus) {
+		status.Capacity["example.com/gpu"] = resource.MustParse("1")
+		status.Conditions = append(status.Conditions, corev1.NodeCondition{Type: "KernelDeadlock", Status: corev1.ConditionFalse})
+	})
+	n.wantReleased()
+	checks, code := n.check()
+	must(t, unless(code == 0 && len(checks) == 4, "check gave %d and %+v", code, checks))
+
+	cni.setReady(n, false)
+	n.wantStatusTaint("check cni")
+	cni.setReady(n, true)
+	n.wantReleased()
+}
+
+func TestAConfigThatIsWrittenLate(t *testing.T) {
+	s := newScenario(t)
+	cni := s.service("cni", unready)
+	n := s.boot()
+	n.wantHeld(cni.ID())
+	n.writeConfig("checks: [{name: late, file: {path: /late}}]")
+	n.wantHeld("check late")
+	cni.setReady(n, true)
+	n.run("touch", "/late")
+	n.wantReleased()
+}
