@@ -2,6 +2,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # A regular expression that picks end-to-end tests, and more flags for them, such as -test.parallel=1.
 RUN ?= .
 E2E_FLAGS ?=
+# The benchmarks to run, after any flags for them: see bin/bench -help.
+BENCH ?= idle
 
 # The same flags everywhere, so that the dependencies are compiled once.
 export CGO_ENABLED := 0
@@ -14,7 +16,7 @@ NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build lab demo test test-unit test-e2e lint clean
+.PHONY: build lab demo test test-unit test-e2e bench lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
@@ -40,6 +42,10 @@ test-unit:
 test-e2e: build lab
 	go test -c -o bin/e2e.test ./test/e2e
 	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
+
+bench: build lab
+	go build -o bin/ ./test/bench
+	@$(LAB) bin/bench $(BENCH)
 
 lint:
 	golangci-lint run ./...

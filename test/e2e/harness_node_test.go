@@ -282,15 +282,25 @@ func (n *node) object() *corev1.Node {
 	return n.wantNode("to register", func(*corev1.Node) error { return nil })
 }
 
-// updateStatus changes the Node's status as an administrator.
+// update changes the Node as an administrator.
+func (n *node) update(change func(*corev1.Node)) {
+	n.s.t.Helper()
+	n.write(n.s.cluster.Client.CoreV1().Nodes().Update, change)
+}
+
 func (n *node) updateStatus(change func(*corev1.NodeStatus)) {
+	n.s.t.Helper()
+	n.write(n.s.cluster.Client.CoreV1().Nodes().UpdateStatus, func(object *corev1.Node) { change(&object.Status) })
+}
+
+func (n *node) write(send func(context.Context, *corev1.Node, metav1.UpdateOptions) (*corev1.Node, error), change func(*corev1.Node)) {
 	n.s.t.Helper()
 	backoff := retry.DefaultRetry
 	backoff.Steps = 50
 	must(n.s.t, retry.RetryOnConflict(backoff, func() error {
 		object := n.object()
-		change(&object.Status)
-		_, err := n.s.cluster.Client.CoreV1().Nodes().UpdateStatus(n.s.ctx, object, metav1.UpdateOptions{})
+		change(object)
+		_, err := send(n.s.ctx, object, metav1.UpdateOptions{})
 		return err
 	}))
 }

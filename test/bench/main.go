@@ -1,0 +1,97 @@
+// Bench measures nodeinit in the lab. It needs root, and a machine that is doing nothing else.
+// docs/performance.md gives the method and the figures.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/nodeinit/nodeinit/test/lab"
+)
+
+type options struct {
+	idleFor time.Duration
+}
+
+// A benchmark gets a cluster of its own, with nodeinit's manifests applied.
+type benchmark struct {
+	name string
+	run  func(context.Context, *lab.Cluster, options) error
+}
+
+func benchmarks() []benchmark { return []benchmark{{"idle", idle}} }
+
+func main() {
+	var o options
+	flag.DurationVar(&o.idleFor, "idle-for", 7*time.Minute, "how long to watch an idle node")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, flag.Args(), o)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, names []string, o options) (err error) {
+	var chosen []benchmark
+	for _, name := range names {
+		i := slices.IndexFunc(benchmarks(), func(b benchmark) bool { return b.name == name })
+		if i < 0 {
+			return fmt.Errorf("there is no benchmark %q", name)
+		}
+		chosen = append(chosen, benchmarks()[i])
+	}
+	l, err := lab.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	for _, b := range chosen {
+		fmt.Printf("\n## %s\n\n", b.name)
+		cluster, err := l.NewCluster(ctx)
+		if err != nil {
+			return err
+		}
+		if err = cluster.ApplyManifests(ctx); err == nil {
+			err = b.run(ctx, cluster, o)
+		}
+		if err := errors.Join(err, cluster.Close()); err != nil {
+			return fmt.Errorf("%s: %w", b.name, err)
+		}
+	}
+	return nil
+}
+
+// await polls until done, for ten minutes at most.
+func await(ctx context.Context, what string, done func() bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	for !done() {
+		if err := sleep(ctx, 100*time.Millisecond); err != nil {
+			return fmt.Errorf("still waiting for %s: %w", what, err)
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func configFile(body string) lab.File {
+	return lab.File{Content: "apiVersion: nodeinit/v1\nkind: Config\n" + body + "\n"}
+}
