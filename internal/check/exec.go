@@ -60,7 +60,7 @@ func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.Pro
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.WaitDelay = 100 * time.Millisecond // for a process that has left the group and keeps the pipes
 	if err := cmd.Start(); err != nil {
-		return nil, cause(err)
+		return nil, startProblem(err)
 	}
 	pid := cmd.Process.Pid
 	exited := make(chan struct{})
@@ -82,6 +82,17 @@ func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.Pro
 		return nil, err
 	}
 	return cmd.ProcessState, nil
+}
+
+// startProblem explains the kernel's words for a program that exists, which mislead.
+func startProblem(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOENT):
+		return errors.New("its interpreter does not exist; see its #! line, which must not end in CRLF")
+	case errors.Is(err, syscall.ENOEXEC):
+		return errors.New("it is a script that needs a #! line, or is built for another machine")
+	}
+	return cause(err)
 }
 
 // reachable opens the program, so that on a dead mount it is this call that hangs. Go starts a process

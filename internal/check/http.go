@@ -95,6 +95,8 @@ func (c httpCheck) redirect(next *http.Request, via []*http.Request) error {
 	switch {
 	case next.URL.Hostname() != via[0].URL.Hostname(), len(c.Status) > 0 && c.Status.Allow(next.Response.StatusCode):
 		return http.ErrUseLastResponse
+	case via[0].URL.Scheme == "https" && next.URL.Scheme != "https": // The headers would go along in the clear.
+		return errors.New("it redirects from https to http")
 	case len(via) >= maxRedirects:
 		return errors.New("it redirects without end")
 	}

@@ -43,8 +43,19 @@ func NewRunner(build func(config.Check) Checker, now func() gate.Instant, change
 
 // Follow starts and stops checks to fit the schedule. They run until ctx ends at the latest.
 func (r *Runner) Follow(ctx context.Context, schedule gate.Schedule) {
+	if answered := r.reschedule(ctx, schedule); answered {
+		r.changed()
+	}
+}
+
+// reschedule reports whether a result already answers a new Again. It may have come after the caller's
+// look at the results, when it was no news, and then nothing else would tell of it.
+func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answered bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if schedule.Again != 0 && schedule.Again != r.schedule.Again {
+		answered = slices.ContainsFunc(schedule.Checks, func(c config.Check) bool { return r.results[c.Name].Began >= schedule.Again })
+	}
 	retimed := schedule.Eager != r.schedule.Eager || schedule.Again != r.schedule.Again
 	r.schedule = schedule
 	for name, run := range r.runs {
@@ -66,6 +77,7 @@ func (r *Runner) Follow(ctx context.Context, schedule gate.Schedule) {
 			go r.repeat(ctx, c, r.runs[c.Name].rescheduled)
 		}
 	}
+	return answered
 }
 
 // Results returns the result of each check that has been tried, by name.
@@ -107,10 +119,14 @@ func (r *Runner) untilNext(c config.Check, last gate.Result) time.Duration {
 	if r.schedule.Eager {
 		interval = min(interval, eagerInterval)
 	}
-	if last.Began == 0 || last.Began < r.schedule.Again {
+	if last.Began == 0 {
 		return 0
 	}
-	return max(last.Began.Add(interval), last.Ended.Add(rest)).Sub(r.now())
+	next := max(last.Began.Add(interval), last.Ended.Add(rest))
+	if last.Began < r.schedule.Again {
+		next = min(next, r.schedule.Again)
+	}
+	return next.Sub(r.now())
 }
 
 func tally(last gate.Result, err error) gate.Result {
