@@ -74,7 +74,7 @@ func TestTheReferenceGivesEveryKeyAndItsDefault(t *testing.T) {
 			return
 		case n.Kind == yaml.SequenceNode:
 			row += " `[]` |"
-		case path != "apiVersion" && path != "kind":
+		case path != "apiVersion" && path != "kind" && n.Value != "":
 			row += " `" + n.Value + "` |"
 		}
 		if !strings.Contains(string(page), row) {
@@ -82,4 +82,33 @@ func TestTheReferenceGivesEveryKeyAndItsDefault(t *testing.T) {
 		}
 	}
 	walk("", encode(reflect.ValueOf(Default())))
+}
+
+func TestTheManualGivesEveryKeyOfACheck(t *testing.T) {
+	page, err := os.ReadFile("../../docs/checks.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	section := func(heading string) string {
+		_, text, _ := strings.Cut(string(page), "# "+heading+"\n")
+		text, _, _ = strings.Cut(text, "\n##")
+		return text
+	}
+	check := reflect.TypeFor[Check]()
+	for i, key := range keysOf(check) {
+		heading, keys := "Common keys", []string{key}
+		if kind := check.Field(i).Type; kind.Kind() == reflect.Pointer {
+			heading, keys = "`"+key+"`", keysOf(kind.Elem())
+			_, example, _ := strings.Cut(section(heading), "```yaml\n")
+			example, _, _ = strings.Cut(example, "```")
+			if checks := mustParse(t, head+"checks:\n"+example).Checks; len(checks) == 0 || reflect.ValueOf(checks[0]).Field(i).IsNil() {
+				t.Errorf("docs/checks.md lacks an example of %s", key)
+			}
+		}
+		for _, key := range keys {
+			if !strings.Contains(section(heading), "`"+key+"`") {
+				t.Errorf("docs/checks.md lacks %s under %s", key, heading)
+			}
+		}
+	}
 }
