@@ -90,7 +90,7 @@ func (r *Runner) Results() map[string]gate.Result {
 func (r *Runner) repeat(ctx context.Context, c config.Check, rescheduled <-chan struct{}) {
 	checker := r.build(c)
 	if closer, ok := checker.(io.Closer); ok {
-		defer closer.Close() //nolint:errcheck // Nothing is left to tell.
+		defer closer.Close()
 	}
 	var last gate.Result
 	for {
