@@ -102,7 +102,10 @@ func TestMissingManifestsAreNamed(t *testing.T) {
 		expectTaintKey("example.com/starting"), waive("it waits for no service", history.NoEarlyRelease))
 	blind.wantHeld("no pod of DaemonSet kube-system/nodeinit", fix)
 
+	// Or it could slip through before the API server has compiled the policy.
+	blind.run("systemctl", "stop", "nodeinit")
 	must(t, s.cluster.ApplyManifests(s.ctx))
+	blind.run("systemctl", "start", "nodeinit")
 	n.wantReleased()
 	blind.wantHeld("not permitted to change the Node's taints", "with this node's config")
 	must(t, s.cluster.Apply(s.ctx, blind.run(lab.BinaryPath, "manifests", "--pause-image", lab.PauseImage)))

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -15,7 +16,9 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -212,7 +215,19 @@ func (c *Cluster) ApplyManifests(ctx context.Context, args ...string) error {
 	if err != nil {
 		return err
 	}
-	return c.Apply(ctx, manifests)
+	if err := c.Apply(ctx, manifests); err != nil {
+		return err
+	}
+	// The API server takes about a second to compile a policy. This one comes last.
+	return retry(ctx, startLimit, "the admission policies", func() error {
+		err := c.Client.CoordinationV1().RESTClient().Patch(types.MergePatchType).
+			Namespace("nodeinit").Resource("leases").Name("nodeinit-taint-0").Param("dryRun", metav1.DryRunAll).
+			SetHeader("Impersonate-User", "system:serviceaccount:kube-system:nodeinit").Body([]byte("{}")).Do(ctx).Error()
+		if apierrors.IsInvalid(err) {
+			return nil
+		}
+		return cmp.Or(err, errors.New("a write that they forbid is still accepted"))
+	})
 }
 
 // Kubectl runs kubectl as an administrator and returns its standard output.
