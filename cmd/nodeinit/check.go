@@ -74,7 +74,7 @@ func runChecks(c *cli.Context) error {
 func checkOnce(ctx context.Context, c config.Check, env check.Env) report.Check {
 	checker := check.New(c, env)
 	if closer, ok := checker.(io.Closer); ok {
-		defer closer.Close() //nolint:errcheck // The result is in.
+		defer closer.Close()
 	}
 	if err := checker.Check(ctx); err != nil {
 		return report.Check{Name: c.Name, Reason: err.Error()}

@@ -1,6 +1,11 @@
 package config
 
-import "time"
+import (
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+)
 
 // Check is one thing that must be healthy. It has exactly one kind.
 type Check struct {
@@ -48,6 +53,20 @@ func (c *Check) setDefaults() {
 // NeedsCluster reports whether the check reads from the API server, and so needs kubelet's credentials.
 func (c Check) NeedsCluster() bool {
 	return c.Resource != nil || c.NodeCondition != nil || c.DaemonSet != nil || (c.CSI != nil && c.CSI.Driver != "")
+}
+
+// MayHoldCredential reports whether the check sends a user name, a query or a header that could be one.
+func (c Check) MayHoldCredential() bool {
+	if c.HTTP == nil {
+		return false
+	}
+	for name := range c.HTTP.Headers {
+		if !slices.Contains([]string{"host", "accept", "user-agent"}, strings.ToLower(name)) {
+			return true
+		}
+	}
+	u, err := url.Parse(c.HTTP.URL)
+	return err != nil || u.User != nil || strings.Contains(u.RawQuery, "=")
 }
 
 // Selects reports whether the check is for a node with these labels.

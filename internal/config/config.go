@@ -138,14 +138,41 @@ type DaemonSets struct {
 	Require []string `yaml:"require"`
 	// DaemonSets that are not waited for, as namespace/name with * for any text.
 	Ignore []string `yaml:"ignore"`
+	// Who says that a pod is ready. With probe, nodeinit runs the pod's own probes without waiting out their period.
+	Readiness Readiness `yaml:"readiness"`
 }
+
+// Readiness says who judges a pod.
+type Readiness string
+
+// The judges.
+const (
+	KubeletReadiness Readiness = "kubelet"
+	ProbeReadiness   Readiness = "probe"
+)
 
 // Images describes the pre-pull.
 type Images struct {
 	// Images to pull as soon as containerd answers.
 	Pull []string `yaml:"pull"`
+	// Files, folders or globs of DaemonSet manifests. The images of those that belong on this node are pulled.
+	Manifests []string `yaml:"manifests"`
+	// Files or globs of OCI or Docker archives, which are imported before anything is pulled.
+	Archives []string `yaml:"archives"`
 	// How many images are pulled at a time.
 	Concurrency int `yaml:"concurrency"`
+	// Also use the pull secrets of DaemonSets' pods. Any pod on the node can then run those images.
+	PullSecrets bool `yaml:"pullSecrets"`
+	// Kubelet's credential providers, for a machine on which kubelet is not set up yet.
+	CredentialProviders CredentialProviders `yaml:"credentialProviders"`
+}
+
+// CredentialProviders stands in for kubelet's two flags.
+type CredentialProviders struct {
+	// As --image-credential-provider-config.
+	Config string `yaml:"config"`
+	// As --image-credential-provider-bin-dir.
+	BinDir string `yaml:"binDir"`
 }
 
 // Drain describes the eviction of a node's pods.
@@ -172,7 +199,7 @@ func Default() Config {
 		Taint:      Taint{Key: DefaultTaintKey, LiftedBy: ByToken},
 		MaxPods:    MaxPods{Startup: CapAuto},
 		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
-		DaemonSets: DaemonSets{Discover: true},
+		DaemonSets: DaemonSets{Discover: true, Readiness: KubeletReadiness},
 		Images:     Images{Concurrency: 3},
 		Drain:      Drain{Timeout: 10 * time.Minute},
 	}

@@ -28,17 +28,33 @@ func (c Config) validate(r *report) {
 	c.Taint.validate(r)
 	r.check("kubelet.unit", checkUnit(c.Kubelet.Unit))
 	c.DaemonSets.validate(r)
-	for i, ref := range c.Images.Pull {
-		r.check(item("images.pull", i), CheckImage(ref))
-	}
-	if n := c.Images.Concurrency; n < 1 || n > maxConcurrency {
-		r.add("images.concurrency", "%d is out of range; use a number from 1 to %d", n, maxConcurrency)
-	}
+	c.Images.validate(r)
 	validateChecks(r, c.Checks)
 	if c.Drain.Timeout == 0 {
 		r.add("drain.timeout", "must be longer than zero, such as 10m")
 	}
 	c.Metrics.validate(r)
+}
+
+func (im Images) validate(r *report) {
+	for i, ref := range im.Pull {
+		r.check(item("images.pull", i), CheckImage(ref))
+	}
+	for i, pattern := range im.Manifests {
+		r.check(item("images.manifests", i), checkGlob(pattern))
+	}
+	for i, pattern := range im.Archives {
+		r.check(item("images.archives", i), checkGlob(pattern))
+	}
+	if n := im.Concurrency; n < 1 || n > maxConcurrency {
+		r.add("images.concurrency", "%d is out of range; use a number from 1 to %d", n, maxConcurrency)
+	}
+	providers := im.CredentialProviders
+	r.optional("images.credentialProviders.config", providers.Config, checkPath)
+	r.optional("images.credentialProviders.binDir", providers.BinDir, checkPath)
+	if (providers.Config == "") != (providers.BinDir == "") {
+		r.add("images.credentialProviders", "needs both config and binDir, as kubelet does")
+	}
 }
 
 func (d Deadline) validate(r *report, stableFor time.Duration) {

@@ -146,18 +146,20 @@ func (d DNSCheck) validate(r *report, at string) {
 }
 
 func (f FileCheck) validate(r *report, at string) {
-	r.require(at+".path", f.Path, "/etc/cni/net.d/*.conflist", func(pattern string) error {
-		// A glob is matched one element at a time, so a [ must close within its own.
-		for element := range strings.SplitSeq(pattern, "/") {
-			if _, err := path.Match(element, ""); err != nil {
-				return fmt.Errorf(`%s is not a glob; close each [, or put \ before it`, quote(pattern))
-			}
+	r.require(at+".path", f.Path, "/etc/cni/net.d/*.conflist", checkGlob)
+}
+
+func checkGlob(pattern string) error {
+	// A glob is matched one element at a time, so a [ must close within its own.
+	for element := range strings.SplitSeq(pattern, "/") {
+		if _, err := path.Match(element, ""); err != nil {
+			return fmt.Errorf(`%s is not a glob; close each [, or put \ before it`, quote(pattern))
 		}
-		if strings.Contains(pattern, "**") {
-			return fmt.Errorf("%s has **, which does not cross directories here; write one * for each level", quote(pattern))
-		}
-		return checkPath(pattern)
-	})
+	}
+	if strings.Contains(pattern, "**") {
+		return fmt.Errorf("%s has **, which does not cross directories here; write one * for each level", quote(pattern))
+	}
+	return checkPath(pattern)
 }
 
 func (d DiskCheck) validate(r *report, at string) {

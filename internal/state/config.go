@@ -2,14 +2,16 @@ package state
 
 import (
 	"path/filepath"
+	"slices"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
 func (s Store) keptConfigPath() string { return filepath.Join(s.LibDir, "last-good-config.yaml") }
 
-// KeepConfig stores a copy of a good configuration.
+// KeepConfig stores a copy of a good configuration, less the checks that may hold a credential.
 func (s Store) KeepConfig(cfg config.Config) error {
+	cfg.Checks = slices.DeleteFunc(slices.Clone(cfg.Checks), config.Check.MayHoldCredential)
 	data, err := cfg.Marshal()
 	if err != nil {
 		return err

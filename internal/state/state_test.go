@@ -96,3 +96,19 @@ func TestOnlyAReleasedNodeKeepsItsLastGoodConfig(t *testing.T) {
 		}
 	}
 }
+
+func TestNoCredentialIsKept(t *testing.T) {
+	store := newStore(t)
+	cfg, err := config.Parse("config.yaml", []byte(`{apiVersion: nodeinit/v1, kind: Config, checks: [
+		{name: plain, http: {url: "http://a/healthz?verbose", headers: {Host: b}}},
+		{name: header, http: {url: "http://a", headers: {X-Key: hunter2}}},
+		{name: user, http: {url: "http://me:hunter2@a"}},
+		{name: query, http: {url: "http://a/?key=hunter2"}}]}`))
+	must(t, err)
+	must(t, store.KeepConfig(cfg))
+	kept, err := os.ReadFile(store.keptConfigPath())
+	must(t, err)
+	if text := string(kept); strings.Contains(text, "hunter2") || !strings.Contains(text, "plain") {
+		t.Errorf("it kept:\n%s", text)
+	}
+}
