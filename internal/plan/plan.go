@@ -5,6 +5,7 @@ package plan
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -27,17 +28,63 @@ func Cap(daemonSets, staticPods int) int { return daemonSets + staticPods + head
 // Lands reports whether the DaemonSet controller will put a pod on the node
 // once its passing taints have gone: the well-known ones and those named.
 func Lands(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) bool {
+	return obstacle(ds, node, passing) == ""
+}
+
+// obstacle says what keeps a DaemonSet off the node, or returns "".
+func obstacle(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) string {
 	spec := &ds.Spec.Template.Spec
-	if ds.DeletionTimestamp != nil || (spec.NodeName != "" && spec.NodeName != node.Name) {
-		return false
+	switch {
+	case ds.DeletionTimestamp != nil:
+		return "is being deleted"
+	case spec.NodeName != "" && spec.NodeName != node.Name:
+		return "is for the node " + spec.NodeName
+	case spec.OS != nil && spec.OS.Name != osOf(node):
+		// The controller would make a pod, but kubelet refuses it.
+		return "is for " + string(spec.OS.Name)
+	}
+	var lacking []string
+	for key, want := range spec.NodeSelector {
+		if value, ok := node.Labels[key]; !ok || value != want {
+			lacking = append(lacking, key+"="+want)
+		}
+	}
+	if len(lacking) > 0 {
+		slices.Sort(lacking)
+		return "needs " + strings.Join(lacking, ",")
 	}
 	// The controller, too, takes an affinity that it cannot parse as no match.
-	if fits, _ := nodeaffinity.NewRequiredNodeAffinity(spec.NodeSelector, spec.Affinity).Match(node); !fits {
-		return false
+	if fits, _ := nodeaffinity.NewRequiredNodeAffinity(nil, spec.Affinity).Match(node); !fits {
+		return "needs " + describe(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
-	return !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return !isPassing(t.Key, passing) && !Tolerates(ds, t)
-	})
+	for _, taint := range node.Spec.Taints {
+		if !isPassing(taint.Key, passing) && !Tolerates(ds, taint) {
+			return "does not tolerate " + taint.ToString()
+		}
+	}
+	return ""
+}
+
+// describe writes a node affinity much as kubectl's label selectors are written.
+func describe(selector *corev1.NodeSelector) string {
+	var terms []string
+	for _, term := range selector.NodeSelectorTerms {
+		var rules []string
+		for _, rule := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			switch rule.Operator {
+			case corev1.NodeSelectorOpExists:
+				rules = append(rules, rule.Key)
+			case corev1.NodeSelectorOpDoesNotExist:
+				rules = append(rules, "!"+rule.Key)
+			default:
+				rules = append(rules, rule.Key+" "+strings.ToLower(string(rule.Operator))+" ("+strings.Join(rule.Values, ",")+")")
+			}
+		}
+		if len(rules) > 0 {
+			terms = append(terms, strings.Join(rules, " and "))
+		}
+	}
+	return cmp.Or(strings.Join(terms, ", or "), "a node affinity that is not empty")
 }
 
 // Landing returns the DaemonSets that land on the node, the most urgent first.
