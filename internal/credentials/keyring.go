@@ -1,30 +1,97 @@
-// Package credentials finds registry credentials as kubelet does.
+// Package credentials finds registry credentials as kubelet does: in its docker config, from its
+// credential provider plugins, and in pull secrets.
+//
+// Its errors never quote a file's values or a plugin's output, since either may hold a credential.
 package credentials
 
 import (
+	"cmp"
 	"context"
 	"errors"
-
-	corev1 "k8s.io/api/core/v1"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"sync"
 )
 
-// Auth is one credential for a registry.
-type Auth struct{ Username, Password, IdentityToken, RegistryToken string }
-
-// Sources are kubelet's settings.
+// Sources are kubelet's settings. Any may be empty. Relative paths start from WorkDir.
 type Sources struct {
-	ProviderConfig, ProviderBinDir, RootDir, Home, WorkDir string
-	Env                                                    []string
+	ProviderConfig string   // --image-credential-provider-config, a file or a folder
+	ProviderBinDir string   // --image-credential-provider-bin-dir
+	RootDir        string   // --root-dir; /var/lib/kubelet by default
+	Home           string   // kubelet's $HOME; /root by default
+	WorkDir        string   // kubelet's working directory; / by default
+	Env            []string // kubelet's environment; nil means this process's
 }
 
-// Keyring holds the node's credentials.
-type Keyring struct{}
+// Keyring gives the credentials that every pod on the node has. It is safe for concurrent use.
+type Keyring struct {
+	sources Sources
+	top     string // the last place searched for a docker config: "/", but for tests
 
-// New returns a keyring.
-func New(Sources) *Keyring { return &Keyring{} }
+	mu     sync.Mutex
+	caches map[string]*cache // by provider name
+}
 
-// Lookup is not implemented yet.
-func (*Keyring) Lookup(context.Context, string) ([]Auth, error) { return nil, errors.ErrUnsupported }
+// New does no I/O. Files are read at each lookup, since a bootstrapper may write them later.
+func New(s Sources) *Keyring {
+	s.WorkDir = cmp.Or(s.WorkDir, "/")
+	s.RootDir = cmp.Or(s.RootDir, "/var/lib/kubelet")
+	s.Home = cmp.Or(s.Home, "/root")
+	for _, path := range []*string{&s.ProviderConfig, &s.ProviderBinDir, &s.RootDir, &s.Home} {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(s.WorkDir, *path)
+		}
+	}
+	return &Keyring{sources: s, top: "/", caches: map[string]*cache{}}
+}
 
-// FromSecret is not implemented yet.
-func FromSecret(*corev1.Secret, string) ([]Auth, error) { return nil, errors.ErrUnsupported }
+// Lookup returns the credentials for an image in the order in which kubelet would try them: the docker
+// config's, then the providers'. With an error it still returns what the other sources gave.
+func (k *Keyring) Lookup(ctx context.Context, image string) ([]Auth, error) {
+	repo, err := repository(image)
+	if err != nil {
+		return nil, err
+	}
+	docker, dockerErr := findDockerConfig(k.sources, k.top)
+	provided, providerErr := k.provide(ctx, repo)
+	return append(pick(docker, repo), pick(provided, repo)...), errors.Join(dockerErr, providerErr)
+}
+
+// provide pools the answers of the providers that serve a repository.
+func (k *Keyring) provide(ctx context.Context, repo string) ([]entry, error) {
+	if k.sources.ProviderConfig == "" {
+		return nil, nil
+	}
+	providers, err := readProviders(k.sources.ProviderConfig)
+	if err != nil {
+		return nil, err
+	}
+	var pool []entry
+	var errs []error
+	for _, p := range providers {
+		if !p.serves(repo) {
+			continue
+		}
+		entries, err := k.cacheOf(p).get(ctx, repo)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("cannot get credentials for %s from provider %q: %w", repo, p.Name, err))
+		}
+		pool = append(pool, entries...)
+	}
+	return pool, errors.Join(errs...)
+}
+
+// cacheOf returns a provider's cache, which starts empty again when the provider's config has changed.
+func (k *Keyring) cacheOf(p provider) *cache {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	c := k.caches[p.Name]
+	if c == nil || !reflect.DeepEqual(c.provider, p) {
+		c = newCache(p, func(ctx context.Context, repo string) (answer, error) {
+			return askPlugin(ctx, k.sources, p, repo)
+		})
+		k.caches[p.Name] = c
+	}
+	return c
+}
