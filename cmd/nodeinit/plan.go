@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/report"
+)
+
+func planCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "plan",
+		Usage: "show which DaemonSets land on a node, their images and the cap",
+		Description: "The DaemonSets come from -f, or else from the config's images.manifests, or else from the cluster:\n" +
+			"with your kubeconfig, or on a node with kubelet's. Warnings go to stderr and leave the exit status 0.",
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "filename", Aliases: []string{"f"}, Usage: "read manifests from `PATH`: a file, a folder, a glob, or - for stdin", TakesFile: true, KeepSpace: true},
+			&cli.StringFlag{Name: "kubeconfig", Usage: "ask the cluster of the kubeconfig `FILE`", DefaultText: "$KUBECONFIG, ~/.kube/config, or kubelet's", TakesFile: true},
+			&cli.StringFlag{Name: "context", Usage: "ask the cluster of the kubeconfig's context `NAME`"},
+			&cli.StringSliceFlag{Name: "labels", Usage: "the node's labels besides its system and architecture, as `KEY=VALUE,...`"},
+			&cli.StringSliceFlag{Name: "taints", Usage: "the node's taints, as `KEY[=VALUE]:EFFECT,...`"},
+			&cli.StringFlag{
+				Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: text, json or config",
+				Action: func(_ *cli.Context, format string) error {
+					if !slices.Contains([]string{"text", "json", "config"}, format) {
+						return invalid("there is no output format %q; use text, json or config", format)
+					}
+					return nil
+				},
+			},
+		},
+		Action: runPlan,
+	}
+}
+
+func runPlan(c *cli.Context) error {
+	labels, err := parseLabels(c.StringSlice("labels"))
+	if err != nil {
+		return err
+	}
+	taints, err := parseTaints(c.StringSlice("taints"))
+	if err != nil {
+		return err
+	}
+	file := hostConfigOf(c)
+	cfg, err := file.load()
+	if err != nil {
+		return err
+	}
+	source, err := planSourceOf(c, cfg)
+	if err != nil {
+		return err
+	}
+
+	node := plan.Node(cmp.Or(labels[corev1.LabelHostname], "new-node"), labels, taints)
+	// nodeinit labels its Node, and its own DaemonSet selects on that.
+	node.Labels[manifests.PhaseLabel] = cmp.Or(labels[manifests.PhaseLabel], string(gate.Holding))
+	in := plan.Input{
+		Config: cfg, Node: node, Own: manifests.Namespace + "/" + manifests.Name,
+		DaemonSets: source.DaemonSets, StaticPods: source.Pods, Capacity: source.capacity,
+	}
+	forecast := plan.Predict(in)
+
+	format, text := c.String("output"), ""
+	if format == "config" {
+		text, err = plannedConfig(file.path, cfg, forecast)
+	} else {
+		text = planText(in, labels, source.name, forecast)
+	}
+	if err != nil {
+		return err
+	}
+	err = output(c, forecast, text)
+
+	// After the result, where a terminal still shows them.
+	warnings := source.Warnings
+	if len(source.DaemonSets) == 0 {
+		warnings = append(warnings, "there is no DaemonSet in "+source.name)
+	}
+	for _, warning := range slices.Concat(warnings, tolerationWarnings(forecast, format != "text"), forecast.Warnings) {
+		fmt.Fprintln(c.App.ErrWriter, "warning:", report.Plain(warning))
+	}
+	return err
+}
+
+func tolerationWarnings(forecast plan.Forecast, withPatch bool) []string {
+	var warnings []string
+	for _, ds := range forecast.DaemonSets {
+		if len(ds.Lacks) == 0 {
+			continue
+		}
+		effect, fix := "it starts among the workloads", "see the patch above"
+		if ds.ToleratesTaint {
+			effect = "it gets no new pod while a released node is tainted"
+		} else if ds.Role == plan.Required {
+			effect = "a node that requires it is held"
+		}
+		if withPatch {
+			fix = "run: " + ds.Patch
+		}
+		warnings = append(warnings, fmt.Sprintf("DaemonSet %s/%s has no toleration for %s, so %s; %s", ds.Namespace, ds.Name, ds.Lacks[0], effect, fix))
+	}
+	return warnings
+}

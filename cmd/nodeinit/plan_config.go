@@ -1,0 +1,93 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// plannedConfig is the config at path with the plan's images and cap. It edits the file's own text, so that
+// comments stay and no default is spelt out.
+func plannedConfig(path string, cfg config.Config, f plan.Forecast) (string, error) {
+	cfg.Images.Pull = f.Images
+	doc := configTree(path)
+	root := doc.Content[0]
+	if len(f.Images) > 0 {
+		list := valueAt(valueAt(root, "images"), "pull")
+		written := map[string]*yaml.Node{}
+		for _, item := range list.Content {
+			if name, err := plan.Normalize(item.Value); err == nil {
+				written[name] = item
+			}
+		}
+		list.Kind, list.Tag, list.Style, list.Value, list.Content = yaml.SequenceNode, "", 0, "", nil
+		for _, image := range f.Images {
+			item := written[image]
+			if item == nil {
+				item = new(yaml.Node)
+			}
+			item.SetString(image)
+			list.Content = append(list.Content, item)
+		}
+	}
+	// A number would turn on a cap that the node should not have.
+	if f.NoCap == "" {
+		cfg.MaxPods.Startup = config.Cap(f.MaxPods)
+		n := valueAt(valueAt(root, "maxPods"), "startup")
+		n.Kind, n.Tag, n.Style, n.Value = yaml.ScalarNode, "!!int", 0, strconv.Itoa(f.MaxPods)
+	}
+
+	var edited bytes.Buffer
+	encoder := yaml.NewEncoder(&edited)
+	encoder.SetIndent(2)
+	if encoder.Encode(doc) == nil && encoder.Close() == nil {
+		if got, err := config.Parse(path, edited.Bytes()); err == nil && got.Hash() == cfg.Hash() {
+			return edited.String(), nil
+		}
+	}
+	// The config came through a pipe, or an alias reaches into what was edited.
+	whole, err := cfg.Marshal()
+	if err == nil {
+		_, err = config.Parse("the planned config", whole)
+	}
+	return string(whole), err
+}
+
+// configTree returns the document of a config that has been loaded, or of an empty one.
+func configTree(path string) *yaml.Node {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		data, _ := os.ReadFile(path) // What cannot be read again is written whole by the caller.
+		if !bytes.Contains(data, []byte{0}) {
+			// The library puts a blank line after each comment that ends in CRLF.
+			data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+		}
+		stream := yaml.NewDecoder(bytes.NewReader(data))
+		for doc := new(yaml.Node); stream.Decode(doc) == nil; doc = new(yaml.Node) {
+			if len(doc.Content) > 0 && doc.Content[0].Kind == yaml.MappingNode {
+				return doc
+			}
+		}
+	}
+	root := new(yaml.Node)
+	valueAt(root, "apiVersion").SetString(config.APIVersion)
+	valueAt(root, "kind").SetString(config.Kind)
+	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}
+}
+
+// valueAt returns the value of a key, which it adds if need be. An empty value becomes a mapping.
+func valueAt(mapping *yaml.Node, key string) *yaml.Node {
+	mapping.Kind, mapping.Tag, mapping.Style, mapping.Value = yaml.MappingNode, "", 0, ""
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return mapping.Content[i+1]
+		}
+	}
+	value := new(yaml.Node)
+	mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, value)
+	return value
+}

@@ -1,0 +1,187 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+// Input is what is known of a node that does not exist yet.
+type Input struct {
+	Config     config.Config
+	Node       *corev1.Node
+	DaemonSets []*appsv1.DaemonSet
+	StaticPods []*corev1.Pod
+	// Own is the key of nodeinit's DaemonSet, which need not be among the others.
+	Own string
+	// Capacity is kubelet's own maxPods, or 0 if that is not known.
+	Capacity int
+}
+
+// Forecast is what nodeinit would do on such a node. Its JSON is what plan prints.
+type Forecast struct {
+	// DaemonSets has those that land first, the most urgent at the top.
+	DaemonSets []Entry `json:"daemonSets"`
+	// Images is what would be pulled, in order.
+	Images []string `json:"images"`
+	// MaxPods is the cap that fits the node's services, or 0 with the reason in NoCap.
+	MaxPods int    `json:"maxPods"`
+	NoCap   string `json:"-"`
+	// DaemonSetPods, which counts nodeinit's own, and StaticPods are what the cap is made of.
+	DaemonSetPods int      `json:"-"`
+	StaticPods    int      `json:"-"`
+	Warnings      []string `json:"-"`
+}
+
+// Entry is one DaemonSet's part in a Forecast.
+type Entry struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Lands leaves nodeinit's taints aside.
+	Lands          bool `json:"lands"`
+	ToleratesTaint bool `json:"toleratesTaint"`
+	// Images are as the pod spec has them.
+	Images []string `json:"images"`
+
+	// Obstacle says why it does not land.
+	Obstacle string `json:"-"`
+	Role     Role   `json:"-"`
+	// Lacks holds those of nodeinit's keys that it should tolerate and does not, and Patch the command that mends this.
+	Lacks []string `json:"-"`
+	Patch string   `json:"-"`
+}
+
+// Role is what the configuration makes of a DaemonSet.
+type Role int
+
+// The roles.
+const (
+	Discovered Role = iota
+	Required
+	Ignored
+	Own
+)
+
+// Predict works out the Forecast.
+func Predict(in Input) Forecast {
+	f := Forecast{DaemonSets: []Entry{}, Images: []string{}, DaemonSetPods: 1}
+	passing := slices.Concat(in.Config.Taint.Passing, in.ownKeys())
+	var first, later []string
+	for _, ds := range Landing(in.DaemonSets, in.Node, passing) {
+		entry := in.entry(ds, "")
+		f.DaemonSets = append(f.DaemonSets, entry)
+		f.reviewImages("DaemonSet "+Key(ds), &ds.Spec.Template.Spec)
+		if entry.ToleratesTaint {
+			first = append(first, entry.Images...)
+		} else {
+			later = append(later, entry.Images...)
+		}
+		if entry.Role != Own {
+			f.DaemonSetPods++
+		}
+	}
+	for _, ds := range slices.SortedFunc(slices.Values(in.DaemonSets), func(a, b *appsv1.DaemonSet) int { return cmp.Compare(Key(a), Key(b)) }) {
+		if why := obstacle(ds, in.Node, passing); why != "" {
+			f.DaemonSets = append(f.DaemonSets, in.entry(ds, why))
+		}
+	}
+	for _, pod := range in.StaticPods {
+		// Kubelet goes by a static pod's selectors, but no scheduler holds a taint against it.
+		asDaemonSet := &appsv1.DaemonSet{Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: pod.Spec}}}
+		if Lands(asDaemonSet, &corev1.Node{ObjectMeta: in.Node.ObjectMeta}, nil) {
+			f.StaticPods++
+			f.reviewImages("Pod "+pod.Namespace+"/"+pod.Name, &pod.Spec)
+			later = append(later, Images(&pod.Spec)...)
+		}
+	}
+	for _, key := range in.Config.DaemonSets.Require {
+		if !slices.ContainsFunc(in.DaemonSets, func(ds *appsv1.DaemonSet) bool { return Key(ds) == key }) {
+			f.warn("DaemonSet %s is required but was not found; a node is held until it exists, so create it or take it out of daemonSets.require", key)
+		}
+	}
+
+	seen := map[string]bool{}
+	for _, ref := range slices.Concat(in.Config.Images.Pull, first, later) {
+		if name, err := Normalize(ref); err == nil && !seen[name] {
+			seen[name] = true
+			f.Images = append(f.Images, name)
+		}
+	}
+	if f.NoCap = in.noCap(); f.NoCap == "" {
+		f.MaxPods = Cap(f.DaemonSetPods, f.StaticPods)
+		f.MaxPods = min(f.MaxPods, cmp.Or(in.Capacity, f.MaxPods))
+	}
+	return f
+}
+
+func (in Input) ownKeys() []string { return []string{in.Config.Taint.Key, config.StatusTaintKey} }
+
+func (in Input) entry(ds *appsv1.DaemonSet, obstacle string) Entry {
+	e := Entry{
+		Namespace: ds.Namespace, Name: ds.Name, Lands: obstacle == "", Obstacle: obstacle,
+		ToleratesTaint: len(Untolerated(ds, in.Config.Taint.Key)) == 0,
+		Images:         append([]string{}, Images(&ds.Spec.Template.Spec)...),
+	}
+	switch rules, key := in.Config.DaemonSets, Key(ds); {
+	case key == in.Own:
+		e.Role = Own
+	case rules.Requires(key):
+		e.Role = Required
+	case !rules.Discover || rules.Ignores(key):
+		e.Role = Ignored
+	}
+	if lacks := Untolerated(ds, in.ownKeys()...); e.Lands && e.Role != Ignored && len(lacks) > 0 {
+		e.Lacks, e.Patch = lacks, TolerationPatch(ds, lacks...)
+	}
+	return e
+}
+
+// noCap says why the node would get no cap, or returns "".
+func (in Input) noCap() string {
+	keys := slices.Collect(maps.Keys(in.Node.Labels))
+	for _, taint := range in.Node.Spec.Taints {
+		keys = append(keys, taint.Key)
+	}
+	switch startup := in.Config.MaxPods.Startup; {
+	case startup == config.CapNone:
+		return "maxPods.startup is none"
+	case slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, "karpenter.sh/") }):
+		return "Karpenter would take it for the node's size"
+	case startup == config.CapAuto && !strings.HasPrefix(in.Config.Taint.Key, config.StartupTaintPrefix):
+		return "under this taint.key, cluster-autoscaler would take it for the node's size"
+	}
+	return ""
+}
+
+// reviewImages warns, once for each image, of what a pre-pull cannot help.
+func (f *Forecast) reviewImages(owner string, spec *corev1.PodSpec) {
+	warned := map[string]bool{}
+	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+		if warned[c.Image] {
+			continue
+		}
+		const stillAsks = "so kubelet asks the registry even after a pre-pull"
+		switch _, err := Normalize(c.Image); {
+		case err != nil:
+			f.warn("%s: the image %.300q of container %s is not a valid reference, and is left out; correct it, or fill in its placeholder", owner, c.Image, c.Name)
+		case c.ImagePullPolicy == corev1.PullAlways:
+			f.warn("%s: %s has the pull policy Always, %s; set imagePullPolicy: IfNotPresent", owner, c.Image, stillAsks)
+		case alwaysPulled(&c):
+			f.warn("%s: %s has the pull policy Always, the default for the tag latest, %s; name a version", owner, c.Image, stillAsks)
+		default:
+			continue
+		}
+		warned[c.Image] = true
+	}
+}
+
+func (f *Forecast) warn(format string, args ...any) {
+	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
+}
