@@ -25,10 +25,14 @@ func wanted(kind string) bool {
 
 // value reads an object, or a list of them. implied is the kind of an item that names none.
 func (r *reader) value(s source, implied string, depth int) {
+	r.values++
 	switch s = s.trimmed(); {
-	case r.stopped, s.json[0] == 'n':
+	case r.stopped:
+	case r.values > maxItems:
+		r.stop(s.at, "there are more than %d objects; keep only the DaemonSets", maxItems)
 	case depth > maxNesting:
 		r.fail(s.at, "lists are nested more than %d deep; flatten them", maxNesting)
+	case s.json[0] == 'n':
 	case s.json[0] == '[':
 		r.items(s, s.json, implied, depth)
 	case s.json[0] == '{':
@@ -40,7 +44,7 @@ func (r *reader) value(s source, implied string, depth int) {
 
 func (r *reader) items(list source, array []byte, implied string, depth int) {
 	var elements []span
-	if len(array) > maxObject && array[0] == '[' && tooManyElements(array) {
+	if tooManyElements(array) {
 		r.fail(list.at, "the list has more than %d items; keep only the DaemonSets in it", maxItems)
 	} else if err := json.Unmarshal(array, &elements); err != nil {
 		r.fail(list.at, "items is not a list; start each item with a dash")
@@ -50,12 +54,10 @@ func (r *reader) items(list source, array []byte, implied string, depth int) {
 	}
 }
 
-// maxItems keeps a huge list of tiny values from filling the memory.
-const maxItems = 100_000
-
+// tooManyElements keeps a huge list of tiny values from filling the memory.
 func tooManyElements(array []byte) bool {
 	var elements []skipped // These take no room.
-	return json.Unmarshal(array, &elements) == nil && len(elements) > maxItems
+	return len(array) > maxItems && json.Unmarshal(array, &elements) == nil && len(elements) > maxItems
 }
 
 func (r *reader) object(s source, implied string, depth int) {

@@ -5,8 +5,8 @@ import (
 	"regexp"
 )
 
-// A chart's output is mostly CRDs. Skimming tells them by their lines, and so spares the parser, which would
-// take a hundred times as long. Whatever it is not sure of is left to the parser.
+// A chart's output is mostly CRDs. Skimming tells them by their lines, and so spares the parser's time
+// and memory. Whatever it is not sure of is left to the parser.
 
 var kindLine = regexp.MustCompile(`^kind: +["']?(\w+)["']?\s*(#.*)?\n?$`)
 

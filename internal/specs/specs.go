@@ -20,7 +20,9 @@ const (
 	// maxObject bounds a DaemonSet or Pod. The API server takes no larger request.
 	maxObject = 3 << 20
 	// maxParsed bounds the YAML that is parsed in one piece, since its tree is many times its size.
-	maxParsed = 8 << 20
+	maxParsed = 4 << 20
+	// maxItems bounds the documents and list items that are parsed.
+	maxItems = 50_000
 	// maxAliased bounds what aliases add to all documents together.
 	maxAliased = 4 << 20
 	// maxProblems is the number of errors at which reading stops.
@@ -60,7 +62,7 @@ type reader struct {
 	// static reads only the first object of each file, as kubelet does.
 	static bool
 
-	entries, bytes, aliased int
+	entries, bytes, values, aliased int
 	// objects counts those of every kind, and others the documents that are none.
 	objects, others int
 	stopped         bool

@@ -148,7 +148,7 @@ func (r *reader) failSyntax(at place, text []byte, err error) {
 	message, _, _ = strings.Cut(message, ":")
 	fix := "check the indentation, quotes and brackets from here on"
 	switch nbsp := noBreakSpace.FindIndex(text); {
-	case bytes.HasPrefix(text, []byte("```")):
+	case bytes.HasPrefix(text, []byte("```")), bytes.Contains(text, []byte("\n```")):
 		fix = "remove the ``` lines around the manifest"
 	case nbsp != nil:
 		line, fix = 1+countLines(text[:nbsp[0]]), "replace the no-break space (U+00A0) on this line with a plain one"

@@ -1,0 +1,129 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+const plannedSets = `{"apiVersion": "apps/v1", "kind": "DaemonSetList", "items": [
+{"metadata": {"namespace": "a", "name": "logs"}, "spec": {"template": {"spec": {"containers": [{"name": "c", "image": "logs:1"}]}}}},
+{"metadata": {"namespace": "a", "name": "gpu"}, "spec": {"template": {"spec": {"nodeSelector": {"pool": "gpu"},
+ "tolerations": [{"operator": "Exists"}], "containers": [{"name": "c", "image": "r.example/gpu:1"}]}}}}]}`
+
+func TestPlanJSON(t *testing.T) {
+	sets, cfg := writeFile(t, "sets.json", plannedSets), writeFile(t, "c.yaml", configHead)
+	got := nodeinit(t, "plan", "--config", cfg, "-f", sets, "--labels", "pool=gpu,b=", "-o", "json")
+	want := `{"daemonSets":[{"namespace":"a","name":"gpu","lands":true,"toleratesTaint":true,"images":["r.example/gpu:1"]},` +
+		`{"namespace":"a","name":"logs","lands":true,"toleratesTaint":false,"images":["logs:1"]}],` +
+		`"images":["r.example/gpu:1","docker.io/library/logs:1"],"maxPods":5}`
+	if strings.Join(strings.Fields(got.stdout), "") != want || got.status != 0 || !strings.Contains(got.stderr, "kubectl -n a patch daemonset logs") {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestPlanCommandLine(t *testing.T) {
+	sets := writeFile(t, "sets.json", plannedSets)
+	cfg := writeFile(t, "c.yaml", configHead+"images: {manifests: ["+sets+"]}\n")
+	own := writeFile(t, "own.yaml", nodeinit(t, "manifests", "--config", cfg).stdout)
+	odd := writeFile(t, "odd.json", strings.Replace(plannedSets, `"logs"`, `"\u001b[2J"`, 1))
+	for _, c := range []struct {
+		args           []string
+		status         int
+		stdout, stderr string
+	}{
+		{nil, 0, "a/gpu   needs pool=gpu", "a/logs has no toleration"},
+		{[]string{"-f", sets, "-f", own}, 0, "nodeinit's own, never waited for", ""},
+		{[]string{"-f", sets, "-f", own}, 0, "held: 4 ", ""},
+		{[]string{"-f", odd}, 0, "kubectl -n a patch daemonset ' [2J'", ""},
+		{[]string{"--taints", "d=x:NoSchedule"}, 0, "a/logs   does not tolerate d=x:NoSchedule", ""},
+		{[]string{"-f", t.TempDir(), "-o", "json"}, 0, `"daemonSets": []`, "there is no DaemonSet"},
+		{[]string{"-f", sets + ".typo"}, 2, "", "no such file"},
+		{[]string{"-f", sets, "--context", "a"}, 2, "", "cannot go with"},
+		{[]string{"--labels", "pool"}, 2, "", "write key=value"},
+		{[]string{"--labels", "a=b c"}, 2, "", "a value is"},
+		{[]string{"--labels", "a=b", "--labels", "a=c"}, 2, "", "give it once"},
+		{[]string{"--taints", "a=b"}, 2, "", "with the effect"},
+		{[]string{"--taints", ":NoSchedule"}, 2, "", "a key is"},
+		{[]string{"-o", "yaml"}, 2, "", "text, json or config"},
+	} {
+		got := nodeinit(t, append([]string{"plan", "--config", cfg}, c.args...)...)
+		if got.status != c.status || !strings.Contains(got.stdout, c.stdout) || !strings.Contains(got.stderr, c.stderr) ||
+			strings.Contains(got.stdout+got.stderr, "\x1b") {
+			t.Errorf("%q: got %+v, want status %d, %q and %q", c.args, got, c.status, c.stdout, c.stderr)
+		}
+	}
+}
+
+func TestPlanAsConfig(t *testing.T) {
+	sets := writeFile(t, "sets.json", plannedSets)
+	const logs, capped = "    - docker.io/library/logs:1\n", "maxPods:\n  startup: 4\n"
+	for given, want := range map[string]string{
+		"":                              "images:\n  pull:\n" + logs + capped,
+		"images:\r\n":                   "images:\n  pull:\n" + logs + capped,
+		"maxPods: {startup: none}\n":    "maxPods: {startup: none}\nimages:\n  pull:\n" + logs,
+		"taint: {key: example.com/a}\n": "taint: {key: example.com/a}\nimages:\n  pull:\n" + logs,
+		"# Ours.\nmaxPods: {startup: 9}\nimages:\n  pull:\n  - a/b:1 # Big.\n": "# Ours.\n" + capped + "images:\n  pull:\n    - docker.io/a/b:1 # Big.\n" + logs,
+	} {
+		// The second round plans from the first one's result.
+		text := configHead + given
+		for range 2 {
+			text = nodeinit(t, "plan", "--config", writeFile(t, "c.yaml", text), "-f", sets, "-o", "config").stdout
+			if diff := cmp.Diff(configHead+want, text); diff != "" {
+				t.Errorf("%q: %s", given, diff)
+			}
+		}
+	}
+
+	aliased := writeFile(t, "c.yaml", configHead+"images: {pull: &list [poweroff]}\ndeadline: {run: *list}\n")
+	got := nodeinit(t, "plan", "--config", aliased, "-f", sets, "-o", "config")
+	cfg, err := configFile{path: writeFile(t, "out.yaml", got.stdout)}.load()
+	if err != nil || len(cfg.Images.Pull) != 2 || !slices.Equal(cfg.Deadline.Run, []string{"poweroff"}) {
+		t.Errorf("an edit reached through an alias: %+v, %v", got, err)
+	}
+}
+
+func TestPlanFromACluster(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/open/apis/apps/v1/daemonsets" || !strings.HasPrefix(r.UserAgent(), "nodeinit/") {
+			http.Error(w, "no", http.StatusForbidden)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, plannedSets)
+	}))
+	defer server.Close()
+	kubeconfig := writeFile(t, "kubeconfig", fmt.Sprintf(`current-context: open
+clusters: [{name: open, cluster: {server: "%s/open"}}, {name: shut, cluster: {server: "%[1]s"}}]
+contexts: [{name: open, context: {cluster: open}}, {name: shut, context: {cluster: shut}}]`, server.URL))
+	cfg := writeFile(t, "c.yaml", configHead)
+	for _, c := range []struct {
+		env    string
+		args   []string
+		status int
+		stderr string
+	}{
+		{kubeconfig, nil, 0, ""},
+		{kubeconfig + ".gone", []string{"--kubeconfig", kubeconfig}, 0, ""},
+		{kubeconfig, []string{"--context", "shut"}, 1, "may list DaemonSets"},
+		{kubeconfig, []string{"--context", "typo"}, 2, `no context "typo"`},
+		{kubeconfig, []string{"--kubeconfig", kubeconfig + ".gone"}, 2, "no such file"},
+		{kubeconfig + ".gone", nil, 2, "there is no kubeconfig"},
+	} {
+		t.Setenv("KUBECONFIG", c.env)
+		got := nodeinit(t, append([]string{"plan", "--config", cfg, "-o", "json"}, c.args...)...)
+		var forecast plan.Forecast
+		if got.status != c.status || !strings.Contains(got.stderr, c.stderr) ||
+			(c.status == 0 && (json.Unmarshal([]byte(got.stdout), &forecast) != nil || len(forecast.DaemonSets) != 2)) {
+			t.Errorf("%q: got %+v", c.args, got)
+		}
+	}
+}
