@@ -39,7 +39,7 @@ type Options struct {
 
 	// Report is called after each decision.
 	Report func(report.Status)
-	// Alive is called every AliveEvery, if that is set, for as long as the loop turns.
+	// Alive is called at each turn, and every AliveEvery between turns if that is set.
 	Alive      func()
 	AliveEvery time.Duration
 }
@@ -115,6 +115,7 @@ func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desi
 	}
 
 	for {
+		a.Alive()
 		a.wakeAt = 0
 		seen := a.observe(ctx)
 		a.lastLook.Store(&look{seen, a.sources.client, a.sources.runtime})

@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,13 +17,20 @@ func (a asksCluster) node(ctx context.Context) (*corev1.Node, error) {
 	node, err := a.cluster.Node(ctx)
 	switch {
 	case err != nil:
-		return nil, unknownError{err}
+		return nil, offline(err)
 	case node == nil:
-		return nil, unknownf("the Node is not registered yet")
+		return nil, offline(errors.New("the Node is not registered yet"))
 	}
 	return node, nil
 }
 
 func (asksCluster) late(time.Duration) error { return clusterSilent() }
 
-func clusterSilent() error { return unknownf("the API server did not answer in time") }
+func clusterSilent() error { return offline(errors.New("the API server did not answer in time")) }
+
+// offlineError is an unknown result that is the API server's doing, and so the whole fleet's.
+type offlineError struct{ error }
+
+func (e offlineError) Unwrap() error { return e.error }
+
+func offline(err error) error { return offlineError{unknownError{err}} }

@@ -144,7 +144,7 @@ func (r *registration) ask(ctx context.Context) error {
 	case err != nil && expired(ctx):
 		return clusterSilent()
 	case err != nil:
-		return unknownError{err}
+		return offline(err)
 	}
 	drivers := csiNode.Spec.Drivers
 	i := slices.IndexFunc(drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == r.driver })

@@ -22,7 +22,7 @@ type daemonSetCheck struct {
 func (c daemonSetCheck) attempt(ctx context.Context) error {
 	all, err := c.cluster.Pods(ctx)
 	if err != nil {
-		return unknownError{err}
+		return offline(err)
 	}
 	group := pods.ByDaemonSet(all)[c.Name]
 	if len(group) == 0 {

@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -134,7 +135,8 @@ func tally(last gate.Result, err error) gate.Result {
 	case err == nil:
 		return gate.Result{Passes: last.Passes + 1}
 	case Unknown(err):
-		return gate.Result{Passes: last.Passes, Failures: last.Failures, Unknowns: last.Unknowns + 1, Reason: err.Error()}
+		_, offline := errors.AsType[offlineError](err)
+		return gate.Result{Passes: last.Passes, Failures: last.Failures, Unknowns: last.Unknowns + 1, Reason: err.Error(), Offline: offline}
 	}
 	return gate.Result{Failures: last.Failures + 1, Reason: err.Error()}
 }

@@ -43,6 +43,8 @@ type Claim struct {
 	Size int
 	// Err is why the last request failed.
 	Err error
+
+	expiring bool
 }
 
 // KeepLease starts a Keeper. When ctx ends, a Lease stays taken, for the next nodeinit to find or to expire.
@@ -83,10 +85,12 @@ func (k *Keeper) run(ctx context.Context) {
 	if k.pool == manifests.DrainPool {
 		waiting.Longest = 20 * time.Second
 	}
-	retry := Backoff{First: 500 * time.Millisecond, Longest: 15 * time.Second}
+	retry := Backoff{First: 500 * time.Millisecond, Longest: lastChance / 2}
 	sightings := map[string]sighting{}
 	// lastTry is when a Lease may last have been taken: a request can take effect and lose its reply.
 	var lastTry time.Time
+	expiry := time.AfterFunc(leaseLife, k.changed)
+	defer expiry.Stop()
 	for again := (<-chan time.Time)(nil); ; {
 		select {
 		case <-k.asked:
@@ -110,13 +114,18 @@ func (k *Keeper) run(ctx context.Context) {
 		}
 		lastTry = time.Now()
 		claim, err := k.take(ctx, pod, sightings)
-		k.note(claim, err, lastTry)
-		switch {
-		case apierrors.IsConflict(err), err != nil && k.Claim().Held:
+		if err != nil {
+			clear(sightings)
+		}
+		switch held := k.note(claim, err, lastTry); {
+		case apierrors.IsConflict(err), err != nil && held:
 			again = time.After(retry.Next(err))
 		case claim.Held:
 			retry.Reset()
+			expiry.Reset(time.Until(lastTry.Add(leaseLife)))
 			again = time.After(leaseLife/4 + rand.N(leaseLife/12))
+		case claim.expiring:
+			again = time.After(lastChance + rand.N(lastChance/3))
 		default:
 			again = time.After(waiting.Next(err))
 		}
@@ -124,7 +133,8 @@ func (k *Keeper) run(ctx context.Context) {
 }
 
 // note records an attempt that began at the given time. A failed one leaves what was known.
-func (k *Keeper) note(claim Claim, err error, began time.Time) {
+// It reports whether the node was the holder when it last heard, however long ago.
+func (k *Keeper) note(claim Claim, err error, began time.Time) (held bool) {
 	k.mu.Lock()
 	before := k.claim
 	switch {
@@ -134,11 +144,12 @@ func (k *Keeper) note(claim Claim, err error, began time.Time) {
 	default:
 		k.claim, k.heldUntil = claim, began.Add(leaseLife)
 	}
-	differs := k.claim != before
+	after := k.claim
 	k.mu.Unlock()
-	if differs {
+	if after != before {
 		k.changed()
 	}
+	return after.Held
 }
 
 // take renews the node's Lease, or takes a free one.
@@ -151,7 +162,7 @@ func (k *Keeper) take(ctx context.Context, pod *corev1.Pod, sightings map[string
 	case err != nil:
 		return Claim{}, err
 	case !p.counts && len(p.free) == 0:
-		return Claim{Full: true, Size: p.size}, nil
+		return Claim{Full: true, Size: p.size, expiring: p.expiring}, nil
 	case !p.counts:
 		p.own = p.anyFree()
 	}

@@ -15,6 +15,8 @@ const (
 	leaseLife = time.Minute
 	// clockSlack is how far two nodes' clocks may differ before one takes a live Lease for a dead one.
 	clockSlack = 30 * time.Second
+	// lastChance is how long an expired Lease is left to its holder. After an outage of the API server, all have expired.
+	lastChance = 15 * time.Second
 )
 
 // A pool is what one list has shown of a pool's Leases.
@@ -24,12 +26,14 @@ type pool struct {
 	own    *coordinationv1.Lease
 	counts bool
 	free   []*coordinationv1.Lease
+	// expiring says that a Lease is in its last chance.
+	expiring bool
 }
 
-// A sighting is when a version of a Lease was first seen, by this node's monotonic clock.
+// A sighting is when a version of a Lease was first seen, and first seen expired, by this node's monotonic clock.
 type sighting struct {
-	version string
-	at      time.Time
+	version     string
+	at, expired time.Time
 }
 
 // readPool sorts the Leases, and brings sightings up to date. It reports false if they are not a pool.
@@ -57,16 +61,23 @@ func readPool(kind manifests.Pool, leases []coordinationv1.Lease, node string, s
 		if lease == nil {
 			continue
 		}
-		if sightings[lease.Name].version != lease.ResourceVersion {
-			sightings[lease.Name] = sighting{lease.ResourceVersion, now}
+		seen := sightings[lease.Name]
+		if seen.version != lease.ResourceVersion {
+			seen = sighting{version: lease.ResourceVersion, at: now}
 		}
 		// A holder whose clock ran ahead leaves a time that would not pass for long.
-		unchanged := now.Sub(sightings[lease.Name].at) > leaseLife
-		switch renewed := lease.Spec.RenewTime; {
+		renewed := lease.Spec.RenewTime
+		if seen.expired.IsZero() && (now.Sub(seen.at) > leaseLife || renewed == nil || now.Sub(renewed.Time) > leaseLife+clockSlack) {
+			seen.expired = now
+		}
+		sightings[lease.Name] = seen
+		switch {
 		case holder(lease) == node:
 			p.own, p.counts = lease, true
-		case holder(lease) == "", unchanged, renewed == nil, now.Sub(renewed.Time) > leaseLife+clockSlack:
+		case holder(lease) == "", !seen.expired.IsZero() && now.Sub(seen.expired) >= lastChance:
 			p.free = append(p.free, lease)
+		case !seen.expired.IsZero():
+			p.expiring = true
 		}
 	}
 	return p, true

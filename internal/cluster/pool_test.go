@@ -21,8 +21,9 @@ func TestWhichLeasesAreFree(t *testing.T) {
 	}{
 		"unheld":                      {"", 0, 0, 0, "1 free, own: false"},
 		"another's":                   {"other", 0, 80 * time.Second, 0, "0 free, own: false"},
-		"a dead node's":               {"other", 0, 91 * time.Second, 0, "1 free, own: false"},
-		"a dead node's, a day ahead":  {"other", 0, -24 * time.Hour, 61 * time.Second, "1 free, own: false"},
+		"one that an outage has aged": {"other", 0, time.Hour, 0, "0 free, own: false"},
+		"a dead node's":               {"other", 0, 106 * time.Second, lastChance, "1 free, own: false"},
+		"a dead node's, a day ahead":  {"other", 0, -24 * time.Hour, 76 * time.Second, "1 free, own: false"},
 		"its own, however old":        {"me", 0, time.Hour, 0, "0 free, own: true"},
 		"its own, in a pool now less": {"me", 1, 0, 0, "1 free, own: false"},
 	} {
@@ -35,6 +36,7 @@ func TestWhichLeasesAreFree(t *testing.T) {
 
 		sightings := map[string]sighting{}
 		readPool(manifests.TaintPool, leases, "me", sightings, now.Add(-c.watched))
+		readPool(manifests.TaintPool, leases, "me", sightings, now.Add(-min(c.watched, lastChance)))
 		p, _ := readPool(manifests.TaintPool, leases, "me", sightings, now)
 		if got := fmt.Sprintf("%d free, own: %t", len(p.free), p.counts); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)

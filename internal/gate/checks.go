@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 // sameMoment is how old a pass may be and still count as simultaneous with another.
@@ -22,6 +24,8 @@ type Result struct {
 	// Reason is why the last attempt did not pass.
 	Reason       string
 	Began, Ended Instant
+	// Offline says that the last attempt is unknown for want of the API server.
+	Offline bool
 }
 
 func (r Result) passes(c config.Check) bool { return r.Unknowns == 0 && r.Passes >= c.SuccessThreshold }
@@ -43,6 +47,8 @@ type Health struct {
 	Failing bool `json:"failing,omitempty"`
 	// Waived says that the node was released in spite of the check, which so counts only after it has passed.
 	Waived bool `json:"waived,omitempty"`
+	// Intolerant says that the last pod of the check's DaemonSet did not tolerate the status taint.
+	Intolerant bool `json:"intolerant,omitempty"`
 }
 
 // judgeChecks picks the checks that are for this node, and applies their thresholds.
@@ -54,7 +60,9 @@ func (d *decision) judgeChecks() {
 	before := d.boot.Checks
 	d.boot.Checks = nil
 	for _, c := range d.cfg.Checks {
-		if !c.Selects(labels) {
+		// A restarted nodeinit does not know the labels that were added to the Node until it has read that.
+		_, ran := before[c.Name]
+		if !c.Selects(labels) && (!ran || d.seen.Node != nil || !d.boot.Admitted) {
 			continue
 		}
 		if d.boot.Checks == nil {
@@ -73,14 +81,18 @@ func (d *decision) judge(c config.Check, was Health) Health {
 	is := was
 	switch result := d.seen.Checks[c.Name]; {
 	case result.passes(c):
-		is = Health{Status: corev1.ConditionTrue}
+		is = Health{Status: corev1.ConditionTrue, Intolerant: was.Intolerant}
 	// After an outage of the API server, a whole fleet would otherwise write Unknown and take it back.
-	case result.Unknowns >= threshold && (!c.NeedsCluster() || !d.boot.Admitted):
+	case result.Unknowns >= threshold && (!result.Offline || !d.boot.Admitted):
 		is.Status, is.Reason = corev1.ConditionUnknown, result.Reason
 	case result.Unknowns == 0 && (result.Failures >= threshold || result.Failures > 0 && was.Failing):
 		is.Status, is.Reason, is.Failing = corev1.ConditionFalse, result.Reason, true
 	case was.Status == "":
 		is.Status, is.Reason = corev1.ConditionUnknown, "has not been tried often enough yet"
+	}
+
+	if group := d.checkedPods(c); len(group) > 0 {
+		is.Intolerant = !plan.PodTolerates(&group[0].Spec, statusTaint())
 	}
 
 	switch {
@@ -95,6 +107,13 @@ func (d *decision) judge(c config.Check, was Health) Health {
 		d.tell(corev1.EventTypeNormal, "CheckRecovered", fmt.Sprintf("Check %s passes again.", c.Name))
 	}
 	return is
+}
+
+func (d *decision) checkedPods(c config.Check) []*corev1.Pod {
+	if c.DaemonSet == nil {
+		return nil
+	}
+	return pods.ByDaemonSet(d.seen.Pods)[c.DaemonSet.Name]
 }
 
 // awaitChecks goes by the attempts themselves: what was saved before a crash proves nothing now.

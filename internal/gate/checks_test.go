@@ -224,3 +224,41 @@ func TestObserveNeitherTaintsNorEvicts(t *testing.T) {
 	w.wantLeases(false, false)
 	w.wantNode(vendorPods)
 }
+
+func TestARestartKeepsTheChecksThatTheNodesLabelsSelect(t *testing.T) {
+	w := working(t, config.TaintNode)
+	w.edit(func(node *corev1.Node) { node.Labels = map[string]string{"pool": "gpu"} })
+	w.cfg.Checks[0].NodeSelector, w.seen.TaintLease.Held = w.seen.Node.Labels, true
+	w.attempt("a", failed, failed, failed)
+	node := w.seen.Node
+	w.seen.Node, w.seen.NodeSource, w.seen.Checks = nil, gate.Source{}, map[string]gate.Result{}
+	w.decide()
+	w.seen.Node, w.seen.NodeSource.Current = node, true
+	w.settle()
+	w.wantNode(vendorPods, status)
+}
+
+func TestTheTaintDoesNotKeepAwayThePodThatWouldEndIt(t *testing.T) {
+	w := working(t, config.TaintNode)
+	w.cfg.Checks[0].DaemonSet, w.seen.TaintLease.Held = &config.DaemonSetCheck{Name: "ns/cni"}, true
+	w.runPod("ns/cni", false)
+	w.attempt("a", failed, failed, failed)
+	w.wantNode(vendorPods, status)
+	w.seen.Pods = w.seen.Pods[:1]
+	w.settle()
+	w.wantPhase(gate.Degraded)
+	w.wantNode(vendorPods)
+}
+
+func TestANodeThatRegainsItsLeaseDrainsAgain(t *testing.T) {
+	w := working(t, config.DrainNode)
+	w.seen.TaintLease.Held, w.seen.DrainLease.Held = true, true
+	w.attempt("a", failed, failed, failed)
+	w.wantPhase(gate.Degraded, "Drained.")
+	w.seen.TaintLease = gate.Lease{Full: true}
+	w.settle()
+	w.addWorkload("app")
+	w.seen.TaintLease = gate.Lease{Held: true}
+	w.settle()
+	w.wantEvictions("app")
+}

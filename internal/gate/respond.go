@@ -44,6 +44,10 @@ func (d *decision) respond() {
 		}
 		d.failing = append(d.failing, checkWait(c.Name))
 		d.wait(Wait{Name: checkWait(c.Name), Problem: Problem{health.Reason, checkFix}})
+		// The taint would keep away the very pod that could end the failure.
+		if health.Intolerant && d.seen.PodSource.Current && len(d.checkedPods(c)) == 0 {
+			continue
+		}
 		taint = taint || c.WhenFailing != config.Report
 		if result := d.seen.Checks[c.Name]; c.WhenFailing == config.DrainNode {
 			drain, confirmed = true, confirmed || (result.Failures > 0 && result.Unknowns == 0)
@@ -61,7 +65,7 @@ func (d *decision) respond() {
 		response.Tainted = true
 		d.tell(corev1.EventTypeWarning, "Tainted", "Keeping new pods off until "+list(d.failing)+" passes again.")
 	case lease.Full:
-		response.Tainted = false
+		*response = Response{Refused: response.Refused}
 		d.awaitLease(manifests.TaintPool, lease, "so this node stays untainted")
 	case !response.Tainted:
 		d.awaitLease(manifests.TaintPool, lease, "")

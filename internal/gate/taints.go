@@ -73,7 +73,8 @@ func (d *decision) decideTaints() {
 	}
 	hasStatus := hasTaint(node.Spec.Taints, config.StatusTaintKey)
 	recovering := !d.boot.Admitted && !open && (d.round.Cause == Rebooted || d.round.Cause == NewMachine || hasStatus)
-	wantStatus := !d.observing() && (recovering || d.boot.Response.Tainted || (d.heldByOperator() && len(startup) == 0))
+	failing := d.boot.Response.Tainted && (d.seen.TaintLease.Held || hasStatus)
+	wantStatus := !d.observing() && (recovering || failing || (d.heldByOperator() && len(startup) == 0))
 	if wantStatus {
 		d.Taints = append(d.Taints, statusTaint())
 	}
