@@ -33,12 +33,12 @@ func (n node) options(cfg state.Loaded) agent.Options {
 		Config: cfg, Version: buildVersion(), Store: n.store, Log: n.log, Now: host.Now,
 		Kubelet:     host.NewKubelet(cfg.Kubelet.Unit, n.systemd, n.store, n.log),
 		Credentials: credentials,
-		Runtime: func(ctx context.Context, p kubelet.Process, changed func()) (agent.Runtime, error) {
+		Runtime: func(ctx context.Context, p kubelet.Process, o pull.Options) (agent.Runtime, error) {
 			runtime, err := pull.Dial(p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint)
 			if err != nil {
 				return nil, err
 			}
-			puller := pull.New(runtime, pull.Options{Concurrency: cfg.Images.Concurrency, Log: n.log, Changed: changed})
+			puller := pull.New(runtime, o)
 			go puller.Run(ctx)
 			return containerd{runtime, puller}, nil
 		},

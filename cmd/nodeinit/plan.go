@@ -21,11 +21,10 @@ func planCommand() *cli.Command {
 		Description: "The DaemonSets come from -f, or else from the config's images.manifests, or else from the cluster:\n" +
 			"with your kubeconfig, or on a node with kubelet's. Warnings go to stderr and leave the exit status 0.",
 		Flags: []cli.Flag{
-			&cli.StringSliceFlag{Name: "filename", Aliases: []string{"f"}, Usage: "read manifests from `PATH`: a file, a folder, a glob, or - for stdin", TakesFile: true, KeepSpace: true},
+			filenameFlag(),
 			&cli.StringFlag{Name: "kubeconfig", Usage: "ask the cluster of the kubeconfig `FILE`", DefaultText: "$KUBECONFIG, ~/.kube/config, or kubelet's", TakesFile: true},
 			&cli.StringFlag{Name: "context", Usage: "ask the cluster of the kubeconfig's context `NAME`"},
-			&cli.StringSliceFlag{Name: "labels", Usage: "the node's labels besides its system and architecture, as `KEY=VALUE,...`"},
-			&cli.StringSliceFlag{Name: "taints", Usage: "the node's taints, as `KEY[=VALUE]:EFFECT,...`"},
+			labelsFlag(), taintsFlag(),
 			&cli.StringFlag{
 				Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: text, json or config",
 				Action: func(_ *cli.Context, format string) error {
@@ -59,9 +58,7 @@ func runPlan(c *cli.Context) error {
 		return err
 	}
 
-	node := plan.Node(cmp.Or(labels[corev1.LabelHostname], "new-node"), labels, taints)
-	// nodeinit labels its Node, and its own DaemonSet selects on that.
-	node.Labels[manifests.PhaseLabel] = cmp.Or(labels[manifests.PhaseLabel], string(gate.Holding))
+	node := plannedNode("new-node", labels, taints)
 	in := plan.Input{
 		Config: cfg, Node: node, Own: manifests.Namespace + "/" + manifests.Name,
 		DaemonSets: source.DaemonSets, StaticPods: source.Pods, Capacity: source.capacity,
@@ -88,6 +85,13 @@ func runPlan(c *cli.Context) error {
 		fmt.Fprintln(c.App.ErrWriter, "warning:", report.Plain(warning))
 	}
 	return err
+}
+
+func plannedNode(name string, labels map[string]string, taints []corev1.Taint) *corev1.Node {
+	node := plan.Node(cmp.Or(labels[corev1.LabelHostname], name), labels, taints)
+	// nodeinit labels its Node, and its own DaemonSet selects on that.
+	node.Labels[manifests.PhaseLabel] = cmp.Or(labels[manifests.PhaseLabel], string(gate.Holding))
+	return node
 }
 
 func tolerationWarnings(forecast plan.Forecast, withPatch bool) []string {

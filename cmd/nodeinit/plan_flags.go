@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
 	k8svalidation "k8s.io/apimachinery/pkg/util/validation"
 )
@@ -64,4 +65,16 @@ func pairProblem(key, value string) string {
 		return "a value is " + word
 	}
 	return ""
+}
+
+func filenameFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "filename", Aliases: []string{"f"}, Usage: "read manifests from `PATH`: a file, a folder, a glob, or - for stdin", TakesFile: true, KeepSpace: true}
+}
+
+func labelsFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "labels", Usage: "the node's labels besides its system and architecture, as `KEY=VALUE,...`"}
+}
+
+func taintsFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "taints", Usage: "the node's taints, as `KEY[=VALUE]:EFFECT,...`"}
 }

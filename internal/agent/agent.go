@@ -15,6 +15,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/state"
@@ -33,7 +34,7 @@ type Options struct {
 	// Credentials returns the node's identity, for a kubelet that is set up so.
 	Credentials func(kubelet.Process) cluster.Credentials
 	// Runtime connects to such a kubelet's container runtime, until ctx ends.
-	Runtime func(ctx context.Context, p kubelet.Process, changed func()) (Runtime, error)
+	Runtime func(ctx context.Context, p kubelet.Process, o pull.Options) (Runtime, error)
 	// Checker makes a check, which sees the cluster through the agent.
 	Checker func(config.Check, check.Cluster) check.Checker
 
@@ -53,15 +54,6 @@ type Kubelet interface {
 	Restart(ctx context.Context) error
 }
 
-// Runtime is containerd.
-type Runtime interface {
-	// Running returns the ids of the running containers.
-	Running(ctx context.Context) (map[string]bool, error)
-	// Add queues images to pull, each once.
-	Add(images ...string)
-	Statuses() []pull.Status
-}
-
 // Agent looks after one node. Call one of its methods, once.
 type Agent struct {
 	Options
@@ -73,6 +65,7 @@ type Agent struct {
 
 	sources   sources
 	checks    *check.Runner
+	prober    *probe.Prober
 	lastLook  lastLook
 	kubelet   kubeletJobs
 	taints    taintWriter
@@ -89,6 +82,7 @@ func New(o Options) *Agent {
 		taints: newTaintWriter(), publisher: newPublisher(),
 	}
 	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
+	a.prober = probe.New(a.wake)
 	return a
 }
 
@@ -139,9 +133,8 @@ func (a *Agent) apply(ctx context.Context, seen gate.Observed, want gate.Desired
 	if a.sources.client != nil {
 		a.sources.responders.apply(seen, want)
 	}
-	if !a.leaving {
-		a.sources.runtime.Add(want.Images...)
-	}
+	a.prober.Follow(ctx, a.sources.runtime, want.Probe)
+	a.applyPulls(want)
 	if want.RunDeadlineCommand {
 		go a.runDeadlineCommand(ctx)
 	}

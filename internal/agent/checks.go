@@ -12,7 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/gate"
 )
 
-// lastLook lets checks, which run beside the loop, see the cluster as the loop last did.
+// lastLook lets checks and pulls, which run beside the loop, see the cluster as the loop last did.
 type lastLook struct{ atomic.Pointer[look] }
 
 type look struct {
@@ -53,4 +53,8 @@ func (l *lastLook) CSINode(ctx context.Context) (*storagev1.CSINode, error) {
 		return nil, err
 	}
 	return l.Load().client.CSINode(ctx)
+}
+
+func (l *lastLook) Secret(ctx context.Context, key string) (*corev1.Secret, error) {
+	return l.Load().client.Secret(ctx, key)
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/pull"
 )
 
 // sources are the agent's connections. Each follows kubelet's settings, which
@@ -33,6 +32,7 @@ type sources struct {
 	stopListing context.CancelFunc
 	hadTokenPod bool
 
+	files       podFiles
 	endpoints   [2]string
 	runtime     Runtime
 	stopRuntime context.CancelFunc
@@ -50,6 +50,7 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 	a.followCluster(ctx, kubelet.Process)
 
 	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Checks: a.checks.Results(), TaintWrite: a.taints.problem}
+	seen.Files = a.observeFiles(kubelet)
 	if a.Config.Err != nil && !a.Config.Kept {
 		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file; nodeinit keeps reading it"}
 	}
@@ -125,9 +126,10 @@ func (a *Agent) stopListing() {
 	}
 }
 
-// observeContainers asks the runtime after the pods were read, so that it knows every container that they name.
+// observeContainers asks the runtime after the pods and the probes were read, so that it knows every container that they name.
 func (a *Agent) observeContainers(ctx context.Context, seen *gate.Observed) {
-	if !slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
+	seen.Serving = a.prober.Serving()
+	if len(seen.Serving) == 0 && !slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
 		return
 	}
 	running, err := a.sources.runtime.Running(ctx)
@@ -137,35 +139,6 @@ func (a *Agent) observeContainers(ctx context.Context, seen *gate.Observed) {
 		a.wakeBy(a.Now().Add(500 * time.Millisecond))
 	}
 }
-
-func (a *Agent) followRuntime(ctx context.Context, p kubelet.Process) {
-	s := &a.sources
-	endpoints := [2]string{p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint}
-	for i := range endpoints {
-		if endpoints[i] == "" {
-			endpoints[i] = pull.DefaultEndpoint
-		}
-	}
-	if s.runtime != nil {
-		if endpoints == s.endpoints || p.Settings.RuntimeEndpoint == "" {
-			return
-		}
-		s.stopRuntime()
-	}
-	ctx, s.stopRuntime = context.WithCancel(ctx)
-	runtime, err := a.Runtime(ctx, p, a.wake)
-	if err != nil {
-		runtime = noRuntime{err}
-	}
-	s.endpoints, s.runtime = endpoints, runtime
-}
-
-// noRuntime stands for a runtime whose endpoint nodeinit cannot use.
-type noRuntime struct{ err error }
-
-func (r noRuntime) Running(context.Context) (map[string]bool, error) { return nil, r.err }
-func (noRuntime) Add(...string)                                      {}
-func (noRuntime) Statuses() []pull.Status                            { return nil }
 
 func source[T cluster.Object](seen cluster.Seen[T]) gate.Source {
 	return gate.Source{Current: seen.Current, Problem: problem(seen.Err)}

@@ -68,6 +68,9 @@ func (a *Agent) report(seen gate.Observed, want gate.Desired) {
 	if a.saveErr != nil {
 		status.Warnings = append(status.Warnings, a.saveErr.Error())
 	}
+	if err := a.sources.files.err; err != nil {
+		status.Warnings = append(status.Warnings, err.Error())
+	}
 	if hook := seen.Kubelet.NoHook; hook != "" {
 		status.Warnings = append(status.Warnings, "kubelet's unit has no hook: "+hook)
 	}

@@ -2,7 +2,9 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -48,4 +50,18 @@ func (c *Client) read(ctx context.Context, what, path, selector string, into run
 		}
 		return r.Do(ctx).Into(into)
 	}), checkKubeconfig)
+}
+
+// Secret reads a Secret, given as namespace/name, that one of the node's pods refers to.
+func (c *Client) Secret(ctx context.Context, key string) (*corev1.Secret, error) {
+	namespace, name, _ := strings.Cut(key, "/")
+	// The API server does not check the names in a pod's imagePullSecrets.
+	if len(rest.IsValidPathSegmentName(name)) > 0 || name == "" {
+		return nil, fmt.Errorf("%q is not a Secret's name", name)
+	}
+	var secret corev1.Secret
+	if err := c.read(ctx, "Secret "+key, "/api/v1/namespaces/"+namespace+"/secrets/"+name, "", &secret); err != nil {
+		return nil, err
+	}
+	return &secret, nil
 }

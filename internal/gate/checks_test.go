@@ -140,10 +140,10 @@ func TestBeforePullAndNodeSelector(t *testing.T) {
 	gpu := w.addCheck("gpu", config.Report)
 	gpu.BeforePull, gpu.NodeSelector = true, map[string]string{"pool": "gpu"}
 	w.boot().attempt("disk", failed)
-	if len(w.want.Images) > 0 || len(w.want.Schedule.Checks) != 1 {
-		t.Fatalf("it pulls %v, and checks %v", w.want.Images, w.want.Schedule.Checks)
+	if w.want.Pulls.Start || len(w.want.Schedule.Checks) != 1 {
+		t.Fatalf("it pulls %v, and checks %v", w.want.Pulls, w.want.Schedule.Checks)
 	}
-	if w.attempt("disk", passed); len(w.want.Images) == 0 {
+	if w.attempt("disk", passed); !w.want.Pulls.Start {
 		t.Error("it pulls nothing")
 	}
 }
@@ -192,7 +192,7 @@ func TestADrainEnds(t *testing.T) {
 	}
 	t.Run("at its timeout", func(t *testing.T) {
 		w := draining(t)
-		w.now = w.want.WakeAt
+		w.pass(w.cfg.Drain.Timeout)
 		w.settle()
 		w.wantPhase(gate.Degraded, "Gave up draining", "1 pod left")
 		w.wantLeases(true, false)

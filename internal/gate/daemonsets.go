@@ -22,9 +22,10 @@ func (d *decision) findDaemonSets() {
 	if d.seen.Node == nil {
 		return
 	}
-	passing := slices.Concat(d.cfg.Taint.Passing, d.ownKeys())
-	d.landing = plan.Landing(d.seen.DaemonSets, d.seen.Node, passing)
+	d.landing = plan.Landing(d.seen.DaemonSets, d.seen.Node, d.passingTaints())
 }
+
+func (d *decision) passingTaints() []string { return slices.Concat(d.cfg.Taint.Passing, d.ownKeys()) }
 
 // awaitDaemonSets waits for a Ready pod of each DaemonSet that is required or discovered.
 func (d *decision) awaitDaemonSets() {

@@ -50,9 +50,10 @@ type Desired struct {
 	RestartKubelet bool
 	// RunDeadlineCommand is set in one decision only.
 	RunDeadlineCommand bool
-	// Images are to be pulled, the most urgent first.
-	Images   []string
-	Schedule Schedule
+	Pulls              plan.Pulls
+	Schedule           Schedule
+	// Probe are the pods whose probes nodeinit should run itself.
+	Probe []*corev1.Pod
 
 	// Taints are those that the Node should have under OwnKeys.
 	OwnKeys    []string

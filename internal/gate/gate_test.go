@@ -2,7 +2,6 @@ package gate_test
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -18,9 +17,7 @@ func TestFirstBoot(t *testing.T) {
 	w := newWorld(t, "ns/cni", "ns/logs").boot()
 	w.wantPhase(gate.Holding, "Waiting since 2030-01-01T00:00:01Z for DaemonSet ns/cni: has no pod", "DaemonSet ns/logs")
 	w.wantNode(plan.UnknownCap, startup)
-	if want := []string{"nodeinit:1", "cni:1", "logs:1"}; !slices.Equal(w.want.Images, want) {
-		t.Errorf("the images are %v, want %v", w.want.Images, want)
-	}
+	w.wantImages("nodeinit:1", "cni:1", "logs:1")
 
 	w.runAllPods()
 	w.turn()
@@ -32,7 +29,8 @@ func TestFirstBoot(t *testing.T) {
 	w.wantPhase(gate.Released, "services are healthy")
 	w.wantNode(vendorPods)
 	w.wantEvents("Holding", "Released")
-	if w.restarts != 1 || w.want.WakeAt != 0 {
+	w.now = w.want.WakeAt
+	if w.settle(); w.restarts != 1 || w.want.WakeAt != 0 {
 		t.Errorf("%d restarts, and a wake at %d; want 1 and none", w.restarts, w.want.WakeAt)
 	}
 }

@@ -39,6 +39,9 @@ type Observed struct {
 	// Running holds the ids of the containers that the runtime is running.
 	Running       map[string]bool
 	RunningSource Source
+	// Serving has the containers of each pod that passes its probes, as nodeinit runs them.
+	Serving map[types.UID][]string
+	Files   Files
 
 	// Checks has a result for each check that has been tried, by name.
 	Checks map[string]Result
@@ -48,6 +51,12 @@ type Observed struct {
 	Refusals map[types.UID]Problem
 	// TaintWrite is why the last change to nodeinit's taints failed.
 	TaintWrite Problem
+}
+
+// Files is what the manifests on the node's disk hold.
+type Files struct {
+	DaemonSets []*appsv1.DaemonSet
+	StaticPods []*corev1.Pod
 }
 
 // A Source says whether an observation can be relied on. The zero value has not answered yet.

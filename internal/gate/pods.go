@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
@@ -18,6 +19,9 @@ const blip = 3 * time.Second
 // podsProblem is empty if any of a DaemonSet's pods is serving; there are two during a surge.
 func (d *decision) podsProblem(group []*corev1.Pod) Problem {
 	var problem Problem
+	if d.cfg.DaemonSets.Readiness == config.ProbeReadiness {
+		d.Probe = append(d.Probe, group...)
+	}
 	for _, pod := range group {
 		if problem = d.podProblem(pod); problem == (Problem{}) {
 			break
@@ -28,6 +32,7 @@ func (d *decision) podsProblem(group []*corev1.Pod) Problem {
 
 func (d *decision) podProblem(pod *corev1.Pod) Problem {
 	switch source := d.seen.RunningSource; {
+	case d.serving(pod):
 	case !pods.Ready(pod) && !d.blipping(pod):
 		reason, fix := pods.Explain(pod)
 		return Problem{reason, fix}
@@ -37,6 +42,12 @@ func (d *decision) podProblem(pod *corev1.Pod) Problem {
 		return Problem{"pod " + pod.Name + " is reported Ready, but its containers are not running", pods.Describe(pod)}
 	}
 	return Problem{}
+}
+
+// serving reports whether the pod passes nodeinit's own probes, which kubelet will take up to a period to find.
+func (d *decision) serving(pod *corev1.Pod) bool {
+	ids := d.seen.Serving[pod.UID]
+	return len(ids) > 0 && d.seen.RunningSource.Current && !slices.ContainsFunc(ids, func(id string) bool { return !d.seen.Running[id] })
 }
 
 // blipping reports whether an unready pod is only showing kubelet's restart.

@@ -2,22 +2,118 @@ package gate
 
 import (
 	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
-// decidePulls puts last the images of DaemonSets that get no pod until the release.
+// settling is how long after the release an image is still pre-pulled, and kept for a pod that has yet to come.
+const settling = 10 * time.Minute
+
+// decidePulls lists the images from every source, in the order in which the node will need them.
 func (d *decision) decidePulls() {
-	if !d.pullsMayStart() {
-		return
+	d.Pulls.Start = d.pullsMayStart()
+	refs := d.cfg.Images.Pull
+	if d.boot.Admitted && d.reached(d.boot.AdmittedAt.Add(settling)) {
+		d.rememberRunningImages()
+	} else {
+		d.Pulls.Pins = plan.Pins{Keep: true, Used: d.usedImages()}
+		refs = slices.Concat(refs, d.expectedImages())
 	}
+	secrets := d.pullSecrets()
+	for _, ref := range refs {
+		d.Pulls.Images = append(d.Pulls.Images, plan.Image{Ref: ref, Secrets: secrets[ref]})
+	}
+}
+
+func (d *decision) expectedImages() []string {
+	var static []string
+	for _, pod := range d.seen.Files.StaticPods {
+		static = append(static, plan.Images(&pod.Spec)...)
+	}
+	listed := d.seen.Node != nil && d.seen.DaemonSetSource.Current && !d.boot.Admitted
+	if listed {
+		d.Saved.Images, d.boot.Listed = d.imagesOf(d.landing), true
+	}
+	node := d.seen.Node
+	if kubelet := d.seen.Kubelet; node == nil {
+		node = plan.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints)
+	}
+	fromFiles := d.imagesOf(plan.Landing(d.seen.Files.DaemonSets, node, d.passingTaints()))
+	// The cluster knows better than the files, and those better than the last boot.
+	if d.boot.Listed {
+		return slices.Concat(static, d.Saved.Images, fromFiles)
+	}
+	return slices.Concat(static, fromFiles, d.Saved.Images)
+}
+
+// imagesOf puts last the images of DaemonSets that get no pod until the release.
+func (d *decision) imagesOf(daemonSets []*appsv1.DaemonSet) []string {
 	var first, later []string
-	for _, ds := range d.landing {
+	for _, ds := range daemonSets {
 		if images := plan.Images(&ds.Spec.Template.Spec); plan.Tolerates(ds, d.holdingTaint()) {
 			first = append(first, images...)
 		} else {
 			later = append(later, images...)
 		}
 	}
-	d.Images = slices.Concat(d.cfg.Images.Pull, first, later)
+	return unique(append(first, later...))
+}
+
+// rememberRunningImages keeps the list for the next boot up to date with the DaemonSets' rollouts.
+func (d *decision) rememberRunningImages() {
+	if !d.seen.PodSource.Current {
+		return
+	}
+	var running []string
+	for _, pod := range d.servicePods() {
+		running = append(running, plan.Images(&pod.Spec)...)
+	}
+	kept := slices.DeleteFunc(slices.Clone(d.Saved.Images), func(ref string) bool { return !slices.Contains(running, ref) })
+	d.Saved.Images = unique(append(kept, running...))
+}
+
+// usedImages waits for the release: until then a service may still be replaced.
+func (d *decision) usedImages() (used []string) {
+	for _, pod := range d.seen.Pods {
+		if d.boot.Admitted && pod.Status.Phase == corev1.PodRunning {
+			used = append(used, plan.Images(&pod.Spec)...)
+		}
+	}
+	return unique(used)
+}
+
+// pullSecrets comes from pods, not templates: a node may read a Secret only once a pod on it names that.
+func (d *decision) pullSecrets() map[string][]string {
+	if !d.cfg.Images.PullSecrets {
+		return nil
+	}
+	secrets := map[string][]string{}
+	for _, pod := range d.servicePods() {
+		for _, secret := range pod.Spec.ImagePullSecrets {
+			for _, ref := range plan.Images(&pod.Spec) {
+				secrets[ref] = unique(append(secrets[ref], pod.Namespace+"/"+secret.Name))
+			}
+		}
+	}
+	return secrets
+}
+
+func (d *decision) servicePods() []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(d.seen.Pods), func(pod *corev1.Pod) bool { return pods.DaemonSet(pod) == "" })
+}
+
+// unique keeps the first of each.
+func unique(items []string) (kept []string) {
+	seen := make(map[string]bool, len(items))
+	for _, item := range items {
+		if !seen[item] {
+			seen[item], kept = true, append(kept, item)
+		}
+	}
+	return kept
 }

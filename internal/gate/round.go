@@ -74,7 +74,7 @@ func (d *decision) watchedKubeletStart() bool {
 
 // admit ends the round.
 func (d *decision) admit(eventType, reason, summary string) {
-	d.Saved.Released, d.boot.Admitted, d.boot.Summary = true, true, summary
+	d.Saved.Released, d.boot.Admitted, d.boot.AdmittedAt, d.boot.Summary = true, true, d.now, summary
 	d.Events = append(d.Events, Event{Type: eventType, Reason: reason, Message: summary})
 }
 

@@ -13,6 +13,8 @@ type Saved struct {
 	Released bool `json:"released,omitempty"`
 	// Lost says that earlier state could not be read, so the machine may have been.
 	Lost bool `json:"lost,omitempty"`
+	// Images are those of the node's DaemonSets, which the next boot can pull before it has credentials.
+	Images []string `json:"images,omitempty"`
 	// Boot is forgotten at a reboot.
 	Boot Boot `json:"boot,omitzero"`
 }
@@ -28,10 +30,13 @@ type Boot struct {
 	Cap int `json:"cap,omitempty"`
 	// Uncapped ends the cap for good.
 	Uncapped bool `json:"uncapped,omitempty"`
-	// Admitted says that the last round has ended, and Summary how.
-	Admitted bool   `json:"admitted,omitempty"`
-	Summary  string `json:"summary,omitempty"`
-	Round    Round  `json:"round,omitzero"`
+	// Listed says that the saved images are this boot's.
+	Listed bool `json:"listed,omitempty"`
+	// Admitted says that the last round has ended, AdmittedAt when, and Summary how.
+	AdmittedAt Instant `json:"admittedAt,omitempty"`
+	Admitted   bool    `json:"admitted,omitempty"`
+	Summary    string  `json:"summary,omitempty"`
+	Round      Round   `json:"round,omitzero"`
 
 	// Checks has the state of each check that is for this node, by name.
 	Checks   map[string]Health `json:"checks,omitempty"`

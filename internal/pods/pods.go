@@ -46,15 +46,20 @@ func AllRunning(pod *corev1.Pod, running map[string]bool) bool {
 func ByDaemonSet(pods []*corev1.Pod) map[string][]*corev1.Pod {
 	groups := map[string][]*corev1.Pod{}
 	for _, pod := range pods {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if owner == nil || owner.Kind != "DaemonSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
-			continue
-		}
-		if key := pod.Namespace + "/" + owner.Name; Active(pod) && pod.DeletionTimestamp == nil {
+		if key := DaemonSet(pod); key != "" && Active(pod) && pod.DeletionTimestamp == nil {
 			groups[key] = append(groups[key], pod)
 		}
 	}
 	return groups
+}
+
+// DaemonSet returns the namespace/name of the pod's DaemonSet, or "" if it has none.
+func DaemonSet(pod *corev1.Pod) string {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != "DaemonSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
+		return ""
+	}
+	return pod.Namespace + "/" + owner.Name
 }
 
 // Active reports whether the pod takes one of the node's slots.

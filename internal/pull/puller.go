@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"reflect"
+	"slices"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/credentials"
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 // State is how far an image has come.
@@ -23,81 +27,170 @@ const (
 	Failed  State = "failed" // left to kubelet
 )
 
-// Status describes one image's pre-pull.
+// Final reports whether nothing more will be done for the image.
+func (s State) Final() bool { return s != Queued && s != Pulling }
+
+// Status describes the pre-pull of one image, or the import of one archive.
 type Status struct {
+	// Image is a normalised reference, or an archive's path.
 	Image    string    `json:"image"`
+	Archive  bool      `json:"archive,omitempty"`
 	State    State     `json:"state"`
 	Attempts int       `json:"attempts"`
 	Started  time.Time `json:"started,omitzero"`  // when the first attempt began
 	Finished time.Time `json:"finished,omitzero"` // when the state became final
 	Error    string    `json:"error,omitempty"`   // why it failed, or why it is still queued
+	Progress
+}
+
+// Progress counts compressed bytes. Size is 0 until it is known.
+type Progress struct {
+	Downloaded int64 `json:"downloaded,omitempty"`
+	Size       int64 `json:"size,omitempty"`
 }
 
 // Options configures a Puller. The zero value pulls one image at a time, in silence.
 type Options struct {
 	Concurrency int
-	Log         *slog.Logger
+	// Archives are paths or globs. They are imported before anything is pulled, since they may hold it.
+	Archives []string
+	// Sandbox also pulls the image that containerd starts each pod with.
+	Sandbox bool
+	// Foreground is for a command that someone waits for. It gives up sooner, and leaves the pins alone.
+	Foreground bool
+	// Secret reads a pull secret, given as namespace/name.
+	Secret func(ctx context.Context, key string) (*corev1.Secret, error)
+	Log    *slog.Logger
 	// Changed is called after a status changes, from any goroutine and with no lock held.
 	Changed func()
+}
+
+// Want is what a Puller should be doing.
+type Want struct {
+	plan.Pulls
+	Credentials credentials.Sources
+	// DiskLimit is the percentage of the disk at which kubelet starts to remove images. 0 means its default.
+	DiskLimit int
+}
+
+// A task is one attempt at an image or an archive.
+type task struct {
+	name string
+	// auths are tried in order. With none, the pull is anonymous.
+	auths     []credentials.Auth
+	diskLimit int
+	progress  func(Progress)
 }
 
 // imageService is what a Puller needs of containerd.
 type imageService interface {
 	has(ctx context.Context, image string) (bool, error)
-	pull(ctx context.Context, image string) error
+	pull(ctx context.Context, t task) error
+	// discard gives up what failed attempts have downloaded.
+	discard(ctx context.Context, image string)
+	// importArchive returns the names of the archive's images, and whether they were there already.
+	importArchive(ctx context.Context, t task) (names []string, present bool, err error)
+	sandboxImage(ctx context.Context) (string, error)
+	pin(ctx context.Context, image string) error
+	// unpin removes nodeinit's pins from the images for which release returns true.
+	unpin(ctx context.Context, release func(image string) bool) error
 }
 
-// Puller pulls images in the order in which they were added.
+// Puller brings images onto the node, the most urgent first.
 type Puller struct {
 	images imageService
 	opts   Options
-	wake   chan struct{}
+	// wake is for the queue, and repin for the pins.
+	wake, repin chan struct{}
 
-	mu    sync.Mutex
-	jobs  []*job
-	known map[string]bool
+	mu      sync.Mutex
+	want    Want
+	keyring *credentials.Keyring
+	jobs    []*job
+	// listed says that the archives and the sandbox image have their jobs.
+	listed bool
 }
 
 type job struct {
 	Status
+	// rank orders the queue. Those that Want did not ask for have 0.
+	rank    int
+	sandbox bool
+	secrets []string
+	// names are the images that the job has brought or found, and pinned says that they have been pinned.
+	names  []string
+	pinned bool
+
 	notBefore time.Time
 	failures  map[fault]int
 }
 
-// New returns a Puller that does nothing until Run.
+// New returns a Puller that does nothing until Run, and pulls nothing until Follow says so.
 func New(r *Runtime, o Options) *Puller { return newPuller(r, o) }
 
 func newPuller(images imageService, o Options) *Puller {
 	o.Concurrency = max(o.Concurrency, 1)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	return &Puller{images: images, opts: o, wake: make(chan struct{}, 1), known: map[string]bool{}}
+	return &Puller{images: images, opts: o, wake: make(chan struct{}, 1), repin: make(chan struct{}, 1)}
 }
 
-// Add queues each image that was not added before under any spelling. One that cannot be read is
-// listed as Failed. Add may be called at any time, from any goroutine.
-func (p *Puller) Add(refs ...string) {
-	for _, ref := range refs {
-		name, err := Normalize(ref)
-		j := &job{Status: Status{Image: name, State: Queued}, failures: map[fault]int{}}
-		if err != nil {
-			j.Status = Status{Image: printable(ref), State: Failed, Finished: time.Now(), Error: err.Error()}
+// Follow replaces what is wanted. An image is pulled once under any spelling, and one that is no longer
+// wanted leaves the queue. Follow never blocks, and costs little if nothing differs.
+func (p *Puller) Follow(want Want) {
+	p.update(func() bool {
+		if p.keyring != nil && reflect.DeepEqual(want, p.want) {
+			return false
 		}
-		key := cmp.Or(name, ref)
-		added := p.update(func() bool {
-			if p.known[key] {
-				return false
+		if p.keyring == nil || !reflect.DeepEqual(want.Credentials, p.want.Credentials) {
+			p.keyring = credentials.New(want.Credentials)
+			for _, j := range p.jobs {
+				j.retryIfDenied()
 			}
-			p.known[key] = true
-			p.jobs = append(p.jobs, j)
-			return true
-		})
-		if added && err != nil {
-			p.opts.Log.Warn("image not pre-pulled", "err", err)
 		}
+		p.want = want
+		wanted := map[*job]bool{}
+		for i, image := range want.Images {
+			if j := p.jobFor(image.Ref); !wanted[j] {
+				wanted[j], j.rank = true, i+1
+				if len(image.Secrets) > 0 && !slices.Equal(image.Secrets, j.secrets) {
+					j.secrets = image.Secrets
+					j.retryIfDenied()
+				}
+			}
+		}
+		p.jobs = slices.DeleteFunc(p.jobs, func(j *job) bool { return j.State == Queued && !wanted[j] && !j.Archive && !j.sandbox })
+		signal(p.repin)
+		return true
+	})
+}
+
+// jobFor finds or adds an image's job. One whose name cannot be read has failed.
+func (p *Puller) jobFor(ref string) *job {
+	name, err := plan.Normalize(ref)
+	status := Status{Image: name, State: Queued}
+	if err != nil {
+		status = Status{Image: printable(ref), State: Failed, Finished: time.Now(), Error: printable(err.Error())}
+	}
+	if i := slices.IndexFunc(p.jobs, func(j *job) bool { return j.Image == status.Image && !j.Archive }); i >= 0 {
+		return p.jobs[i]
+	}
+	return p.add(status)
+}
+
+func (p *Puller) add(status Status) *job {
+	j := &job{Status: status, failures: map[fault]int{}}
+	p.jobs = append(p.jobs, j)
+	return j
+}
+
+// retryIfDenied is for when there may be new credentials.
+func (j *job) retryIfDenied() {
+	if j.failures[denied] > 0 && (j.State == Queued || j.State == Failed) {
+		j.State, j.Finished, j.notBefore, j.failures[denied] = Queued, time.Time{}, time.Time{}, 0
 	}
 }
 
-// Statuses returns every image's status, in the order of Add.
+// Statuses returns every image's status, in the order in which they were first wanted.
 func (p *Puller) Statuses() []Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -108,22 +201,28 @@ func (p *Puller) Statuses() []Status {
 	return all
 }
 
+// Done reports whether every image has come or been given up.
+func (p *Puller) Done() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.listed && !slices.ContainsFunc(p.jobs, func(j *job) bool { return !j.State.Final() })
+}
+
 // update runs change under the lock and, if it changed something, tells Run and the caller of New.
-func (p *Puller) update(change func() bool) bool {
+func (p *Puller) update(change func() bool) {
 	p.mu.Lock()
 	changed := change()
 	p.mu.Unlock()
-	if !changed {
-		return false
+	if changed {
+		signal(p.wake)
+		p.changed()
 	}
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+}
+
+func (p *Puller) changed() {
 	if p.opts.Changed != nil {
 		p.opts.Changed()
 	}
-	return true
 }
 
 // set is update for a change that always counts. It returns the job's new status.
@@ -136,125 +235,19 @@ func (p *Puller) set(j *job, change func()) (s Status) {
 	return s
 }
 
-// Run pulls until ctx ends, and returns once its pulls have stopped. Only one Run may be active.
-func (p *Puller) Run(ctx context.Context) {
-	var pulls sync.WaitGroup
-	defer pulls.Wait()
-	for ctx.Err() == nil {
-		j, retry := p.next()
-		if j == nil {
-			select {
-			case <-ctx.Done():
-			case <-p.wake:
-			case <-retry:
-			}
-			continue
-		}
-		switch present := p.lookUp(ctx, j); {
-		case ctx.Err() != nil:
-		case present:
-			p.set(j, func() { j.State, j.Finished, j.Error = Present, time.Now(), "" })
-			p.opts.Log.Info("image present", "image", j.Image)
-		default:
-			p.set(j, func() {
-				j.State, j.Error, j.Started = Pulling, "", cmp.Or(j.Started, time.Now())
-				j.Attempts++
-			})
-			pulls.Go(func() { p.attempt(ctx, j) })
-		}
-	}
-}
-
-// next returns the first job that may start now. If there is none, the channel fires when a pause ends.
-func (p *Puller) next() (*job, <-chan time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var due, soonest *job
-	free, now := p.opts.Concurrency, time.Now()
-	for _, j := range p.jobs {
-		switch {
-		case j.State == Pulling:
-			free--
-		case j.State != Queued:
-		case !j.notBefore.After(now):
-			due = cmp.Or(due, j)
-		case soonest == nil || j.notBefore.Before(soonest.notBefore):
-			soonest = j
-		}
-	}
-	switch {
-	case free > 0 && due != nil:
-		return due, nil
-	case free > 0 && soonest != nil:
-		return nil, time.After(soonest.notBefore.Sub(now))
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
 	default:
-		return nil, nil
 	}
 }
 
-// While a node boots, each moment without CRI delays the release. Past that, containerd is out of order.
-const (
-	eagerPoll = 50 * time.Millisecond
-	eagerFor  = 2 * time.Minute
-	calmPoll  = 2 * time.Second
-)
-
-// lookUp says whether j's image is on the node. It waits for CRI with no deadline, since nothing can
-// be pulled without it and nothing waits for a pull.
-func (p *Puller) lookUp(ctx context.Context, j *job) bool {
-	for start, first := time.Now(), true; ; first = false {
-		present, err := p.images.has(ctx, j.Image)
-		// Any other error concerns this image alone, and a pull may mend it.
-		if err == nil || ctx.Err() != nil || !notServing(err) && status.Code(err) != codes.DeadlineExceeded {
-			return present
-		}
-		reason := describe(err)
-		if first {
-			p.opts.Log.Info("pre-pull waits for containerd", "reason", reason)
-		}
-		p.update(func() bool {
-			before := j.Error
-			j.Error = "waiting for containerd: " + reason
-			return j.Error != before
-		})
-		pause := eagerPoll
-		if time.Since(start) >= eagerFor {
-			pause = calmPoll
-		}
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(pause):
-		}
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
 	}
-}
-
-// attempt pulls j's image once and records the outcome, which frees its slot.
-func (p *Puller) attempt(ctx context.Context, j *job) {
-	err := p.images.pull(ctx, j.Image)
-	if err == nil {
-		s := p.set(j, func() { j.State, j.Finished = Pulled, time.Now() })
-		p.opts.Log.Info("image pulled", "image", s.Image, "took", s.Finished.Sub(s.Started).Round(time.Millisecond), "attempts", s.Attempts)
-		return
-	}
-	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
-	if ctx.Err() != nil {
-		p.set(j, func() { j.State = Queued })
-		return
-	}
-	kind, reason := classify(err), describe(err)
-	j.failures[kind]++
-	pause, again := kind.pause(j.failures[kind])
-	if !again {
-		s := p.set(j, func() { j.State, j.Finished, j.Error = Failed, time.Now(), reason })
-		p.opts.Log.Warn("image not pre-pulled; kubelet will pull it", "image", s.Image, "attempts", s.Attempts, "err", reason)
-		return
-	}
-	p.set(j, func() {
-		j.State, j.notBefore, j.Error = Queued, time.Now().Add(pause), reason
-		if kind == interrupted {
-			j.Attempts--
-		}
-	})
-	p.opts.Log.Info("image pull will be retried", "image", j.Image, "in", pause.Round(time.Millisecond), "err", reason)
 }

@@ -3,7 +3,10 @@ package pull
 import (
 	"context"
 	"errors"
+	"maps"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +18,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 // fakeImages takes a second for each pull. An image called "present" is there already.
@@ -24,8 +29,9 @@ type fakeImages struct {
 	fail    func(image string, at time.Duration) error // how a pull ends
 	lookUps atomic.Int64
 
-	mu    sync.Mutex
-	pulls map[string][]time.Duration // when each began, by short name
+	mu     sync.Mutex
+	pulls  map[string][]time.Duration // when each began, by short name
+	pinned map[string]bool
 }
 
 func short(image string) string { return strings.TrimSuffix(path.Base(image), ":latest") }
@@ -40,7 +46,30 @@ func (f *fakeImages) has(_ context.Context, image string) (bool, error) {
 	return short(image) == "present", nil
 }
 
-func (f *fakeImages) pull(ctx context.Context, image string) error {
+func (*fakeImages) discard(context.Context, string) {}
+
+func (*fakeImages) sandboxImage(context.Context) (string, error) { return "pause", nil }
+
+func (f *fakeImages) importArchive(ctx context.Context, t task) ([]string, bool, error) {
+	return []string{"docker.io/library/archived:latest"}, false, f.pull(ctx, t)
+}
+
+func (f *fakeImages) pin(_ context.Context, image string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pinned[image] = true
+	return nil
+}
+
+func (f *fakeImages) unpin(_ context.Context, release func(string) bool) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.pinned, func(image string, _ bool) bool { return release(image) })
+	return nil
+}
+
+func (f *fakeImages) pull(ctx context.Context, t task) error {
+	image := t.name
 	f.mu.Lock()
 	f.pulls[short(image)] = append(f.pulls[short(image)], time.Since(f.start))
 	f.mu.Unlock()
@@ -58,12 +87,21 @@ func (f *fakeImages) pull(ctx context.Context, image string) error {
 // run adds refs and runs the puller until the test ends or stop is called.
 func (f *fakeImages) run(t *testing.T, o Options, refs ...string) (p *Puller, stop func()) {
 	f.start, f.pulls = time.Now(), map[string][]time.Duration{}
+	f.pinned = map[string]bool{}
 	p = newPuller(f, o)
-	p.Add(refs...)
+	p.Follow(wanting(refs...))
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { p.Run(ctx) })
 	return p, func() { cancel(); running.Wait() }
+}
+
+func wanting(refs ...string) Want {
+	want := Want{Pulls: plan.Pulls{Start: true, Pins: plan.Pins{Keep: true}}}
+	for _, ref := range refs {
+		want.Images = append(want.Images, plan.Image{Ref: ref})
+	}
+	return want
 }
 
 func pass(d time.Duration) {
@@ -76,11 +114,11 @@ func TestPullsInOrderOnceEachWithinTheLimit(t *testing.T) {
 		f := &fakeImages{}
 		p, _ := f.run(t, Options{Concurrency: 2}, "a", "present", "Bad", "b", "docker.io/library/a:latest", "Bad", "c")
 		pass(time.Minute)
-		p.Add("b", "d")
+		p.Follow(wanting("b", "d"))
 		pass(time.Minute)
 
 		at := func(s time.Duration) time.Time { return f.start.Add(s * time.Second) }
-		_, invalid := Normalize("Bad")
+		_, invalid := plan.Normalize("Bad")
 		want := []Status{
 			{Image: "docker.io/library/a:latest", State: Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
 			{Image: "docker.io/library/present:latest", State: Present, Finished: at(0)},
@@ -194,7 +232,7 @@ func TestBudgetsByKindOfError(t *testing.T) {
 func TestPausesAreJittered(t *testing.T) {
 	seen := map[time.Duration]bool{}
 	for range 100 {
-		pause, _ := throttled.pause(1)
+		pause, _ := throttled.pause(1, false)
 		seen[pause] = true
 	}
 	if len(seen) < 50 {
@@ -239,7 +277,7 @@ func TestChangedMayReadTheStatuses(t *testing.T) {
 		var p *Puller
 		seen := make(chan State, 10)
 		p, _ = new(fakeImages).run(t, Options{Changed: func() { seen <- p.Statuses()[0].State }})
-		p.Add("a")
+		p.Follow(wanting("a"))
 		<-seen // Queued, unless Run was quicker.
 		if got := []State{<-seen, <-seen}; got[1] != Pulled || !slices.Contains([]State{Queued, Pulling}, got[0]) {
 			t.Errorf("saw %v", got)
@@ -254,5 +292,87 @@ func TestErrorsAreFitToPrint(t *testing.T) {
 	}
 	if got := printable(strings.Repeat("é", 5000) + "cause"); len(got) > 700 || !strings.HasSuffix(got, "cause") {
 		t.Errorf("got %q", got)
+	}
+}
+
+func (f *fakeImages) wantPulls(t *testing.T, want map[string][]time.Duration) {
+	t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if diff := cmp.Diff(want, f.pulls); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestANewListReordersTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{}
+		p, _ := f.run(t, Options{}, "begun", "outdated", "late")
+		pass(time.Second / 2)
+		p.Follow(wanting("urgent", "late"))
+		pass(time.Minute)
+		f.wantPulls(t, map[string][]time.Duration{"begun": {0}, "urgent": {time.Second}, "late": {2 * time.Second}})
+	})
+}
+
+func TestArchivesComeFirstAndPinsFollowThePods(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "a.tar"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{}
+		p, _ := f.run(t, Options{Archives: []string{dir + "/*.tar", dir + "/*.zst"}, Sandbox: true}, "a", "present")
+		pass(time.Minute)
+		f.wantPulls(t, map[string][]time.Duration{"a.tar": {0}, "pause": {time.Second}, "a": {time.Second}})
+		if s := p.Statuses()[3]; !p.Done() || s.State != Failed || !strings.Contains(s.Error, "no file matches") {
+			t.Errorf("got %+v", s)
+		}
+		for _, step := range []struct {
+			pins plan.Pins
+			want string
+		}{{plan.Pins{Keep: true}, "a archived present"}, {plan.Pins{Keep: true, Used: []string{"a"}}, "archived present"}, {plan.Pins{}, ""}} {
+			p.Follow(Want{Pulls: plan.Pulls{Pins: step.pins}})
+			synctest.Wait()
+			var got []string
+			for _, image := range slices.Sorted(maps.Keys(f.pinned)) {
+				got = append(got, short(image))
+			}
+			if strings.Join(got, " ") != step.want {
+				t.Errorf("with %+v, the pins are %v", step.pins, got)
+			}
+		}
+	})
+}
+
+func TestNewCredentialsReviveADeniedImage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{fail: func(_ string, at time.Duration) error {
+			if at < time.Hour {
+				return errors.New("pull access denied")
+			}
+			return nil
+		}}
+		p, _ := f.run(t, Options{}, "private")
+		pass(time.Hour)
+		want := wanting("private")
+		want.Credentials.RootDir = "/kubelet"
+		p.Follow(want)
+		if pass(time.Second); p.Statuses()[0].State != Pulled {
+			t.Errorf("got %+v", p.Statuses())
+		}
+	})
+}
+
+func TestPullsShareTheFreeSpace(t *testing.T) {
+	var budget diskBudget
+	for _, step := range []struct {
+		name  string
+		bytes int64
+		fits  bool
+	}{{"a", 20, true}, {"b", 20, false}, {"c", 14, true}, {"a", 1, true}, {"b", 19, true}} {
+		if err := budget.reserve(step.name, step.bytes, 50, 100, 85); (err == nil) != step.fits {
+			t.Errorf("%+v: got %v", step, err)
+		}
 	}
 }

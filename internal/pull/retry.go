@@ -1,6 +1,7 @@
 package pull
 
 import (
+	"errors"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/containerd/errdefs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -21,7 +23,7 @@ const (
 	notFound
 	denied
 	throttled
-	diskFull
+	hopeless // a full disk, a broken archive
 )
 
 // classify goes mostly by text, since CRI gives a code for little else than "not found".
@@ -33,8 +35,8 @@ func classify(err error) fault {
 	switch code := status.Code(err); {
 	case says("429 Too Many Requests", "toomanyrequests: "):
 		return throttled
-	case says("no space left on device"):
-		return diskFull
+	case errors.Is(err, errNoRoom), says("no space left on device"):
+		return hopeless
 	case code == codes.NotFound:
 		return notFound
 	// "failed to authorize" is left out: it also wraps a token server's outage.
@@ -46,6 +48,14 @@ func classify(err error) fault {
 	default:
 		return transient
 	}
+}
+
+// classifyImport tries an archive again only if containerd went away: the file will not have changed.
+func classifyImport(err error) fault {
+	if notServing(err) || errdefs.IsUnavailable(err) {
+		return interrupted
+	}
+	return hopeless
 }
 
 // notServing says whether err means that CRI is not up. An open socket is not enough: containerd 1.6
@@ -68,7 +78,7 @@ func (f fault) budget() (failures int, first, longest time.Duration) {
 		return 2, 10 * time.Second, time.Minute
 	case throttled: // containerd hides Retry-After, and turns each attempt into five or six requests.
 		return 4, 30 * time.Second, 5 * time.Minute
-	case diskFull: // Filling the disk again would only get pods evicted.
+	case hopeless: // Filling the disk again would only get pods evicted.
 		return 1, 0, 0
 	default:
 		return 10, time.Second, time.Minute
@@ -76,8 +86,14 @@ func (f fault) budget() (failures int, first, longest time.Duration) {
 }
 
 // pause returns how long to wait after the nth failure of this kind, or false when the budget is spent.
-func (f fault) pause(n int) (time.Duration, bool) {
+func (f fault) pause(n int, impatient bool) (time.Duration, bool) {
 	failures, first, longest := f.budget()
+	switch {
+	case impatient && (f == notFound || f == denied):
+		failures = 1
+	case impatient && f == transient:
+		failures = 5
+	}
 	if n >= failures {
 		return 0, false
 	}

@@ -1,23 +1,23 @@
-// Package pull speaks to containerd over CRI: it pre-pulls images and lists running containers.
-// Going through CRI means that containerd's mirrors and snapshotter apply, and that kubelet's own
-// pulls share the work.
+// Package pull speaks to containerd: it pre-pulls images, imports archives and lists running containers.
+//
+// Pulls go through CRI, so that containerd's mirrors and snapshotter apply, and kubelet's own pulls
+// share the work. The containerd client does what CRI cannot: archives, leases, pins and progress.
 package pull
 
 import (
 	"cmp"
 	"context"
-	_ "crypto/sha256" // The reference parser accepts only digests whose hash is linked in.
-	_ "crypto/sha512"
 	"fmt"
 	"net"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/distribution/reference"
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // DefaultEndpoint is where kubelet looks for containerd unless told otherwise.
@@ -26,23 +26,11 @@ const DefaultEndpoint = "unix:///run/containerd/containerd.sock"
 const (
 	// queryTimeout bounds the calls that containerd answers from memory.
 	queryTimeout = 5 * time.Second
-	// pullTimeout is long because a cancelled pull loses its progress. It only frees the slot of a
-	// pull that hangs, which containerd 1.6 never ends by itself.
-	pullTimeout = 2 * time.Hour
 	// maxAnswer is kubelet's limit too. gRPC's own is too small for a full node's containers.
 	maxAnswer = 16 << 20
 )
 
-// Normalize returns the name under which containerd records ref.
-func Normalize(ref string) (string, error) {
-	named, err := reference.ParseDockerRef(ref)
-	if err != nil {
-		return "", fmt.Errorf("cannot read the image reference %.300q: %s", ref, printable(err.Error()))
-	}
-	return named.String(), nil
-}
-
-// Runtime is a client of containerd's CRI services. It is safe for concurrent use.
+// Runtime is a client of containerd. It is safe for concurrent use.
 //
 // Each call has a connection of its own, which on a local socket costs next to nothing. A shared gRPC
 // channel would either redial an absent containerd without end, or back off and fail calls for seconds
@@ -52,6 +40,13 @@ type Runtime struct {
 
 	open  context.Context // ends at Close
 	close context.CancelFunc
+
+	disk diskBudget
+	// starts has the start of each running container, which takes a call to learn.
+	starts struct {
+		sync.Mutex
+		byID map[string]time.Time
+	}
 }
 
 // Dial returns a client for kubelet's endpoints, each a unix:// URL or a path, without connecting.
@@ -85,39 +80,20 @@ func (r *Runtime) Close() error {
 	return nil
 }
 
-// Running returns the ids of the running containers, with no "containerd://" prefix.
-// It fails at once when containerd is down, and after a few seconds when it hangs.
-func (r *Runtime) Running(ctx context.Context) (map[string]bool, error) {
-	ids := map[string]bool{}
-	err := r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
-		list, err := cri.NewRuntimeServiceClient(conn).ListContainers(ctx, &cri.ListContainersRequest{
-			Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}},
-		})
-		for _, c := range list.GetContainers() {
-			ids[c.GetId()] = true
+func (r *Runtime) withClient(ctx context.Context, timeout time.Duration, do func(context.Context, *client.Client) error) error {
+	return r.call(ctx, r.imageSocket, timeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		c, ctx, err := newClient(ctx, conn)
+		if err != nil {
+			return err
 		}
-		return err
+		return do(ctx, c)
 	})
-	if err != nil {
-		return nil, fmt.Errorf("cannot list the containers at %s: %w", r.runtimeSocket, err)
-	}
-	return ids, nil
 }
 
-func (r *Runtime) has(ctx context.Context, image string) (present bool, err error) {
-	err = r.call(ctx, r.imageSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
-		status, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
-		present = status.GetImage() != nil
-		return err
-	})
-	return present, err
-}
-
-func (r *Runtime) pull(ctx context.Context, image string) error {
-	return r.call(ctx, r.imageSocket, pullTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
-		_, err := cri.NewImageServiceClient(conn).PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: image}})
-		return err
-	})
+// newClient returns containerd's own client, and a context for the namespace that CRI uses.
+func newClient(ctx context.Context, conn *grpc.ClientConn) (*client.Client, context.Context, error) {
+	c, err := client.NewWithConn(conn)
+	return c, namespaces.WithNamespace(ctx, "k8s.io"), err
 }
 
 func (r *Runtime) call(ctx context.Context, socket string, timeout time.Duration, do func(context.Context, *grpc.ClientConn) error) error {

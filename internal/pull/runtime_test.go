@@ -37,6 +37,10 @@ func (*fakeCRI) ImageStatus(_ context.Context, r *cri.ImageStatusRequest) (*cri.
 	return &cri.ImageStatusResponse{}, nil
 }
 
+func (*fakeCRI) ImageFsInfo(context.Context, *cri.ImageFsInfoRequest) (*cri.ImageFsInfoResponse, error) {
+	return &cri.ImageFsInfoResponse{}, nil
+}
+
 func (f *fakeCRI) PullImage(ctx context.Context, r *cri.PullImageRequest) (*cri.PullImageResponse, error) {
 	switch r.GetImage().GetImage() {
 	case "docker.io/library/new:latest":
@@ -96,7 +100,7 @@ func TestPullsOnceTheSocketAppears(t *testing.T) {
 	r := dialTemp(t)
 	changed := make(chan struct{}, 100)
 	p := New(r, Options{Changed: func() { changed <- struct{}{} }})
-	p.Add("new", "present", "big")
+	p.Follow(wanting("new", "present", "big"))
 	go p.Run(t.Context())
 
 	for p.Statuses()[0].Error == "" {
@@ -119,7 +123,7 @@ func TestCloseEndsCalls(t *testing.T) {
 		<-f.hanging
 		_ = r.Close()
 	}()
-	if err := r.pull(t.Context(), "hangs"); status.Code(err) != codes.Canceled {
+	if err := r.pull(t.Context(), task{name: "hangs", progress: func(Progress) {}}); status.Code(err) != codes.Canceled {
 		t.Errorf("got %v, want Canceled", err)
 	}
 	if _, err := r.has(t.Context(), "present"); err == nil {
@@ -139,19 +143,20 @@ func TestDialReadsEndpoints(t *testing.T) {
 	}
 }
 
-func TestNormalize(t *testing.T) {
-	digest := "@sha256:" + strings.Repeat("a", 64)
-	for ref, want := range map[string]string{
-		"busybox":                "docker.io/library/busybox:latest",
-		"index.docker.io/a/b:1":  "docker.io/a/b:1",
-		"localhost:5000/a":       "localhost:5000/a:latest",
-		"r.example/a:1" + digest: "r.example/a" + digest,
-		"":                       "",
-		"https://r.example/a":    "",
-		"a@sha256:abc":           "",
-	} {
-		if got, err := Normalize(ref); got != want || (err != nil) != (want == "") {
-			t.Errorf("%q: got %q, %v; want %q", ref, got, err, want)
-		}
+func TestReadsContainerd2sSettings(t *testing.T) {
+	got, err := parseDump(`
+  [plugins.'io.containerd.cri.v1.images']
+    use_local_image_pull = false
+    snapshotter = 'erofs'
+
+    [plugins.'io.containerd.cri.v1.images'.pinned_images]
+      agent = 'r.example/agent:1'
+      sandbox = 'r.example/pause:9'
+
+        [plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc]
+          snapshotter = ''
+`)
+	if want := (daemonSettings{"r.example/pause:9", "erofs"}); err != nil || got != want {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-
-	"github.com/nodeinit/nodeinit/internal/pull"
 )
 
 // Line is the status in one line, for systemd.
@@ -63,8 +61,8 @@ func (s Status) Text(now time.Time) string {
 	if len(s.Pulls) > 0 {
 		b.WriteString("\nImages:\n")
 	}
-	for _, p := range s.Pulls {
-		line("  %-8s %s%s", p.State, p.Image, pullDetail(p))
+	for text := range strings.Lines(PullsText(s.Pulls)) {
+		b.WriteString("  " + text)
 	}
 	return b.String()
 }
@@ -84,14 +82,8 @@ func ChecksText(checks []Check) string {
 
 // Changes describes, one line each, how the status differs from an earlier one.
 func (s Status) Changes(earlier Status) []string {
-	var lines []string
+	lines := PullChanges(s.Pulls, earlier.Pulls)
 	line := func(format string, args ...any) { lines = append(lines, Plain(fmt.Sprintf(format, args...))) }
-	for _, p := range s.Pulls {
-		same := func(old pull.Status) bool { return old.Image == p.Image && old.State == p.State }
-		if p.State != pull.Queued && !slices.ContainsFunc(earlier.Pulls, same) {
-			line("%s %s%s", p.State, p.Image, pullDetail(p))
-		}
-	}
 	for _, old := range earlier.Waiting {
 		if !slices.ContainsFunc(s.Waiting, func(w Wait) bool { return w.Name == old.Name }) {
 			line("done waiting for %s", old.Name)
@@ -112,16 +104,6 @@ func (s Status) Changes(earlier Status) []string {
 		line("nodeinit has stopped")
 	}
 	return lines
-}
-
-func pullDetail(p pull.Status) string {
-	switch {
-	case p.Error != "":
-		return ": " + p.Error
-	case p.State == pull.Pulled:
-		return " in " + p.Finished.Sub(p.Started).Round(100*time.Millisecond).String()
-	}
-	return ""
 }
 
 // Plain makes one harmless line of text that came from a pod, a registry or a file.

@@ -33,7 +33,7 @@ func idle(ctx context.Context, cluster *lab.Cluster, o options) error {
 	apps := cluster.Client.AppsV1()
 	_, serviceErr := apps.DaemonSets(service.Namespace).Create(ctx, service.DaemonSet(), metav1.CreateOptions{})
 	_, crowdErr := apps.ReplicaSets(crowd.Namespace).Create(ctx, crowd.ReplicaSet(), metav1.CreateOptions{})
-	node, err := cluster.NewNode(ctx, lab.NodeOptions{Name: "idle", Files: map[string]lab.File{lab.ConfigPath: configFile(tenChecks)}})
+	node, err := cluster.NewNode(lab.NodeOptions{Name: "idle", Files: map[string]lab.File{lab.ConfigPath: configFile(tenChecks)}})
 	if err := errors.Join(serviceErr, crowdErr, err); err != nil {
 		return err
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -61,4 +63,37 @@ func TestEverythingMustPassTogether(t *testing.T) {
 	s.consistently("the node to be held", 4*time.Second, func() error { return unless(hasTaint(n.object(), history.StartupKey), "it is not") })
 	a.setReady(n, true)
 	n.wantReleased()
+}
+
+func TestOwnProbesDoNotWaitOutThePeriod(t *testing.T) {
+	s := newScenario(t)
+	probe := func(edit func(*corev1.PodSpec, *corev1.Container)) serviceOption {
+		return edited(func(ds *appsv1.DaemonSet) {
+			spec := &ds.Spec.Template.Spec
+			spec.Containers[0].ReadinessProbe.PeriodSeconds = 3600
+			edit(spec, &spec.Containers[0])
+		})
+	}
+	slow := []*service{
+		s.service("http", unready, notAwaited, probe(func(_ *corev1.PodSpec, c *corev1.Container) {
+			c.StartupProbe = c.ReadinessProbe.DeepCopy()
+			c.StartupProbe.FailureThreshold = 100
+		})),
+		s.service("tcp", unready, notAwaited, probe(func(spec *corev1.PodSpec, c *corev1.Container) {
+			spec.HostNetwork, c.Args = false, append(c.Args, "-tcp=:80")
+			c.ReadinessProbe.ProbeHandler = corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(80)}}
+		})),
+	}
+	byKubelet := s.service("exec", edited(func(ds *appsv1.DaemonSet) {
+		ds.Spec.Template.Spec.Containers[0].ReadinessProbe.ProbeHandler = corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"/workload", "-exit=0"}}}
+	}))
+	n := s.boot(withConfig("daemonSets: {readiness: probe}"))
+	byKubelet.wantReady(n, true)
+	for _, svc := range slow {
+		svc.wantReady(n, false)
+		n.wantHeld(svc.ID())
+		s.consistently("the node to be held", time.Second, func() error { return unless(hasTaint(n.object(), history.StartupKey), "it is not") })
+		svc.setReady(n, true)
+	}
+	n.wantReleased("services are healthy")
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -75,16 +74,6 @@ func withKubeletFlags(flags string) nodeOption {
 
 func withoutBinary(spec *nodeSpec) { spec.WithoutBinary = true }
 
-// containerdVersions returns an option for each containerd to test on, by the start of its version.
-// 2.x must be asked for: it comes from Debian's testing suite, whose index soon expires on a mirror that lags.
-func containerdVersions() map[string]nodeOption {
-	versions := map[string]nodeOption{"1.7": func(*nodeSpec) {}}
-	if os.Getenv("NODEINIT_LAB_CONTAINERD2") == "true" {
-		versions["2."] = func(spec *nodeSpec) { spec.Containerd2 = true }
-	}
-	return versions
-}
-
 // expectMaxPods tells the harness the vendor's maxPods, for a test that has changed it.
 func expectMaxPods(pods int) nodeOption { return func(spec *nodeSpec) { spec.want.MaxPods = pods } }
 
@@ -129,7 +118,7 @@ func (s *scenario) machine(options ...nodeOption) *node {
 	for _, option := range options {
 		option(&spec)
 	}
-	machine, err := s.cluster.NewNode(s.ctx, spec.NodeOptions)
+	machine, err := s.cluster.NewNode(spec.NodeOptions)
 	must(s.t, err)
 	s.t.Cleanup(func() { must(s.t, machine.Remove()) })
 	n := &node{Node: machine, s: s, want: spec.want, created: time.Now()}

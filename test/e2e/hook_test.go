@@ -65,7 +65,7 @@ func TestKubeletStartsWithoutNodeinit(t *testing.T) {
 
 func TestAShellUnitIsRefused(t *testing.T) {
 	s := newScenario(t)
-	n := s.boot(withUserData("#cloud-config\n{}\n"),
+	n := s.boot(withUserData(idleUserData),
 		withFile("/etc/systemd/system/kubelet.service.d/shell.conf", "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec kubelet'\n"))
 	result := n.nodeinit("install")
 	must(t, unless(result.Code == 1 && strings.Contains(result.Stderr, "shell"), "got %+v", result))
@@ -75,8 +75,8 @@ func TestUninstallOnAHeldNode(t *testing.T) {
 	s := newScenario(t)
 	s.service("cni", unready)
 	crowd := s.crowd(2)
-	n := s.boot(withUserData("#cloud-config\n{}\n"), waive("uninstall lets go", history.NoEarlyRelease))
-	n.run("timeout", "120", "systemctl", "is-system-running", "--wait")
+	n := s.boot(withUserData(idleUserData), waive("uninstall lets go", history.NoEarlyRelease))
+	n.awaitBoot()
 	unit := n.run("systemctl", "cat", "kubelet")
 	n.run(lab.BinaryPath, "install", "--start")
 	must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))

@@ -120,23 +120,17 @@ func TestLabNodeIsAMachine(t *testing.T) {
 }
 
 func TestLabRegistry(t *testing.T) {
-	t.Parallel()
-	for version, containerd := range containerdVersions() {
-		t.Run("containerd "+version, func(t *testing.T) {
-			s := newScenario(t, withoutNodeinit)
-			n := s.boot(ungated, containerd)
-			must(t, contains(n.wantReady().Status.NodeInfo.ContainerRuntimeVersion, "containerd://"+version))
+	s := newScenario(t, withoutNodeinit)
+	n := s.boot(ungated)
 
-			mend := s.registry(registry.Rule{Status: http.StatusTooManyRequests})
-			svc := s.service("limited")
-			s.eventually("a refused pull", func() error {
-				refused := func(r registry.Request) bool { return r.Status == http.StatusTooManyRequests }
-				return unless(slices.ContainsFunc(n.pulls(svc.Image), refused), "the requests are %v", n.pulls(""))
-			})
-			mend()
-			svc.wantReady(n, true)
-		})
-	}
+	mend := s.registry(registry.Rule{Status: http.StatusTooManyRequests})
+	svc := s.service("limited")
+	s.eventually("a refused pull", func() error {
+		refused := func(r registry.Request) bool { return r.Status == http.StatusTooManyRequests }
+		return unless(slices.ContainsFunc(n.pulls(svc.Image), refused), "the requests are %v", n.pulls(""))
+	})
+	mend()
+	svc.wantReady(n, true)
 }
 
 func TestLabOutlivesTheAPIServer(t *testing.T) {

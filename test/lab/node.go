@@ -41,8 +41,6 @@ type NodeOptions struct {
 	KubeletConfig map[string]any
 	// WithoutBinary leaves nodeinit out.
 	WithoutBinary bool
-	// Containerd2 picks containerd 2.x over 1.7.
-	Containerd2 bool
 }
 
 // File is a regular file. Mode is 0644 if not set.
@@ -72,11 +70,11 @@ type Node struct {
 }
 
 // NewNode makes a node's disk and network, and leaves it off.
-func (c *Cluster) NewNode(ctx context.Context, options NodeOptions) (*Node, error) {
+func (c *Cluster) NewNode(options NodeOptions) (*Node, error) {
 	if problems := validation.IsDNS1123Label(options.Name); problems != nil {
 		return nil, fmt.Errorf("cannot name a node %q: %s", options.Name, strings.Join(problems, "; "))
 	}
-	layers, err := c.lab.layers(ctx, options)
+	layers, err := c.lab.layers(options)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +97,7 @@ func (c *Cluster) NewNode(ctx context.Context, options NodeOptions) (*Node, erro
 	return n, nil
 }
 
-func (l *Lab) layers(ctx context.Context, options NodeOptions) ([]string, error) {
+func (l *Lab) layers(options NodeOptions) ([]string, error) {
 	layers := []string{l.settingsLayer()}
 	if !options.WithoutBinary {
 		product, err := l.product()
@@ -108,12 +106,8 @@ func (l *Lab) layers(ctx context.Context, options NodeOptions) ([]string, error)
 		}
 		layers = append(layers, product)
 	}
-	if options.Containerd2 {
-		containerd, err := l.containerd2Layer(ctx)
-		if err != nil {
-			return nil, err
-		}
-		layers = append(layers, containerd)
+	if l.containerd != "" {
+		layers = append(layers, l.containerd)
 	}
 	return append(layers, l.root), nil
 }

@@ -54,6 +54,7 @@ func (l *Lab) setUp(ctx context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { l.root, err = l.debianRoot(ctx); return err })
+	group.Go(func() (err error) { l.containerd, err = l.containerdLayer(ctx); return err })
 	group.Go(func() (err error) { l.kubernetes, err = l.findKubernetes(ctx); return err })
 	group.Go(func() (err error) {
 		if prebuilt := os.Getenv("NODEINIT_LAB_TOOLS"); prebuilt != "" {
@@ -112,23 +113,30 @@ func (l *Lab) debianRoot(ctx context.Context) (string, error) {
 	})
 }
 
-// containerd2Layer holds the programs of forky's containerd package.
-func (l *Lab) containerd2Layer(ctx context.Context) (string, error) {
-	return l.cached("containerd-forky", func(dir string) error {
-		unpacked := filepath.Join(l.dir, "forky")
-		if err := mmdebstrap(ctx, "extract", "containerd", "forky", unpacked); err != nil {
-			return err
+// containerdLayer holds a containerd to use in place of trixie's. It is "" if none is asked for.
+func (l *Lab) containerdLayer(ctx context.Context) (string, error) {
+	from := os.Getenv("NODEINIT_LAB_CONTAINERD")
+	switch from {
+	case "", "1.7":
+		return "", nil
+	case "2":
+		forky, err := l.cached("containerd-2", func(dir string) error { return mmdebstrap(ctx, "extract", "containerd", "forky", dir) })
+		if err != nil {
+			return "", err
 		}
-		if err := os.MkdirAll(filepath.Join(dir, "usr/bin"), 0o755); err != nil {
-			return err
+		from = filepath.Join(forky, "usr/bin")
+	}
+	layer := filepath.Join(l.dir, "containerd")
+	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
+		program, err := os.ReadFile(filepath.Join(from, name))
+		if err != nil {
+			return "", fmt.Errorf("cannot use NODEINIT_LAB_CONTAINERD, which must be 1.7, 2, or a folder of containerd's programs: %w", err)
 		}
-		for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
-			if err := os.Rename(filepath.Join(unpacked, "usr/bin", name), filepath.Join(dir, "usr/bin", name)); err != nil {
-				return err
-			}
+		if err := writeFile(filepath.Join(layer, "usr/bin", name), program, 0o755); err != nil {
+			return "", err
 		}
-		return os.RemoveAll(unpacked)
-	})
+	}
+	return layer, nil
 }
 
 func mmdebstrap(ctx context.Context, variant, packages, suite, dir string) error {

@@ -26,7 +26,7 @@ func demo(ctx context.Context, cluster *lab.Cluster, plain bool) error {
 		return err
 	}
 	cluster.Registry.Add(lab.RemoteRegistry())
-	node, err := cluster.NewNode(ctx, nodeOptions("node-1", plain))
+	node, err := cluster.NewNode(nodeOptions("node-1", plain))
 	if err != nil {
 		return err
 	}

@@ -125,7 +125,7 @@ func nodeOptions(name string, plain bool) lab.NodeOptions {
 // up stays in the foreground, since the registry's front is part of this process.
 func up(ctx context.Context, cluster *lab.Cluster, nodes uint, plain bool) error {
 	for i := range nodes {
-		node, err := cluster.NewNode(ctx, nodeOptions(fmt.Sprint("node-", i+1), plain))
+		node, err := cluster.NewNode(nodeOptions(fmt.Sprint("node-", i+1), plain))
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+)
+
+// A screen redraws a block of lines in place, on a terminal.
+type screen struct {
+	out   *os.File
+	drawn []string
+}
+
+// newScreen returns nil where plain lines are wanted.
+func newScreen(w io.Writer) *screen {
+	out, isFile := w.(*os.File)
+	if !isFile || !term.IsTerminal(int(out.Fd())) || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
+		return nil
+	}
+	return &screen{out: out}
+}
+
+// draw replaces the block. What would wrap or scroll is cut, since the cursor could not find its way back.
+func (s *screen) draw(text string) {
+	width, height, err := term.GetSize(int(s.out.Fd()))
+	if err != nil || width < 2 || height < 3 {
+		width, height = 80, 24
+	}
+	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+	if more := len(lines) - (height - 2); more > 1 {
+		lines = append(lines[:height-2], fmt.Sprintf("and %d more lines", more))
+	}
+	frame := s.home()
+	for _, line := range lines {
+		frame += fmt.Sprintf("%.*s\x1b[K\n", width-1, line)
+	}
+	fmt.Fprint(s.out, frame+"\x1b[J")
+	s.drawn = lines
+}
+
+// finish replaces the block with text, whole.
+func (s *screen) finish(text string) {
+	fmt.Fprint(s.out, s.home()+"\x1b[J"+text)
+	s.drawn = nil
+}
+
+func (s *screen) home() string { return "\r" + strings.Repeat("\x1b[A", len(s.drawn)) }

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/probe"
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/specs"
+)
+
+// Runtime is containerd, with a puller.
+type Runtime interface {
+	// Running returns the ids of the running containers.
+	Running(ctx context.Context) (map[string]bool, error)
+	probe.Runtime
+
+	Follow(pull.Want)
+	Statuses() []pull.Status
+	// Clear removes nodeinit's pins and unfinished pulls.
+	Clear(ctx context.Context) error
+}
+
+// podFiles are read when nodeinit starts, and again when kubelet does: a bootstrapper will have written its own by then.
+type podFiles struct {
+	gate.Files
+	err     error
+	readFor [2]string
+	read    bool
+}
+
+func (a *Agent) observeFiles(k host.KubeletState) gate.Files {
+	f, staticPath := &a.sources.files, k.Process.Settings.StaticPodPath
+	key := [2]string{staticPath, time.Duration(k.Record.FirstStart).String()}
+	if f.read && key == f.readFor {
+		return f.Files
+	}
+	set, setErr := specs.Read(nil, a.Config.Images.Manifests...)
+	static, staticErr := specs.StaticPods(staticPath)
+	*f = podFiles{gate.Files{DaemonSets: set.DaemonSets, StaticPods: append(static, set.Pods...)}, errors.Join(setErr, staticErr), key, true}
+	if f.err != nil {
+		a.Log.Warn("some images may not be pre-pulled", "err", f.err)
+	}
+	return f.Files
+}
+
+func (a *Agent) applyPulls(want gate.Desired) {
+	if !a.leaving {
+		a.sources.runtime.Follow(host.Pulls(want.Pulls, a.Config.Images, a.Kubelet.Seen().Process))
+	}
+}
+
+func (a *Agent) followRuntime(ctx context.Context, p kubelet.Process) {
+	s := &a.sources
+	endpoints := [2]string{p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint}
+	for i := range endpoints {
+		if endpoints[i] == "" {
+			endpoints[i] = pull.DefaultEndpoint
+		}
+	}
+	if s.runtime != nil {
+		if endpoints == s.endpoints || p.Settings.RuntimeEndpoint == "" {
+			return
+		}
+		s.stopRuntime()
+	}
+	ctx, s.stopRuntime = context.WithCancel(ctx)
+	images := a.Config.Images
+	runtime, err := a.Runtime(ctx, p, pull.Options{
+		Concurrency: images.Concurrency, Archives: images.Archives, Sandbox: true,
+		Secret: a.lastLook.Secret, Log: a.Log, Changed: a.wake,
+	})
+	if err != nil {
+		runtime = noRuntime{err}
+	}
+	s.endpoints, s.runtime = endpoints, runtime
+}
+
+// noRuntime stands for a runtime whose endpoint nodeinit cannot use.
+type noRuntime struct{ err error }
+
+func (r noRuntime) Running(context.Context) (map[string]bool, error)      { return nil, r.err }
+func (r noRuntime) Containers(context.Context) ([]probe.Container, error) { return nil, r.err }
+func (r noRuntime) SandboxIP(context.Context, string) (string, error)     { return "", r.err }
+func (r noRuntime) Clear(context.Context) error                           { return r.err }
+func (noRuntime) Follow(pull.Want)                                        {}
+func (noRuntime) Statuses() []pull.Status                                 { return nil }

@@ -1,0 +1,116 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/credentials"
+)
+
+// attempt pulls or imports once and records the outcome, which frees the job's slot.
+func (p *Puller) attempt(ctx context.Context, j *job) {
+	p.mu.Lock()
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit}
+	keyring, secrets := p.keyring, j.secrets
+	p.mu.Unlock()
+	t.progress = func(progress Progress) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		j.Progress = progress
+	}
+
+	if j.Archive {
+		switch names, present, err := p.images.importArchive(ctx, t); {
+		case err != nil:
+			p.fail(ctx, j, classifyImport(err), describe(err))
+		case present:
+			p.finish(ctx, j, Present, names...)
+		default:
+			p.finish(ctx, j, Pulled, names...)
+		}
+		return
+	}
+
+	var lookupErr error
+	t.auths, lookupErr = p.lookUpCredentials(ctx, keyring, secrets, t.name)
+	switch err := p.images.pull(ctx, t); {
+	case err == nil:
+		p.finish(ctx, j, Pulled, t.name)
+	case lookupErr != nil && classify(err) == denied:
+		// A provider that fails as the machine boots may work a moment later.
+		p.fail(ctx, j, transient, printable(lookupErr.Error())+"; without it: "+describe(err))
+	default:
+		p.fail(ctx, j, classify(err), describe(err))
+	}
+
+	p.update(func() bool {
+		arrived := p.keyring != keyring || len(j.secrets) != len(secrets)
+		if arrived {
+			j.retryIfDenied()
+		}
+		return arrived
+	})
+}
+
+// lookUpCredentials puts a pod's secrets before the node's own credentials, as kubelet does.
+func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Keyring, secrets []string, image string) ([]credentials.Auth, error) {
+	var auths []credentials.Auth
+	var errs []error
+	for _, key := range secrets {
+		secret, err := p.opts.Secret(ctx, key)
+		if err == nil {
+			var found []credentials.Auth
+			found, err = credentials.FromSecret(secret, image)
+			auths = append(auths, found...)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("cannot use the pull secret %s: %w", key, err))
+		}
+	}
+	found, err := keyring.Lookup(ctx, image)
+	return append(auths, found...), errors.Join(append(errs, err)...)
+}
+
+func (p *Puller) finish(ctx context.Context, j *job, state State, names ...string) {
+	// An earlier nodeinit may have left a part of it.
+	if !j.Archive {
+		p.images.discard(ctx, j.Image)
+	}
+	s := p.set(j, func() {
+		j.State, j.Finished, j.Error, j.Downloaded, j.names = state, time.Now(), "", j.Size, names
+	})
+	signal(p.repin)
+	if state == Present {
+		p.opts.Log.Info("image present", "image", s.Image)
+		return
+	}
+	p.opts.Log.Info("image pulled", "image", s.Image, "took", s.Finished.Sub(s.Started).Round(time.Millisecond), "attempts", s.Attempts)
+}
+
+// fail queues the job again, or gives it up.
+func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string) {
+	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
+	if ctx.Err() != nil {
+		p.set(j, func() { j.State = Queued })
+		return
+	}
+	p.mu.Lock()
+	j.failures[kind]++
+	pause, again := kind.pause(j.failures[kind], p.opts.Foreground)
+	p.mu.Unlock()
+	if !again {
+		p.images.discard(ctx, j.Image)
+		s := p.set(j, func() { j.State, j.Finished, j.Error = Failed, time.Now(), reason })
+		p.opts.Log.Warn("image not pre-pulled; kubelet will pull it", "image", s.Image, "attempts", s.Attempts, "err", reason)
+		return
+	}
+	p.set(j, func() {
+		j.State, j.notBefore, j.Error = Queued, time.Now().Add(pause), reason
+		if kind == interrupted {
+			j.Attempts--
+		}
+	})
+	p.opts.Log.Info("image pull will be retried", "image", j.Image, "in", pause.Round(time.Millisecond), "err", reason)
+}

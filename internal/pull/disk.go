@@ -1,0 +1,111 @@
+package pull
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+)
+
+const (
+	// DefaultDiskLimit is kubelet's default imageGCHighThresholdPercent.
+	DefaultDiskLimit = 85
+	// diskMargin, in percent of the disk, is for what is written between two looks.
+	diskMargin = 1
+	// growth is what an image takes on disk for each compressed byte: the layer itself, and about twice that unpacked.
+	growth = 3
+)
+
+var errNoRoom = errors.New("no room")
+
+// A diskBudget keeps pulls that run together from each counting on the same free space.
+type diskBudget struct {
+	mu sync.Mutex
+	// reserved is how many bytes each pull has yet to write.
+	reserved map[string]int64
+}
+
+// reserve replaces a pull's reservation, or ends it if the disk would pass the limit.
+func (b *diskBudget) reserve(name string, bytes, used, capacity int64, limit int) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.reserved, name)
+	expected := used + bytes
+	for _, other := range b.reserved {
+		expected += other
+	}
+	if share := 100 * float64(expected) / float64(capacity); share > float64(limit-diskMargin) {
+		return fmt.Errorf("%w: it would fill the disk to about %.0f%%, and kubelet removes images from %d%%", errNoRoom, share, limit)
+	}
+	if b.reserved == nil {
+		b.reserved = map[string]int64{}
+	}
+	b.reserved[name] = bytes
+	return nil
+}
+
+func (b *diskBudget) release(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.reserved, name)
+}
+
+// metered runs work, reports the progress that read finds, and stops the work if it would fill the disk.
+func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, read func(context.Context) Progress, work func(context.Context) error) error {
+	dir, err := imageDir(ctx, conn)
+	if err != nil {
+		return err
+	}
+	defer r.disk.release(t.name)
+	look := func(progress Progress) error {
+		t.progress(progress)
+		used, capacity := diskUse(dir)
+		if capacity == 0 {
+			return nil
+		}
+		return r.disk.reserve(t.name, growth*(progress.Size-progress.Downloaded), used, capacity, cmp.Or(t.diskLimit, DefaultDiskLimit))
+	}
+	progress := read(ctx)
+	if err := look(progress); err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	done := make(chan error, 1)
+	go func() { done <- work(ctx) }()
+	for {
+		// The size decides whether the pull may go on, so it is wanted early.
+		pause := 500 * time.Millisecond
+		if progress.Size == 0 {
+			pause = 100 * time.Millisecond
+		}
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(pause):
+		}
+		progress = read(ctx)
+		if err := look(progress); err != nil {
+			stop()
+			if <-done == nil {
+				return nil
+			}
+			return err
+		}
+	}
+}
+
+// diskUse counts as kubelet does: the blocks that are reserved for root are used. It returns zeros if it cannot tell.
+func diskUse(dir string) (used, capacity int64) {
+	var fs unix.Statfs_t
+	if unix.Statfs(dir, &fs) != nil {
+		return 0, 0
+	}
+	return int64(fs.Blocks-fs.Bavail) * fs.Frsize, int64(fs.Blocks) * fs.Frsize
+}

@@ -1,0 +1,83 @@
+package pull
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/errdefs"
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodeinit/nodeinit/internal/credentials"
+)
+
+const (
+	// pullTimeout only frees the slot of a pull that hangs, which containerd 1.6 never ends by itself.
+	pullTimeout = 2 * time.Hour
+	// leaseLife is when containerd clears up after a nodeinit that never came back.
+	leaseLife = 24 * time.Hour
+)
+
+func (r *Runtime) has(ctx context.Context, image string) (present bool, err error) {
+	err = r.call(ctx, r.imageSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		status, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
+		present = status.GetImage() != nil
+		return err
+	})
+	return present, err
+}
+
+// pull goes through CRI, under a lease. Left to itself, CRI throws away all that a failed pull has
+// downloaded; given a lease in the request's headers, it leaves that for the next attempt.
+func (r *Runtime) pull(ctx context.Context, t task) error {
+	return r.call(ctx, r.imageSocket, pullTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		c, ctx, err := newClient(ctx, conn)
+		if err != nil {
+			return err
+		}
+		lease := leaseFor(t.name)
+		_, err = c.LeasesService().Create(ctx, leases.WithID(lease.ID), leases.WithExpiration(leaseLife), leases.WithLabel(ownLabel, "true"))
+		if err == nil || errdefs.IsAlreadyExists(err) {
+			ctx = leases.WithLease(ctx, lease.ID)
+		}
+		meter := pullMeter{client: c, lease: lease}
+		return r.metered(ctx, conn, t, meter.read, func(ctx context.Context) error { return pullWithEach(ctx, conn, t) })
+	})
+}
+
+func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task) (err error) {
+	request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: t.name}}
+	for i := range max(len(t.auths), 1) {
+		if len(t.auths) > 0 {
+			request.Auth = authConfig(t.auths[i])
+		}
+		if _, err = cri.NewImageServiceClient(conn).PullImage(ctx, request); err == nil {
+			return nil
+		}
+		// Some registries hide a repository from those who may not read it.
+		if kind := classify(err); kind != denied && kind != notFound {
+			break
+		}
+	}
+	return err
+}
+
+// authConfig names no server, so that a mirror gets the credentials too, as it does from kubelet.
+func authConfig(auth credentials.Auth) *cri.AuthConfig {
+	return &cri.AuthConfig{Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken}
+}
+
+// discard needs no error: a lease that stays expires.
+func (r *Runtime) discard(ctx context.Context, image string) {
+	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error {
+		return c.LeasesService().Delete(ctx, leaseFor(image))
+	})
+}
+
+func leaseFor(image string) leases.Lease {
+	return leases.Lease{ID: fmt.Sprintf("nodeinit-%.12x", sha256.Sum256([]byte(image)))}
+}

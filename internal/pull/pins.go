@@ -1,0 +1,123 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/errdefs"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+const (
+	// pinnedLabel makes kubelet's garbage collection skip an image.
+	pinnedLabel = "io.cri-containerd.pinned"
+	// ownLabel marks nodeinit's pins and leases, so that it needs no memory of them and removes no others.
+	ownLabel = "nodeinit/pre-pull"
+)
+
+// keepPins pins each image as it comes, and unpins those that no longer need it, until ctx ends.
+func (p *Puller) keepPins(ctx context.Context) {
+	// unpinnedFor is what was wanted when the pins were last gone through.
+	unpinnedFor := plan.Pins{Keep: true}
+	for again := (<-chan time.Time)(nil); ; {
+		select {
+		case <-p.repin:
+		case <-again:
+		case <-ctx.Done():
+			return
+		}
+		want := p.wanted().Pins
+		release := releases(want)
+		err := p.pinArrivals(ctx, release)
+		if err == nil && !reflect.DeepEqual(want, unpinnedFor) {
+			if err = p.images.unpin(ctx, release); err == nil {
+				unpinnedFor = want
+			}
+		}
+		// A runtime that is not containerd has no pins.
+		if again = nil; err != nil && !errdefs.IsNotImplemented(err) {
+			again = time.After(10 * time.Second)
+		}
+	}
+}
+
+func releases(want plan.Pins) func(image string) bool {
+	used := map[string]bool{}
+	for _, ref := range want.Used {
+		name, _ := plan.Normalize(ref) // What cannot be read was never pulled.
+		used[name] = true
+	}
+	return func(image string) bool { return !want.Keep || used[image] }
+}
+
+func (p *Puller) pinArrivals(ctx context.Context, release func(string) bool) error {
+	p.mu.Lock()
+	// containerd pins the sandbox image itself, and for good.
+	arrived := slices.DeleteFunc(slices.Clone(p.jobs), func(j *job) bool { return len(j.names) == 0 || j.pinned || j.sandbox })
+	p.mu.Unlock()
+	for _, j := range arrived {
+		for _, name := range slices.DeleteFunc(slices.Clone(j.names), release) {
+			if err := p.images.pin(ctx, name); err != nil {
+				return err
+			}
+		}
+		j.pinned = true
+	}
+	return nil
+}
+
+func (r *Runtime) pin(ctx context.Context, name string) error {
+	return r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error {
+		image, err := c.ImageService().Get(ctx, name)
+		if err == nil && image.Labels[pinnedLabel] == "" {
+			err = setPin(ctx, c, name, "pinned")
+		}
+		return ignoreNotFound(err)
+	})
+}
+
+func (r *Runtime) unpin(ctx context.Context, release func(string) bool) error {
+	return r.withClient(ctx, 6*queryTimeout, func(ctx context.Context, c *client.Client) error {
+		pinned, err := c.ImageService().List(ctx, `labels."`+ownLabel+`"`)
+		for _, image := range pinned {
+			if release(image.Name) {
+				err = errors.Join(err, ignoreNotFound(setPin(ctx, c, image.Name, "")))
+			}
+		}
+		return err
+	})
+}
+
+// setPin removes both labels if value is empty.
+func setPin(ctx context.Context, c *client.Client, name, value string) error {
+	image := images.Image{Name: name, Labels: map[string]string{pinnedLabel: value, ownLabel: value}}
+	_, err := c.ImageService().Update(ctx, image, "labels."+pinnedLabel, "labels."+ownLabel)
+	return err
+}
+
+// Clear removes nodeinit's pins, and what its unfinished pulls have downloaded.
+func (r *Runtime) Clear(ctx context.Context) error {
+	if err := r.unpin(ctx, func(string) bool { return true }); err != nil {
+		return err
+	}
+	return r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error {
+		own, err := c.LeasesService().List(ctx, `labels."`+ownLabel+`"`)
+		for _, lease := range own {
+			err = errors.Join(err, ignoreNotFound(c.LeasesService().Delete(ctx, lease)))
+		}
+		return err
+	})
+}
+
+func ignoreNotFound(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

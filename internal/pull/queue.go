@@ -1,0 +1,194 @@
+package pull
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// While a node boots, each moment without CRI delays the release. Past eagerFor, containerd is out of order.
+	eagerPoll = 50 * time.Millisecond
+	eagerFor  = 2 * time.Minute
+	calmPoll  = 2 * time.Second
+	// impatience is how long Options.Foreground waits for containerd.
+	impatience = 30 * time.Second
+	// tellEvery is how often progress counts as a change.
+	tellEvery = time.Second
+)
+
+// Run pulls until ctx ends, and returns once its pulls have stopped. Only one Run may be active.
+func (p *Puller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	if !p.opts.Foreground {
+		running.Go(func() { p.keepPins(ctx) })
+	}
+	// No deadline: the agent's status names the check that it is waiting for.
+	for !p.wanted().Start {
+		select {
+		case <-p.wake:
+		case <-ctx.Done():
+			return
+		}
+	}
+	p.listArchives()
+	running.Go(func() { p.listSandbox(ctx) })
+
+	var downSince time.Time
+	for ctx.Err() == nil {
+		j, again := p.next()
+		if j == nil {
+			select {
+			case <-ctx.Done():
+			case <-p.wake:
+			case <-again:
+				p.changed()
+			}
+			continue
+		}
+		present, err := p.lookUp(ctx, j)
+		if err != nil {
+			downSince = cmp.Or(downSince, time.Now())
+			p.awaitContainerd(ctx, j, err, time.Since(downSince))
+			continue
+		}
+		downSince = time.Time{}
+		if present {
+			p.finish(ctx, j, Present, j.Image)
+			continue
+		}
+		p.set(j, func() {
+			j.State, j.Error, j.Started = Pulling, "", cmp.Or(j.Started, time.Now())
+			j.Attempts++
+		})
+		running.Go(func() { p.attempt(ctx, j) })
+	}
+}
+
+func (p *Puller) wanted() Want {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.want
+}
+
+func (p *Puller) listArchives() {
+	for _, pattern := range p.opts.Archives {
+		paths, _ := filepath.Glob(pattern) // The config has checked the pattern.
+		p.update(func() bool {
+			if len(paths) == 0 {
+				p.add(Status{Image: pattern, Archive: true, State: Failed, Finished: time.Now(), Error: "no file matches; see images.archives"})
+			}
+			for _, path := range paths {
+				if !slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Image == path }) {
+					p.add(Status{Image: path, Archive: true, State: Queued})
+				}
+			}
+			return true
+		})
+	}
+}
+
+// listSandbox runs beside the queue, since it takes containerd 2 a while to answer.
+func (p *Puller) listSandbox(ctx context.Context) {
+	defer p.update(func() bool { p.listed = true; return true })
+	for start := time.Now(); p.opts.Sandbox; {
+		image, err := p.images.sandboxImage(ctx)
+		switch waited := time.Since(start); {
+		case err == nil:
+			p.update(func() bool { p.jobFor(image).sandbox = true; return true })
+			return
+		case p.opts.Foreground && (!absent(err) || waited >= impatience):
+			p.update(func() bool {
+				p.add(Status{Image: "the sandbox image", State: Failed, Finished: time.Now(), Error: describe(err)})
+				return true
+			})
+			return
+		case !absent(err):
+			p.opts.Log.Info("the sandbox image is left to containerd", "err", describe(err))
+			return
+		case !sleep(ctx, pollAfter(waited)):
+			return
+		}
+	}
+}
+
+// next returns the most urgent job that may start now. If there is none, the channel fires when a pause ends or there is progress to tell.
+func (p *Puller) next() (*job, <-chan time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	importing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Archive && !j.State.Final() })
+	var due *job
+	var pauses []time.Duration
+	free := p.opts.Concurrency
+	for _, j := range p.jobs {
+		switch pause := time.Until(j.notBefore); {
+		case j.State == Pulling:
+			pauses = append(pauses, tellEvery)
+			if !j.sandbox {
+				free--
+			}
+		case j.State != Queued, importing && !j.Archive:
+		case pause > 0:
+			pauses = append(pauses, pause)
+		case j.sandbox: // It is tiny, and no pod starts without it.
+			return j, nil
+		case due == nil || j.rank < due.rank:
+			due = j
+		}
+	}
+	switch {
+	case free > 0 && due != nil:
+		return due, nil
+	case len(pauses) > 0:
+		return nil, time.After(slices.Min(pauses))
+	}
+	return nil, nil
+}
+
+// lookUp says whether j's image is on the node. It fails only if containerd is absent.
+func (p *Puller) lookUp(ctx context.Context, j *job) (bool, error) {
+	present, err := p.images.has(ctx, j.Image)
+	// Any other error concerns this image alone, and a pull may mend it.
+	if absent(err) || ctx.Err() != nil {
+		return false, cmp.Or(err, ctx.Err())
+	}
+	return present && !j.Archive, nil
+}
+
+func absent(err error) bool {
+	return err != nil && (notServing(err) || status.Code(err) == codes.DeadlineExceeded)
+}
+
+// awaitContainerd pauses the queue. In the background it has no deadline, since nothing can be pulled without containerd and nothing waits for a pull.
+func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited time.Duration) {
+	if ctx.Err() != nil {
+		return
+	}
+	reason := describe(err)
+	if p.opts.Foreground && waited >= impatience {
+		p.set(j, func() { j.State, j.Finished, j.Error = Failed, time.Now(), "containerd does not answer: "+reason })
+		return
+	}
+	p.update(func() bool {
+		before := j.Error
+		if j.Error = "waiting for containerd: " + reason; before == "" {
+			p.opts.Log.Info("pre-pull waits for containerd", "reason", reason)
+		}
+		return j.Error != before
+	})
+	sleep(ctx, pollAfter(waited))
+}
+
+func pollAfter(waited time.Duration) time.Duration {
+	if waited < eagerFor {
+		return eagerPoll
+	}
+	return calmPoll
+}

@@ -1,0 +1,61 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/pull"
+)
+
+const barWidth = 20
+
+// PullsText has a line for each pull, with a bar for those under way.
+func PullsText(pulls []pull.Status) string {
+	var b strings.Builder
+	for _, p := range pulls {
+		bar := ""
+		if p.State == pull.Pulling && p.Size > 0 {
+			filled := int(barWidth * min(p.Downloaded, p.Size) / p.Size)
+			bar = fmt.Sprintf("[%-*s] %3d%% of %s  ", barWidth, strings.Repeat("#", filled), 100*p.Downloaded/p.Size, megabytes(p.Size))
+		}
+		b.WriteString(Plain(fmt.Sprintf("%-8s %s%s%s", verb(p), bar, p.Image, pullDetail(p))) + "\n")
+	}
+	return b.String()
+}
+
+// PullChanges has a line for each pull that has moved on since an earlier look.
+func PullChanges(pulls, earlier []pull.Status) (lines []string) {
+	for _, p := range pulls {
+		same := func(old pull.Status) bool {
+			return old.Image == p.Image && old.State == p.State && old.Error == p.Error
+		}
+		if (p.State != pull.Queued || p.Error != "") && !slices.ContainsFunc(earlier, same) {
+			lines = append(lines, Plain(verb(p)+" "+p.Image+pullDetail(p)))
+		}
+	}
+	return lines
+}
+
+func verb(p pull.Status) string {
+	switch {
+	case p.Archive && p.State == pull.Pulling:
+		return "reading"
+	case p.Archive && p.State == pull.Pulled:
+		return "imported"
+	}
+	return string(p.State)
+}
+
+func pullDetail(p pull.Status) string {
+	switch {
+	case p.Error != "":
+		return ": " + p.Error
+	case p.State == pull.Pulled:
+		return " in " + p.Finished.Sub(p.Started).Round(100*time.Millisecond).String()
+	}
+	return ""
+}
+
+func megabytes(n int64) string { return fmt.Sprintf("%.1f MB", float64(n)/1e6) }

@@ -1,0 +1,251 @@
+package e2e
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/registry"
+)
+
+// idleUserData leaves the machine with containerd, and with neither kubelet nor nodeinit running.
+const idleUserData = "#cloud-config\n{}\n"
+
+// images lists what containerd has for kubelet, as far as ctr's filters let through.
+func (n *node) images(filters ...string) string {
+	n.s.t.Helper()
+	return n.run(append([]string{"ctr", "--namespace=k8s.io", "images", "list", "--quiet"}, filters...)...)
+}
+
+// wantPull waits until nodeinit status has the image, or archive, in this state and with each text in its error.
+func (n *node) wantPull(image string, state pull.State, texts ...string) (found pull.Status) {
+	n.s.t.Helper()
+	n.s.eventually(fmt.Sprintf("%s to be %s", image, state), func() error {
+		status, _ := n.status()
+		i := slices.IndexFunc(status.Pulls, func(p pull.Status) bool { return p.Image == image })
+		if i < 0 {
+			return fmt.Errorf("the pulls are %+v", status.Pulls)
+		}
+		found = status.Pulls[i]
+		return errors.Join(unless(found.State == state, "it is %+v", found), contains(found.Error, texts...))
+	})
+	return found
+}
+
+func (n *node) awaitBoot() {
+	n.s.t.Helper()
+	n.run("timeout", "120", "systemctl", "is-system-running", "--wait")
+}
+
+// manifest is a DaemonSet that the cluster does not have.
+func (s *scenario) manifest(name, image string, nodeSelector map[string]string) string {
+	text, err := yaml.Marshal(lab.Service{Namespace: s.name, Name: name, Image: image, NodeSelector: nodeSelector, Port: 1}.DaemonSet())
+	must(s.t, err)
+	return "---\n" + string(text)
+}
+
+func staticPod(image string) string {
+	return "{apiVersion: v1, kind: Pod, metadata: {name: static}, spec: {hostNetwork: true, containers: [{name: main, image: " + image + "}]}}"
+}
+
+func TestPrePullBeforeKubeletAndAfterAReboot(t *testing.T) {
+	s := newScenario(t)
+	filed, windows, static, svc := s.image("filed", 0), s.image("windows", 0), s.image("static", 0), s.service("cni")
+	n := s.boot(withConfig("kubelet: {start: never}\nimages: {manifests: [/etc/nodeinit/daemonsets]}"),
+		withFile("/etc/nodeinit/daemonsets/all.yaml", s.manifest("filed", filed, s.pool())+s.manifest("windows", windows, map[string]string{corev1.LabelOSStable: "windows"})),
+		withKubeletConfig("staticPodPath", "/etc/kubernetes/manifests"), withFile("/etc/kubernetes/manifests/pod", staticPod(static)))
+	for _, image := range []string{lab.PauseImage, filed, static} {
+		n.wantPull(image, pull.Pulled)
+	}
+	must(t, unless(len(n.pulls(windows))+len(n.pulls(svc.Image)) == 0, "it pulled %s", n.images()))
+	n.run("systemctl", "start", "kubelet")
+	n.wantReleased()
+
+	t.Log("the next boot knows the cluster's images before kubelet runs")
+	n.run("ctr", "--namespace=k8s.io", "images", "remove", svc.Image)
+	must(t, n.PowerOff())
+	n.powerOn()
+	n.wantPull(svc.Image, pull.Pulled)
+}
+
+func TestPrivateRegistries(t *testing.T) {
+	s := newScenario(t)
+	for _, name := range []string{"provided", "docker", "secret"} {
+		s.registry(registry.Rule{Repository: name, Username: name, Password: "hunter2-" + name})
+	}
+	dockerConfig := func(name string) string {
+		auth := base64.StdEncoding.EncodeToString([]byte(name + ":hunter2-" + name))
+		return `{"auths": {"` + lab.RegistryHost + "/" + s.name + "/" + name + `": {"auth": "` + auth + `"}}}`
+	}
+	s.kubectl("create", "secret", "generic", "pull", "--type=kubernetes.io/dockerconfigjson", "--from-literal=.dockerconfigjson="+dockerConfig("secret"))
+	// Its init container never ends, so kubelet never comes to pull the image.
+	secret := s.service("secret", edited(func(ds *appsv1.DaemonSet) {
+		spec := &ds.Spec.Template.Spec
+		spec.InitContainers = []corev1.Container{{Name: "for-ever", Image: lab.AppImage}}
+		spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}}
+	}))
+	provided, docker := s.image("provided", 0), s.image("docker", 0)
+	pattern := lab.RegistryHost + "/" + s.name + "/provided"
+	n := s.boot(
+		withConfig("images: {pull: ["+provided+", "+docker+"]}"),
+		withFile("/var/lib/kubelet/config.json", dockerConfig("docker")),
+		withKubeletFlags("--image-credential-provider-config=/etc/providers.yaml --image-credential-provider-bin-dir=/opt/providers"),
+		withFile("/etc/providers.yaml", `{apiVersion: kubelet.config.k8s.io/v1, kind: CredentialProviderConfig, providers: [
+  {name: lab, apiVersion: credentialprovider.kubelet.k8s.io/v1, defaultCacheDuration: 1h, matchImages: ["`+pattern+`"]}]}`),
+		withFile("/opt/providers/lab", `#!/bin/sh
+grep -q '"image":"`+pattern+`"' && echo '{"apiVersion": "credentialprovider.kubelet.k8s.io/v1", "kind": "CredentialProviderResponse",
+"cacheKeyType": "Image", "auth": {"`+pattern+`": {"username": "provided", "password": "hunter2-provided"}}}'
+`))
+	n.wantPull(provided, pull.Pulled)
+	n.wantPull(docker, pull.Pulled)
+	n.wantPull(secret.Image, pull.Failed, "no basic auth credentials")
+
+	n.writeConfig("images: {pullSecrets: true}")
+	n.wantPull(secret.Image, pull.Pulled)
+	leaks := n.exec("sh", "-c", "journalctl -u nodeinit | grep hunter2; grep -r hunter2 /run/nodeinit /var/lib/nodeinit").Stdout
+	must(t, unless(leaks == "", "a password is in %s", leaks))
+}
+
+func TestArchives(t *testing.T) {
+	s := newScenario(t)
+	builder := s.boot(withUserData(idleUserData))
+	builder.awaitBoot()
+	files := map[string]string{
+		"oci.tar":       `tar --delete --file=a.tar manifest.json && mv a.tar $0`,
+		"docker.tar.gz": `tar --delete --file=a.tar oci-layout index.json && gzip <a.tar >$0`,
+		"both.tar.zst":  `zstd <a.tar >$0`,
+	}
+	options := []nodeOption{withConfig(`images: {archives: ["/archives/*"]}`), withFile("/archives/broken.tar", "not an archive")}
+	for name, pack := range files {
+		svc := s.service(name[:3], edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].ImagePullPolicy = corev1.PullNever }))
+		builder.run(lab.BinaryPath, "pull", svc.Image)
+		builder.run("sh", "-c", `cd /tmp && ctr -n k8s.io images export a.tar $1 && `+pack, name, svc.Image)
+		content, err := os.ReadFile(builder.Path("/tmp/" + name))
+		must(t, err)
+		options = append(options, withFile("/archives/"+name, string(content)))
+		if name == "oci.tar" {
+			byDigest := strings.TrimSpace(builder.images(`name~="` + strings.TrimSuffix(svc.Image, ":1") + `@"`))
+			s.service("by-digest", edited(func(ds *appsv1.DaemonSet) {
+				container := &ds.Spec.Template.Spec.Containers[0]
+				container.Image, container.ImagePullPolicy = byDigest, corev1.PullNever
+			}))
+		}
+	}
+
+	n := s.boot(append(options, withUserData(idleUserData))...)
+	n.awaitBoot()
+	result := n.nodeinit("pull")
+	must(t, unless(result.Code == 1, "got %+v", result))
+	must(t, contains(result.Stdout+result.Stderr, "imported /archives/oci.tar", "imported /archives/docker.tar.gz", "imported /archives/both.tar.zst", "missing: /archives/broken.tar"))
+	checked := n.run("ctr", "--namespace=k8s.io", "images", "check")
+	must(t, unless(strings.Contains(checked, "true") && !strings.Contains(checked, "false"), "not all is unpacked:\n%s", checked))
+
+	n.run(lab.BinaryPath, "install", "--start")
+	n.wantPull("/archives/both.tar.zst", pull.Present)
+	n.wantReleased()
+	for _, svc := range s.daemonSets {
+		must(t, unless(len(n.pulls(svc.Image)) == 0, "%s was pulled", svc.Image))
+	}
+}
+
+func TestAPullGoesOnWhereItStopped(t *testing.T) {
+	const size = 12 << 20
+	s := newScenario(t)
+	big, good := s.image("big", size), s.image("good", 0)
+	s.registry(registry.Rule{Repository: "big", BytesPerSecond: size / 8})
+	s.registry(registry.Rule{Repository: "bad", Status: http.StatusInternalServerError})
+	n := s.boot(withConfig("kubelet: {start: never}\nimages: {concurrency: 1, pull: [" + s.image("bad", 0) + ", " + good + ", " + big + "]}"))
+	n.wantPull(good, pull.Pulled)
+	for i, unit := range []string{"containerd", "nodeinit"} {
+		s.eventually("more of the image", func() error {
+			p := n.wantPull(big, pull.Pulling)
+			return unless(p.Downloaded > p.Size-size+int64(i+1)*size/4 && p.Size > size, "it is at %+v", p.Progress)
+		})
+		n.run("systemctl", "restart", unit)
+	}
+	n.wantPull(big, pull.Pulled)
+	resumed := slices.DeleteFunc(n.pulls(big), func(r registry.Request) bool { return r.Status != http.StatusPartialContent })
+	must(t, unless(len(resumed) == 2 && resumed[1].Bytes < size*6/10, "the requests are %+v", n.pulls(big)))
+	leases := n.run("ctr", "--namespace=k8s.io", "leases", "list", "--quiet")
+	must(t, unless(strings.Count(leases, "nodeinit") <= 1, "besides the bad image's, the leases are:\n%s", leases))
+}
+
+func TestImagesAndKubeletsGarbageCollection(t *testing.T) {
+	s := newScenario(t)
+	svc := s.service("cni", unready)
+	later := s.service("later", intolerant)
+	huge, unwanted := s.image("huge", 80<<20), s.image("unwanted", 0)
+	s.registry(registry.Rule{Repository: "huge", BytesPerSecond: 4 << 20})
+	n := s.boot(withUserData(idleUserData), withConfig("images: {pull: ["+huge+"]}"),
+		withKubeletConfig("imageGCHighThresholdPercent", 70), withKubeletConfig("imageGCLowThresholdPercent", 1), withKubeletConfig("imageMinimumGCAge", "1ms"))
+	disk, err := n.AttachDisk(s.ctx, "images", 256<<20)
+	must(t, err)
+	n.awaitBoot()
+	n.run("sh", "-c", `systemctl stop containerd && mount "$0" /var/lib/containerd && systemctl start containerd`, disk)
+	n.run(lab.BinaryPath, "pull", unwanted)
+	n.run(lab.BinaryPath, "install", "--start")
+
+	n.wantPull(huge, pull.Failed, "kubelet removes images from 70%")
+	n.wantPull(later.Image, pull.Pulled)
+	svc.wantReady(n, false)
+	pinned := func() string { return n.images(`labels."io.cri-containerd.pinned"==pinned`) }
+	s.eventually("the pins", func() error { return contains(pinned(), later.Image, svc.Image) })
+
+	t.Log("a kubelet that starts on a full disk removes what it can")
+	n.run("fallocate", "--length=160M", "/var/lib/containerd/filler")
+	n.run("systemctl", "restart", "kubelet")
+	s.eventually("the garbage collection", func() error { return unless(!strings.Contains(n.images(), unwanted), "%s is still there", unwanted) })
+	s.consistently("the pinned image to stay", 2*time.Second, func() error { return contains(n.images(), later.Image) })
+	n.run("rm", "/var/lib/containerd/filler")
+
+	svc.setReady(n, true)
+	later.wantReady(n, true)
+	s.eventually("only the sandbox image to be pinned", func() error {
+		now := pinned()
+		return errors.Join(contains(now, lab.PauseImage), unless(!strings.Contains(now, s.name), "the pins are %s", now))
+	})
+}
+
+func TestPullAndPlanByHand(t *testing.T) {
+	s := newScenario(t)
+	image, filed, missing := s.image("slow", 4<<20), s.image("filed", 0), lab.RegistryHost+"/missing:1"
+	s.registry(registry.Rule{Repository: "slow", BytesPerSecond: 2 << 20})
+	fluentd := s.service("fluentd", intolerant)
+	n := s.boot(withUserData(idleUserData), withFile("/ds.yaml", s.manifest("filed", filed, s.pool())))
+	n.awaitBoot()
+
+	onTerminal := n.run("env", "TERM=xterm", "script", "--quiet", "--return", "--command", "nodeinit pull "+image, "/dev/null")
+	must(t, contains(onTerminal, "pulling  [##", "% of ", "pulled   "+image))
+	result := n.nodeinit("pull", "-o", "json", "-f", "/ds.yaml", image, missing)
+	var results struct{ Pulls []pull.Status }
+	must(t, json.Unmarshal([]byte(result.Stdout), &results))
+	must(t, unless(result.Code == 1 && len(results.Pulls) == 4, "got %+v", result))
+	must(t, contains(result.Stderr, "1 of 4 are missing: "+missing, "present "+image, "pulled "+filed, "pulled "+lab.PauseImage))
+	must(t, unless(n.unit("kubelet", "ActiveState") == "inactive" && n.images(`labels."nodeinit/pre-pull"`) == "", "pull started kubelet, or left a pin"))
+
+	t.Log("plan asks the cluster as the node, and its patch works")
+	n.run(lab.BinaryPath, "install", "--start")
+	n.wantReleased()
+	plan := func() lab.Result { return n.nodeinit("plan", "--labels", poolLabel+"="+s.name) }
+	_, patch, _ := strings.Cut(plan().Stdout, "kubectl -n "+s.name+" patch")
+	body := strings.Split(patch, "'")
+	must(t, unless(len(body) > 2, "plan printed %+v", plan()))
+	s.kubectl(append(strings.Fields("patch "+body[0]), body[1])...)
+	s.eventually("plan to be content", func() error {
+		result := plan()
+		return errors.Join(contains(result.Stdout, fluentd.Image), unless(!strings.Contains(result.Stderr, fluentd.ID()), "it warns: %s", result.Stderr))
+	})
+}
