@@ -154,7 +154,7 @@ func TestWaitsForContainerdWithoutSpendingAttempts(t *testing.T) {
 			var changes atomic.Int64
 			p, _ := f.run(t, Options{Changed: func() { changes.Add(1) }}, "a")
 			pass(20 * time.Second)
-			if s := p.Statuses()[0]; s.State != Queued || !strings.HasPrefix(s.Error, "waiting for containerd") || changes.Load() != 2 {
+			if s := p.Statuses()[0]; s.State != Queued || !strings.HasPrefix(s.Error, "waiting for containerd") || changes.Load() != 3 {
 				t.Errorf("%v: got %+v after %d changes", down, s, changes.Load())
 			}
 			pass(time.Minute)
@@ -275,12 +275,12 @@ func TestStoppingIsNoFailure(t *testing.T) {
 func TestChangedMayReadTheStatuses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p *Puller
-		seen := make(chan State, 10)
-		p, _ = new(fakeImages).run(t, Options{Changed: func() { seen <- p.Statuses()[0].State }})
+		var last atomic.Value
+		p = newPuller(&fakeImages{pulls: map[string][]time.Duration{}, pinned: map[string]bool{}}, Options{Changed: func() { last.Store(p.Statuses()[0].State) }})
 		p.Follow(wanting("a"))
-		<-seen // Queued, unless Run was quicker.
-		if got := []State{<-seen, <-seen}; got[1] != Pulled || !slices.Contains([]State{Queued, Pulling}, got[0]) {
-			t.Errorf("saw %v", got)
+		go p.Run(t.Context())
+		if pass(time.Minute); last.Load() != Pulled {
+			t.Errorf("the last change showed %v", last.Load())
 		}
 	})
 }

@@ -17,7 +17,9 @@ import (
 )
 
 type options struct {
-	idleFor time.Duration
+	rounds                int
+	only, images, picture string
+	idleFor               time.Duration
 }
 
 // A benchmark gets a cluster of its own, with nodeinit's manifests applied.
@@ -26,10 +28,16 @@ type benchmark struct {
 	run  func(context.Context, *lab.Cluster, options) error
 }
 
-func benchmarks() []benchmark { return []benchmark{{"idle", idle}} }
+func benchmarks() []benchmark {
+	return []benchmark{{"boot", bootTimes}, {"late-kubelet", lateKubelet}, {"release", release}, {"idle", idle}}
+}
 
 func main() {
 	var o options
+	flag.IntVar(&o.rounds, "rounds", 5, "how often to boot each set-up")
+	flag.StringVar(&o.only, "only", "", "boot only the set-ups whose names match this regular expression")
+	flag.StringVar(&o.images, "images", "", "keys to add under images in nodeinit's config, such as 'concurrency: 2'")
+	flag.StringVar(&o.picture, "picture", "bin/boot.svg", "where to draw the boots' timelines")
 	flag.DurationVar(&o.idleFor, "idle-for", 7*time.Minute, "how long to watch an idle node")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)

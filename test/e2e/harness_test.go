@@ -19,13 +19,15 @@ import (
 )
 
 const (
-	// patience bounds every wait. Only a failing test uses it up, so it is generous.
-	patience  = 3 * time.Minute
 	pollEvery = 200 * time.Millisecond
 	poolLabel = "lab/pool"
 )
 
-var scenarioCount atomic.Int32
+var (
+	// patience bounds every wait. Only a failing test uses it up, so it is generous.
+	patience      = 3 * time.Minute
+	scenarioCount atomic.Int32
+)
 
 // scenario is one test's corner of a cluster: a namespace, a pool of nodes and a folder of the registry, all called name.
 type scenario struct {

@@ -28,6 +28,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", fmt.Sprint(min(2*runtime.NumCPU(), 12))); err != nil {
 		panic(err)
 	}
+	flag.DurationVar(&patience, "patience", patience, "how long each wait may take")
 	ctx, cancel := context.WithCancel(context.Background())
 	shared.lab = sync.OnceValues(func() (*lab.Lab, error) { return lab.Open(ctx) })
 	shared.cluster = sync.OnceValues(func() (*lab.Cluster, error) {

@@ -24,6 +24,7 @@ const (
 	ConfigPath        = "/etc/nodeinit/config.yaml"
 	KubeletUnitPath   = "/usr/lib/systemd/system/kubelet.service"
 	KubeletConfigPath = "/etc/kubernetes/kubelet.yaml"
+	UserDataPath      = seed + "user-data"
 	// KubeletEnvPath may set KUBELET_EXTRA_ARGS. The image has no such file.
 	KubeletEnvPath = "/etc/default/kubelet"
 	// VendorMaxPods is not kubelet's default, so that falling back to that shows.
@@ -34,6 +35,8 @@ const (
 	// PlainUserData starts kubelet, in this boot and in later ones.
 	PlainUserData = "#cloud-config\nruncmd:\n  - [systemctl, enable, --now, --no-block, kubelet]\n"
 )
+
+const seed = "/var/lib/cloud/seed/nocloud/"
 
 // The unit is not enabled. RestartSec is that of the Kubernetes project's packages.
 const kubeletUnit = `[Unit]
@@ -139,7 +142,6 @@ func (c *Cluster) firstFiles(options NodeOptions) (map[string]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	const seed = "/var/lib/cloud/seed/nocloud/"
 	files := map[string]File{
 		"/etc/hostname":              {Content: options.Name + "\n"},
 		"/etc/hosts":                 {Content: "127.0.0.1 localhost\n"},
@@ -148,7 +150,7 @@ func (c *Cluster) firstFiles(options NodeOptions) (map[string]File, error) {
 		KubeletConfigPath:            {Content: string(kubeletYAML)},
 		KubeletUnitPath:              {Content: fmt.Sprintf(kubeletUnit, labels.Set(options.Labels))},
 		seed + "meta-data":           {Content: fmt.Sprintf("instance-id: %q\n", options.Name)},
-		seed + "user-data":           {Content: cmp.Or(options.UserData, NodeinitUserData)},
+		UserDataPath:                 {Content: cmp.Or(options.UserData, NodeinitUserData)},
 	}
 	maps.Copy(files, options.Files)
 	return files, nil

@@ -1,0 +1,267 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+)
+
+// A setUp is one way to bring a node to work.
+type setUp struct {
+	name string
+	// plain leaves nodeinit out. The node then counts as released at the instant that its services are Ready.
+	plain, parallelPulls bool
+	// listed gives nodeinit the images, and lets it run the probes.
+	listed, baked bool
+}
+
+func setUps() []setUp {
+	return []setUp{
+		{name: "A: stock kubelet", plain: true},
+		{name: "B: kubelet with parallel pulls", plain: true, parallelPulls: true},
+		{name: "nodeinit, no config"},
+		{name: "nodeinit, image list, readiness: probe", listed: true},
+		{name: "the same, images baked in", listed: true, baked: true},
+	}
+}
+
+// A boot is what one node did. Its times count from power-on.
+type boot struct {
+	registered, released time.Duration
+	// busy is the processor time that the whole machine spent until then, cluster and registry included.
+	busy     time.Duration
+	services []serviceTimes
+	peak     int
+	// pullAlone is how long the images took on a machine that did nothing else, if they were baked in.
+	pullAlone time.Duration
+}
+
+type serviceTimes struct {
+	name                     string
+	asked, downloaded, ready time.Duration
+}
+
+// bootRig boots nodes, one at a time, under the heavy services.
+type bootRig struct {
+	cluster  *lab.Cluster
+	services []lab.Service
+	// kubeletAfter is how long after containerd kubelet may start.
+	kubeletAfter time.Duration
+	// images is more of nodeinit's config, under that key.
+	images string
+	nodes  int
+}
+
+func newBootRig(ctx context.Context, cluster *lab.Cluster) (*bootRig, error) {
+	services, err := cluster.HeavyServices(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cluster.Registry.Add(lab.RemoteRegistry())
+	for i := range services {
+		services[i].Namespace = metav1.NamespaceSystem
+		if _, err := cluster.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(ctx, services[i].DaemonSet(), metav1.CreateOptions{}); err != nil {
+			return nil, err
+		}
+	}
+	return &bootRig{cluster: cluster, services: services}, nil
+}
+
+func (r *bootRig) nodeOptions(s setUp) lab.NodeOptions {
+	r.nodes++
+	o := lab.NodeOptions{Name: fmt.Sprint("node-", r.nodes), Files: map[string]lab.File{}}
+	if s.plain {
+		o.WithoutBinary, o.UserData = true, lab.PlainUserData
+	}
+	if s.parallelPulls {
+		o.KubeletConfig = map[string]any{"serializeImagePulls": false}
+	}
+	switch {
+	case s.listed:
+		var images []string
+		for _, service := range r.services {
+			images = append(images, strings.Fields(service.InitImage+" "+service.Image)...)
+		}
+		o.Files[lab.ConfigPath] = configFile("daemonSets: {readiness: probe}\nimages: {pull: [" + strings.Join(images, ", ") + "], " + r.images + "}")
+	case r.images != "":
+		o.Files[lab.ConfigPath] = configFile("images: {" + r.images + "}")
+	}
+	if r.kubeletAfter > 0 {
+		const units = "/etc/systemd/system/"
+		o.Files[units+"bootstrap.service"] = lab.File{Content: fmt.Sprintf(
+			"[Unit]\nDefaultDependencies=no\nAfter=containerd.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=sleep %.0f\n", r.kubeletAfter.Seconds())}
+		o.Files[units+"containerd.service.d/bootstrap.conf"] = lab.File{Content: "[Unit]\nWants=bootstrap.service\n"}
+		o.Files[units+"kubelet.service.d/bootstrap.conf"] = lab.File{Content: "[Unit]\nAfter=bootstrap.service\n"}
+	}
+	return o
+}
+
+func (r *bootRig) boot(ctx context.Context, s setUp) (b boot, err error) {
+	options := r.nodeOptions(s)
+	if s.baked {
+		options.UserData = "#cloud-config\n{}\n"
+	}
+	node, err := r.cluster.NewNode(options)
+	if err != nil {
+		return b, err
+	}
+	defer func() { err = errors.Join(err, remove(ctx, r.cluster, node)) }()
+	if s.baked {
+		if b.pullAlone, err = bake(ctx, node); err != nil {
+			return b, err
+		}
+	}
+	recorder, err := r.cluster.Record(ctx, node.Name, history.Expectations{})
+	if err != nil {
+		return b, err
+	}
+	defer recorder.Stop()
+
+	// Or this boot would pay for the last one's writes.
+	syscall.Sync()
+	busy := machineBusy()
+	if err := node.PowerOn(ctx); err != nil {
+		return b, err
+	}
+	var end time.Time
+	if err := await(ctx, node.Name, func() bool {
+		if end = lifted(recorder.History()); s.plain {
+			end = r.allReady(recorder.History())
+		}
+		return !end.IsZero()
+	}); err != nil {
+		return b, err
+	}
+	b.released, b.busy = end.Sub(node.PoweredOn()), machineBusy()-busy
+
+	if i := slices.IndexFunc(recorder.History(), func(e history.Entry) bool { return e.Node != nil }); i >= 0 {
+		b.registered = recorder.History()[i].At.Sub(node.PoweredOn())
+	}
+
+	ready := firstReady(recorder.History())
+	if !s.plain {
+		if b.peak, err = ownView(ctx, node, ready); err != nil {
+			return b, err
+		}
+	}
+	for _, service := range r.services {
+		b.services = append(b.services, r.timesOf(service, node, ready[service.ID()]))
+	}
+	return b, nil
+}
+
+// bake pulls the images on a boot of its own, and leaves the disk as an image builder would.
+func bake(ctx context.Context, node *lab.Node) (took time.Duration, err error) {
+	if err := node.PowerOn(ctx); err != nil {
+		return 0, err
+	}
+	if _, err := node.Output(ctx, "cloud-init", "status", "--wait"); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	_, pullErr := node.Output(ctx, lab.BinaryPath, "pull")
+	took = time.Since(start)
+	_, cleanErr := node.Output(ctx, "cloud-init", "clean")
+	return took, errors.Join(pullErr, cleanErr, node.WriteFile(ctx, lab.UserDataPath, lab.File{Content: lab.NodeinitUserData}), node.PowerOff())
+}
+
+// ownView returns nodeinit's peak memory, and sets the time at which it found each service ready.
+func ownView(ctx context.Context, node *lab.Node, ready map[string]time.Time) (peak int, err error) {
+	status, err := statusOf(ctx, node)
+	if err != nil {
+		return 0, err
+	}
+	// A node that gave up on a service would look fast.
+	if !strings.Contains(status.Message, "services are healthy") {
+		return 0, fmt.Errorf("%s was not healthy: %s", node.Name, status.Message)
+	}
+	for _, span := range status.Timeline {
+		if id, isService := strings.CutPrefix(span.Name, "DaemonSet "); isService {
+			ready[id] = at(status, span.End)
+		}
+	}
+	u, err := usageOf(ctx, node, "nodeinit")
+	return u.peak, err
+}
+
+// statusOf waits for the release to show in the status.
+func statusOf(ctx context.Context, node *lab.Node) (status report.Status, err error) {
+	if _, err := node.Output(ctx, lab.BinaryPath, "status", "--watch"); err != nil {
+		return status, err
+	}
+	out, err := node.Output(ctx, lab.BinaryPath, "status", "-o", "json")
+	return status, errors.Join(err, json.Unmarshal([]byte(out), &status))
+}
+
+func at(status report.Status, seconds float64) time.Time {
+	return status.BootTime.Add(time.Duration(seconds * float64(time.Second)))
+}
+
+func (r *bootRig) timesOf(service lab.Service, node *lab.Node, ready time.Time) serviceTimes {
+	times := serviceTimes{name: service.Name, ready: ready.Sub(node.PoweredOn())}
+	for _, request := range r.cluster.Registry.Requests() {
+		image := lab.RegistryHost + "/" + request.Repository + ":1"
+		if request.Client != node.IP || request.Start.Before(node.PoweredOn()) || (image != service.Image && image != service.InitImage) {
+			continue
+		}
+		if times.asked == 0 {
+			times.asked = request.Start.Sub(node.PoweredOn())
+		}
+		if request.Kind == "blobs" {
+			times.downloaded = max(times.downloaded, request.End.Sub(node.PoweredOn()))
+		}
+	}
+	return times
+}
+
+// lifted returns when the Node was first seen without the startup taint.
+func lifted(h history.History) time.Time {
+	for _, entry := range h {
+		if entry.Node != nil && !slices.ContainsFunc(entry.Node.Taints, func(taint string) bool { return strings.HasPrefix(taint, history.StartupKey) }) {
+			return entry.At
+		}
+	}
+	return time.Time{}
+}
+
+func firstReady(h history.History) map[string]time.Time {
+	ready := map[string]time.Time{}
+	for _, entry := range slices.Backward(h) {
+		if entry.Pod != nil && entry.Pod.Ready {
+			ready[entry.Pod.DaemonSet] = entry.At
+		}
+	}
+	return ready
+}
+
+func (r *bootRig) allReady(h history.History) (last time.Time) {
+	ready := firstReady(h)
+	for _, service := range r.services {
+		switch at, isReady := ready[service.ID()]; {
+		case !isReady:
+			return time.Time{}
+		case at.After(last):
+			last = at
+		}
+	}
+	return last
+}
+
+// remove takes the machine, its Node and its pods away.
+func remove(ctx context.Context, cluster *lab.Cluster, node *lab.Node) error {
+	removeErr := node.Remove()
+	_, nodeErr := cluster.Kubectl(ctx, "delete", "node", "--ignore-not-found", node.Name)
+	_, podsErr := cluster.Kubectl(ctx, "delete", "pods", "--all-namespaces", "--force", "--wait=false", "--field-selector=spec.nodeName="+node.Name)
+	return errors.Join(removeErr, nodeErr, podsErr)
+}
