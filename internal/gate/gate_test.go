@@ -79,6 +79,23 @@ func TestAfterTheRestart(t *testing.T) {
 	})
 }
 
+func TestAPodThatTurnsReadyAsKubeletRestartsIsDoubted(t *testing.T) {
+	w := newWorld(t, "ns/cni").boot()
+	w.runPod("ns/cni", false)
+	w.pass(time.Minute)
+	w.startKubelet()
+	w.runPod("ns/cni", true)
+	pod := w.pod("ns/cni")
+	pod.Spec.Containers = []corev1.Container{{Name: "main", ReadinessProbe: &corev1.Probe{PeriodSeconds: 10}}}
+	pod.Status.Conditions[0].LastTransitionTime.Time = w.seen.BootTime.Add(time.Duration(w.now))
+	w.pass(10 * time.Second)
+	w.settle()
+	w.wantPhase(gate.Holding, "may not have probed it yet")
+	w.now = w.want.WakeAt
+	w.settle()
+	w.wantPhase(gate.Released)
+}
+
 func TestStableForIsMeasuredInTime(t *testing.T) {
 	w := newWorld(t, "ns/a")
 	w.cfg.StableFor = 10 * time.Second

@@ -12,9 +12,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
-// blip is how long a pod may look unready after kubelet's restart. A new kubelet
-// takes each probe as failed until it has run it, which takes milliseconds.
-const blip = 3 * time.Second
+const (
+	// blip is how long a pod may look unready after kubelet's restart. A new kubelet
+	// takes each probe as failed until it has run it, which takes milliseconds.
+	blip = 3 * time.Second
+	// kubeletStart is how long kubelet may take to get to its pods, and longestSync how long to look at one again.
+	kubeletStart, longestSync = 5 * time.Second, 90 * time.Second
+)
 
 // podsProblem is empty if any of a DaemonSet's pods is serving; there are two during a surge.
 func (d *decision) podsProblem(group []*corev1.Pod) Problem {
@@ -36,6 +40,8 @@ func (d *decision) podProblem(pod *corev1.Pod) Problem {
 	case !pods.Ready(pod) && !d.blipping(pod):
 		reason, fix := pods.Explain(pod)
 		return Problem{reason, fix}
+	case d.unprobed(pod):
+		return Problem{"pod " + pod.Name + " is reported Ready by a kubelet that has just restarted, and may not have probed it yet", pods.Describe(pod)}
 	case !source.Current:
 		return Problem{"pod " + pod.Name + " cannot be confirmed as running: " + cmp.Or(source.Reason, "no answer yet"), source.Fix}
 	case !pods.AllRunning(pod, d.seen.Running):
@@ -50,11 +56,27 @@ func (d *decision) serving(pod *corev1.Pod) bool {
 	return len(ids) > 0 && d.seen.RunningSource.Current && !slices.ContainsFunc(ids, func(id string) bool { return !d.seen.Running[id] })
 }
 
+// unprobed reports whether the pod may only seem Ready. A new kubelet's first
+// status has every running container ready, whatever its probe would say.
+func (d *decision) unprobed(pod *corev1.Pod) bool {
+	restart := d.seen.Kubelet.Record.Restart
+	if restart == 0 || d.wasReadyAtRestart(pod) {
+		return false
+	}
+	period, doubtful := pods.ReadyAcross(pod, d.seen.BootTime.Add(time.Duration(restart)))
+	return doubtful && !d.reached(restart.Add(min(period, longestSync)+kubeletStart))
+}
+
+// wasReadyAtRestart reports whether the pod's containers were Ready when nodeinit restarted kubelet.
+func (d *decision) wasReadyAtRestart(pod *corev1.Pod) bool {
+	ids := pods.ContainerIDs(pod)
+	return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(d.round.Restart.Containers, id) })
+}
+
 // blipping reports whether an unready pod is only showing kubelet's restart.
 func (d *decision) blipping(pod *corev1.Pod) bool {
 	restart := &d.round.Restart
-	ids := pods.ContainerIDs(pod)
-	if len(ids) == 0 || slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(restart.Containers, id) }) {
+	if !d.wasReadyAtRestart(pod) {
 		return false
 	}
 	uid := string(pod.UID)

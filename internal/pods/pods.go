@@ -4,6 +4,7 @@ package pods
 import (
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,28 @@ func Ready(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
+}
+
+// ReadyAcross reports whether the pod became Ready after a moment, with a probed container that was running
+// before it. If so, it returns the longest period of such probes. A status has its times in whole seconds.
+func ReadyAcross(pod *corev1.Pod, moment time.Time) (period time.Duration, across bool) {
+	if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.LastTransitionTime.Time.Before(moment.Truncate(time.Second))
+	}) {
+		return 0, false
+	}
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		older := slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == c.Name && s.State.Running != nil && s.State.Running.StartedAt.Time.Before(moment)
+		})
+		for _, probe := range []*corev1.Probe{c.StartupProbe, c.ReadinessProbe} {
+			if older && probe != nil {
+				period, across = max(period, time.Duration(probe.PeriodSeconds)*time.Second), true
+			}
+		}
+	}
+	return period, across
 }
 
 // ContainerIDs lists the containers that a serving pod is running, as the runtime names them.

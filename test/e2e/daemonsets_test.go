@@ -97,3 +97,17 @@ func TestOwnProbesDoNotWaitOutThePeriod(t *testing.T) {
 	}
 	n.wantReleased("services are healthy")
 }
+
+// A kubelet before 1.35 that has just started reports every running container as ready, until it has probed it.
+func TestARestartedKubeletIsNotBelievedAtOnce(t *testing.T) {
+	s := newScenario(t)
+	svc := s.service("cni", unready, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].ReadinessProbe.PeriodSeconds = 3 }))
+	n := s.boot(withConfig("maxPods: {startup: none}"))
+	for range 2 {
+		svc.wantReady(n, false)
+		n.run("systemctl", "restart", "kubelet")
+		s.consistently("the node to be held", 5*time.Second, func() error { return unless(hasTaint(n.object(), history.StartupKey), "it is not") })
+	}
+	svc.setReady(n, true)
+	n.wantReleased()
+}

@@ -58,7 +58,7 @@ func (s *scenario) manifest(name, image string, nodeSelector map[string]string) 
 }
 
 func staticPod(image string) string {
-	return "{apiVersion: v1, kind: Pod, metadata: {name: static}, spec: {hostNetwork: true, containers: [{name: main, image: " + image + "}]}}"
+	return "apiVersion: v1\nkind: Pod\nmetadata: {name: static}\nspec: {hostNetwork: true, containers: [{name: main, image: " + image + "}]}"
 }
 
 func TestPrePullBeforeKubeletAndAfterAReboot(t *testing.T) {
@@ -103,8 +103,9 @@ func TestPrivateRegistries(t *testing.T) {
 		withConfig("images: {pull: ["+provided+", "+docker+"]}"),
 		withFile("/var/lib/kubelet/config.json", dockerConfig("docker")),
 		withKubeletFlags("--image-credential-provider-config=/etc/providers.yaml --image-credential-provider-bin-dir=/opt/providers"),
-		withFile("/etc/providers.yaml", `{apiVersion: kubelet.config.k8s.io/v1, kind: CredentialProviderConfig, providers: [
-  {name: lab, apiVersion: credentialprovider.kubelet.k8s.io/v1, defaultCacheDuration: 1h, matchImages: ["`+pattern+`"]}]}`),
+		withFile("/etc/providers.yaml", `apiVersion: kubelet.config.k8s.io/v1
+kind: CredentialProviderConfig
+providers: [{name: lab, apiVersion: credentialprovider.kubelet.k8s.io/v1, defaultCacheDuration: 1h, matchImages: ["`+pattern+`"]}]`),
 		withFile("/opt/providers/lab", `#!/bin/sh
 grep -q '"image":"`+pattern+`"' && echo '{"apiVersion": "credentialprovider.kubelet.k8s.io/v1", "kind": "CredentialProviderResponse",
 "cacheKeyType": "Image", "auth": {"`+pattern+`": {"username": "provided", "password": "hunter2-provided"}}}'
@@ -185,12 +186,13 @@ func TestAPullGoesOnWhereItStopped(t *testing.T) {
 
 func TestImagesAndKubeletsGarbageCollection(t *testing.T) {
 	s := newScenario(t)
-	svc := s.service("cni", unready)
+	svc := s.service("cni", unready, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.PriorityClassName = "system-node-critical" }))
 	later := s.service("later", intolerant)
 	huge, unwanted := s.image("huge", 80<<20), s.image("unwanted", 0)
 	s.registry(registry.Rule{Repository: "huge", BytesPerSecond: 4 << 20})
 	n := s.boot(withUserData(idleUserData), withConfig("images: {pull: ["+huge+"]}"),
-		withKubeletConfig("imageGCHighThresholdPercent", 70), withKubeletConfig("imageGCLowThresholdPercent", 1), withKubeletConfig("imageMinimumGCAge", "1ms"))
+		withKubeletConfig("imageGCHighThresholdPercent", 70), withKubeletConfig("imageGCLowThresholdPercent", 60), withKubeletConfig("imageMinimumGCAge", "1ms"),
+		withKubeletConfig("evictionHard", map[string]string{"imagefs.available": "30%"}), withKubeletConfig("evictionPressureTransitionPeriod", "1s"))
 	disk, err := n.AttachDisk(s.ctx, "images", 256<<20)
 	must(t, err)
 	n.awaitBoot()
@@ -204,9 +206,8 @@ func TestImagesAndKubeletsGarbageCollection(t *testing.T) {
 	pinned := func() string { return n.images(`labels."io.cri-containerd.pinned"==pinned`) }
 	s.eventually("the pins", func() error { return contains(pinned(), later.Image, svc.Image) })
 
-	t.Log("a kubelet that starts on a full disk removes what it can")
+	t.Log("kubelet removes what it can from a full disk")
 	n.run("fallocate", "--length=160M", "/var/lib/containerd/filler")
-	n.run("systemctl", "restart", "kubelet")
 	s.eventually("the garbage collection", func() error { return unless(!strings.Contains(n.images(), unwanted), "%s is still there", unwanted) })
 	s.consistently("the pinned image to stay", 2*time.Second, func() error { return contains(n.images(), later.Image) })
 	n.run("rm", "/var/lib/containerd/filler")
