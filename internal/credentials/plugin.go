@@ -78,7 +78,7 @@ func runGroup(cmd *exec.Cmd) ([]byte, error) {
 	kill := func() error {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = stdout.Close()        // A process that has left the group may hold the pipe.
-		return cmd.Process.Kill() // So may the plugin itself.
+		return cmd.Process.Kill() // It may have joined another group.
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = kill
