@@ -200,7 +200,7 @@ func Default() Config {
 		MaxPods:    MaxPods{Startup: CapAuto},
 		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
 		DaemonSets: DaemonSets{Discover: true, Readiness: KubeletReadiness},
-		Images:     Images{Concurrency: 3},
+		Images:     Images{Concurrency: 10},
 		Drain:      Drain{Timeout: 10 * time.Minute},
 	}
 }

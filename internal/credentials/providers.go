@@ -163,5 +163,5 @@ func toJSON(data []byte) ([]byte, error) {
 	if _, err := fmt.Sscanf(err.Error(), "yaml: line %d:", &line); err == nil {
 		return nil, fmt.Errorf("line %d is not valid YAML", line)
 	}
-	return nil, errors.New("it is not valid YAML; quote values that start with * or !")
+	return nil, errors.New("it is not valid YAML; quote values that start with ! or *")
 }

@@ -38,9 +38,11 @@ type Launch struct {
 
 // Flags is what the hook adds to kubelet's arguments. Record must be on disk before Cap is used.
 type Flags struct {
-	Taint  *corev1.Taint
-	Cap    int
-	Record Record
+	Taint *corev1.Taint
+	Cap   int
+	// ParallelPulls comes only with a cap, and so ends with it.
+	ParallelPulls bool
+	Record        Record
 }
 
 // Hook says how kubelet should start.
@@ -70,6 +72,7 @@ func Hook(cfg config.Config, launch Launch, saved Saved, now Instant) Flags {
 	// Kubelet rejects, for good, the pods that do not fit when it starts.
 	if limit < launch.Capacity && launch.PodsOnDisk <= limit {
 		flags.Cap, flags.Record.Cap = limit, limit
+		flags.ParallelPulls = cfg.Images.Concurrency >= config.Default().Images.Concurrency
 	}
 	return flags
 }

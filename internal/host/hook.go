@@ -37,6 +37,9 @@ func Hook(store state.Store, cfg state.Loaded, argv []string, log *slog.Logger) 
 	}
 
 	args := kubelet.Args(settings, flags.Taint, flags.Cap)
+	if flags.ParallelPulls && flags.Cap > 0 {
+		args = append(args, kubelet.ParallelPullArgs(settings)...)
+	}
 	if err := state.WriteFile(service.EnvFile, kubelet.EnvFile(args), 0o644); err != nil {
 		return err
 	}

@@ -36,6 +36,15 @@ func Args(s Settings, taint *corev1.Taint, maxPods int) []string {
 	return args
 }
 
+// ParallelPullArgs keeps a pod whose image has been pre-pulled from waiting in kubelet's queue behind one whose
+// image has not. Past the burst, a pull would fail rather than wait. A vendor's own choice is left as it is.
+func ParallelPullArgs(s Settings) []string {
+	if s.PullsTuned {
+		return nil
+	}
+	return []string{"--serialize-image-pulls=false", "--registry-burst=100"}
+}
+
 // EnvFile returns an environment file from which systemd expands ArgsVariable
 // to exactly args.
 func EnvFile(args []string) []byte {

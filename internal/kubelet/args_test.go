@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -47,4 +48,17 @@ func FuzzEnvFileRoundTrip(f *testing.F) {
 			t.Fatalf("%q became %q, from %q", args, got, env)
 		}
 	})
+}
+
+func TestTheVendorsPullSettingsAreLeftAlone(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(dir+"/tuned.yaml", []byte("maxParallelImagePulls: 1"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for flag, want := range map[string]int{"-v=2": 2, "--config=tuned.yaml": 0, "--serialize-image-pulls": 0, "--registry-qps=1": 0} {
+		s, err := resolve([]string{"kubelet", flag, "--max-pods=7"}, dir)
+		if got := ParallelPullArgs(s); err != nil || len(got) != want || s.MaxPods != 7 {
+			t.Errorf("%s: got %v, maxPods %d and %v", flag, got, s.MaxPods, err)
+		}
+	}
 }

@@ -67,6 +67,9 @@ func (s *Settings) readConfig(file, dir string) error {
 	s.StaticPodPath = absolute(anchor, c.staticPodPath)
 	s.RuntimeEndpoint = cmp.Or(c.runtimeEndpoint, s.RuntimeEndpoint)
 	s.ImageEndpoint = c.imageEndpoint
+	for _, key := range []string{"serializeImagePulls", "maxParallelImagePulls", "registryPullQPS", "registryBurst"} {
+		s.PullsTuned = s.PullsTuned || merged[key] != nil
+	}
 	if c.imageGCHigh != nil {
 		s.ImageGCHighPercent = *c.imageGCHigh
 	}

@@ -55,7 +55,7 @@ func parseFlags(args []string) (flagList, error) {
 		if !isFlag || known[name] == nil {
 			continue
 		}
-		if !hasValue {
+		if !hasValue && name != "serialize-image-pulls" { // The only boolean among them.
 			if i++; i == len(args) {
 				return flags, fmt.Errorf("cannot read kubelet's flag --%s: it has no value", name)
 			}
@@ -79,6 +79,7 @@ func (s *Settings) applyFlags(flags flagList) error {
 
 func (s *Settings) setters() map[string]func(string) error {
 	readEarlier := func(string) error { return nil }
+	tunesPulls := func(string) error { s.PullsTuned = true; return nil }
 	return map[string]func(string) error{
 		"config":                            readEarlier,
 		"config-dir":                        readEarlier,
@@ -88,6 +89,9 @@ func (s *Settings) setters() map[string]func(string) error {
 		"pods-per-core":                     setInt(&s.PodsPerCore),
 		"image-gc-high-threshold":           setInt(&s.ImageGCHighPercent),
 		"hostname-override":                 setString(&s.NodeName),
+		"serialize-image-pulls":             tunesPulls,
+		"registry-qps":                      tunesPulls,
+		"registry-burst":                    tunesPulls,
 		"kubeconfig":                        setString(&s.Kubeconfig),
 		"bootstrap-kubeconfig":              setString(&s.BootstrapKubeconfig),
 		"root-dir":                          setString(&s.RootDir),

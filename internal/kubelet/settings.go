@@ -41,6 +41,8 @@ type Settings struct {
 	CredentialProviderConfig string `json:"credentialProviderConfig,omitempty"`
 	CredentialProviderBinDir string `json:"credentialProviderBinDir,omitempty"`
 	ImageGCHighPercent       int    `json:"imageGCHighPercent"`
+	// PullsTuned says that the vendor has a setting for how many images kubelet pulls at a time.
+	PullsTuned bool `json:"pullsTuned,omitempty"`
 
 	// Missing lists what kubelet needs to start and does not exist yet.
 	Missing []string `json:"missing,omitempty"`
