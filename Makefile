@@ -16,7 +16,7 @@ NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build lab demo test test-unit test-e2e bench lint clean
+.PHONY: build lab demo test test-unit test-e2e test-matrix soak bench lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
@@ -42,6 +42,20 @@ test-unit:
 test-e2e: build lab
 	go test -c -o bin/e2e.test ./test/e2e
 	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
+
+# The main scenarios, on each pair of versions. A folder of containerd's programs can stand for 2.
+KUBERNETES ?= 1.31.4 1.34.3
+CONTAINERD ?= 1.7 2
+test-matrix:
+	@set -e; for kubernetes in $(KUBERNETES); do for containerd in $(CONTAINERD); do \
+		echo "== Kubernetes $$kubernetes, containerd $$containerd"; \
+		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_KUBERNETES=$$kubernetes NODEINIT_LAB_CONTAINERD=$$containerd \
+			RUN='ServicesFirst|TheToken|AHostService|PrePull|Private|Archives|GoesOn|Garbage|OwnProbes|Uninstall|Kubeadm'; \
+	done; done
+
+SEED ?= 1
+soak:
+	@$(MAKE) --no-print-directory test-e2e RUN=TestSoak E2E_FLAGS='-soak-boots=100 -soak-seed=$(SEED) -test.timeout=2h'
 
 bench: build lab
 	go build -o bin/ ./test/bench

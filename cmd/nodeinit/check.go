@@ -105,7 +105,7 @@ func checkEnv(ctx context.Context, cfg config.Config) (env check.Env, labels map
 	if err != nil || process.Settings.Kubeconfig == "" {
 		return env, labels, systemd.Close
 	}
-	client := cluster.New(process.Settings.NodeName, credentials(process))
+	client := nodeClient(process)
 	env.Cluster = liveCluster{client, runtime}
 	if selective {
 		if node, err := client.Node(ctx); err == nil {

@@ -77,7 +77,8 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		Version: buildVersion(),
 		Flags:   []cli.Flag{configFlag()},
 		Commands: []*cli.Command{
-			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), planCommand(), pullCommand(), statusCommand(), checkCommand(), validateCommand(),
+			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), planCommand(), pullCommand(),
+			releaseCommand(), holdCommand(), statusCommand(), checkCommand(), validateCommand(),
 			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(),
 		},
 		Action: func(c *cli.Context) error {

@@ -10,7 +10,7 @@ func manifestsCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "manifests",
 		Usage:       "print what the cluster needs, for kubectl apply -f -",
-		Description: "Give it the nodes' config if that sets taint.key. Applying the result starts nothing on nodes without nodeinit.",
+		Description: "Give it the nodes' config if that sets taint.key or taint.liftedBy. Applying the result starts nothing on nodes without nodeinit.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "pause-image", Value: manifests.DefaultPauseImage, Usage: "the `REF` of the image for the token's pod"},
 			&cli.IntFlag{Name: "max-tainted", Value: manifests.DefaultMaxTainted, Usage: "at most `N` nodes taint themselves for failing checks"},
@@ -22,7 +22,7 @@ func manifestsCommand() *cli.Command {
 				return err
 			}
 			text, err := manifests.Render(manifests.Options{
-				TaintKey: cfg.Taint.Key, PauseImage: c.String("pause-image"),
+				TaintKey: cfg.Taint.Key, LiftedBy: cfg.Taint.LiftedBy, PauseImage: c.String("pause-image"),
 				MaxTainted: c.Int("max-tainted"), MaxDraining: c.Int("max-draining"),
 			})
 			if err != nil {

@@ -66,8 +66,13 @@ func withMetrics(o agent.Options, exporter *metrics.Exporter) agent.Options {
 	return o
 }
 
-func credentials(p kubelet.Process) cluster.Credentials {
-	return cluster.Kubeconfig(p.Settings.Kubeconfig, p.Env, "nodeinit/"+buildVersion())
+func credentials(kubeconfig string, env []string) cluster.Credentials {
+	return cluster.Kubeconfig(kubeconfig, env, "nodeinit/"+buildVersion())
+}
+
+// nodeClient speaks to the API server as this kubelet does.
+func nodeClient(p kubelet.Process) *cluster.Client {
+	return cluster.New(p.Settings.NodeName, credentials(p.Settings.Kubeconfig, p.Env))
 }
 
 type containerd struct {

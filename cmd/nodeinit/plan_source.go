@@ -86,7 +86,7 @@ func planFromKubelet(ctx context.Context, cfg config.Config) (planSource, error)
 	if source.Pods, err = specs.StaticPods(settings.StaticPodPath); err != nil {
 		source.Warnings = strings.Split(err.Error(), "\n")
 	}
-	source.DaemonSets, err = cluster.New(settings.NodeName, credentials(process)).DaemonSets(ctx)
+	source.DaemonSets, err = nodeClient(process).DaemonSets(ctx)
 	if errors.Is(err, os.ErrPermission) {
 		err = fmt.Errorf("cannot read kubelet's credentials in %s; run this as root, or give --kubeconfig", settings.Kubeconfig)
 	}

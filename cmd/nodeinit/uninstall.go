@@ -123,7 +123,7 @@ func (n node) remove(ctx context.Context, kubeletUnit string, registered bool) (
 func checkUntainted(ctx context.Context, old kubelet.Process, key string) error {
 	name := old.Settings.NodeName
 	// With no Node, or no credentials to read one with, there is nothing to find.
-	if node, _ := cluster.New(name, credentials(old)).Node(ctx); node != nil {
+	if node, _ := nodeClient(old).Node(ctx); node != nil {
 		if _, tainted := cluster.MergeTaints(node, []string{key}, nil); tainted {
 			return fmt.Errorf("uninstalled, but kubelet has registered with the taint meanwhile; run: kubectl taint node %s %s-", name, key)
 		}

@@ -31,8 +31,8 @@ type Options struct {
 	Now func() gate.Instant
 
 	Kubelet Kubelet
-	// Credentials returns the node's identity, for a kubelet that is set up so.
-	Credentials func(kubelet.Process) cluster.Credentials
+	// Credentials reads a kubeconfig, as a kubelet with this environment would.
+	Credentials func(kubeconfig string, env []string) cluster.Credentials
 	// Runtime connects to such a kubelet's container runtime, until ctx ends.
 	Runtime func(ctx context.Context, p kubelet.Process, o pull.Options) (Runtime, error)
 	// Checker makes a check, which sees the cluster through the agent.

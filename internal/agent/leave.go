@@ -45,7 +45,7 @@ func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	if last.Node == nil {
 		return false, nil
 	}
-	if tainted {
+	if tainted && a.Config.Taint.LiftedBy != config.ByController {
 		for _, pool := range []manifests.Pool{manifests.DrainPool, manifests.TaintPool} {
 			if err := a.sources.client.GiveBack(ctx, pool, cluster.TokenPod(last.Pods)); err != nil {
 				a.Log.Warn("a Lease is left to expire", "err", err)

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 )
@@ -96,7 +97,10 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 		a.stopListing()
 	}
 	ctx, s.stopWatches = context.WithCancel(ctx)
-	s.identity, s.client = id, cluster.New(id.nodeName, a.Credentials(p))
+	s.identity, s.client = id, cluster.New(id.nodeName, a.Credentials(id.kubeconfig, p.Env))
+	if taint := a.Config.Taint; taint.LiftedBy == config.ByKubeconfig {
+		s.client.LiftAs(a.Credentials(taint.Kubeconfig, p.Env))
+	}
 	s.node, s.pods = s.client.WatchNode(ctx, a.wake), s.client.WatchPods(ctx, a.wake)
 	s.responders = startResponders(ctx, s.client, a.wake)
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
-// responders carry out, beside the loop, what a failing check asks for.
+// responders make, beside the loop, the requests that only a fault calls for.
 type responders struct {
 	taintLease, drainLease *cluster.Keeper
 	evictor                *cluster.Evictor
+	finder *cluster.Finder
 }
 
 func startResponders(ctx context.Context, client *cluster.Client, changed func()) responders {
@@ -21,12 +22,13 @@ func startResponders(ctx context.Context, client *cluster.Client, changed func()
 		taintLease: client.KeepLease(ctx, manifests.TaintPool, changed),
 		drainLease: client.KeepLease(ctx, manifests.DrainPool, changed),
 		evictor:    client.Evictor(ctx, changed),
+		finder: client.Finder(ctx, changed),
 	}
 }
 
 func (r responders) observe(seen *gate.Observed) {
 	seen.TaintLease, seen.DrainLease = lease(r.taintLease.Claim()), lease(r.drainLease.Claim())
-	seen.Refusals = map[types.UID]gate.Problem{}
+	seen.Missing, seen.Refusals = r.finder.Missing(), map[types.UID]gate.Problem{}
 	for uid, err := range r.evictor.Refusals() {
 		seen.Refusals[uid] = problem(err)
 	}
@@ -34,6 +36,7 @@ func (r responders) observe(seen *gate.Observed) {
 
 func (r responders) apply(seen gate.Observed, want gate.Desired) {
 	r.evictor.Set(want.Evict)
+	r.finder.Set(want.Find)
 	pod := cluster.TokenPod(seen.Pods)
 	r.taintLease.Want(want.TaintLease, pod)
 	r.drainLease.Want(want.DrainLease, pod)

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 )
 
@@ -70,7 +71,7 @@ func (a *Agent) setTaintProblem(err error) (changed bool) {
 func (a *Agent) prepareLift(ctx context.Context, seen gate.Observed, want gate.Desired) {
 	pod := cluster.TokenPod(seen.Pods)
 	// A node's right to a pod's token follows the binding by a moment; kubelet's first status comes later than that.
-	if want.Phase != gate.Holding || !want.Saved.Boot.Round.Tainted || pod == nil || pod.Status.StartTime == nil || pod.UID == a.taints.prepared {
+	if a.Config.Taint.LiftedBy == config.ByController || want.Phase != gate.Holding || !want.Saved.Boot.Round.Tainted || pod == nil || pod.Status.StartTime == nil || pod.UID == a.taints.prepared {
 		return
 	}
 	a.taints.prepared = pod.UID

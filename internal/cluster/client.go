@@ -88,6 +88,8 @@ func proxyFrom(env []string) func(*http.Request) (*url.URL, error) {
 type Client struct {
 	nodeName    string
 	credentials Credentials
+	// lifter changes taints and Leases in place of the token, if it is set.
+	lifter *Client
 	// patient is set while nothing waits on the API server, so that a fleet comes back to it slowly.
 	patient atomic.Bool
 
@@ -107,6 +109,9 @@ type session struct {
 func New(nodeName string, credentials Credentials) *Client {
 	return &Client{nodeName: nodeName, credentials: credentials}
 }
+
+// LiftAs makes the client change taints and Leases under another identity. Call it before any request.
+func (c *Client) LiftAs(credentials Credentials) { c.lifter = New(c.nodeName, credentials) }
 
 // SetPatient says whether reconnecting can wait.
 func (c *Client) SetPatient(patient bool) { c.patient.Store(patient) }
@@ -158,13 +163,15 @@ func (c *Client) asNode(verb, path string, send func(*rest.Request) error) error
 	err = send(s.node.Verb(verb).AbsPath(path).MaxRetries(0))
 	// A rotated certificate, a replaced cluster CA or a new address may be only on disk so far.
 	if apierrors.IsUnauthorized(err) || isUnreachable(err) {
-		c.mu.Lock()
-		if c.session == s {
-			c.session = nil
-		}
-		c.mu.Unlock()
+		c.forgetSession()
 	}
 	return err
+}
+
+func (c *Client) forgetSession() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.session = nil
 }
 
 func (c *Client) nodePath() string { return "/api/v1/nodes/" + c.nodeName }

@@ -48,10 +48,7 @@ func (e *Evictor) Set(pods []*corev1.Pod) {
 		return
 	}
 	e.pods = pods
-	select {
-	case e.asked <- struct{}{}:
-	default:
-	}
+	signal(e.asked)
 }
 
 // Refusals says why pods could not be evicted.

@@ -59,10 +59,7 @@ func (k *Keeper) Want(wanted bool, pod *corev1.Pod) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if wanted != k.wanted || (wanted && k.pod == nil && pod != nil) {
-		select {
-		case k.asked <- struct{}{}:
-		default:
-		}
+		signal(k.asked)
 	}
 	if !wanted {
 		k.claim = Claim{}

@@ -56,7 +56,7 @@ func (c *Client) read(ctx context.Context, what, path, selector string, into run
 func (c *Client) Secret(ctx context.Context, key string) (*corev1.Secret, error) {
 	namespace, name, _ := strings.Cut(key, "/")
 	// The API server does not check the names in a pod's imagePullSecrets.
-	if len(rest.IsValidPathSegmentName(name)) > 0 || name == "" {
+	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, fmt.Errorf("%q is not a Secret's name", name)
 	}
 	var secret corev1.Secret

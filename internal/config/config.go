@@ -15,6 +15,9 @@ const (
 	DefaultTaintKey = StartupTaintPrefix + "nodeinit"
 	// StartupTaintPrefix is what cluster-autoscaler recognises without a flag.
 	StartupTaintPrefix = "startup-taint.cluster-autoscaler.kubernetes.io/"
+	// ControllerTaintPrefix is what node-readiness-controller demands, and ControllerTaintKey the default with it.
+	ControllerTaintPrefix = "readiness.k8s.io/"
+	ControllerTaintKey    = ControllerTaintPrefix + "nodeinit"
 	// StatusTaintKey marks a released node that should take no new pods for now.
 	StatusTaintKey = "status-taint.cluster-autoscaler.kubernetes.io/nodeinit"
 )
@@ -85,6 +88,8 @@ type Taint struct {
 	Key string `yaml:"key"`
 	// Whose rights remove the taint, since kubelet's may not.
 	LiftedBy LiftedBy `yaml:"liftedBy"`
+	// The second identity, for liftedBy: kubeconfig.
+	Kubeconfig string `yaml:"kubeconfig"`
 	// Keys of other taints that go away by themselves, added to the built-in list.
 	Passing []string `yaml:"passing"`
 }
@@ -95,6 +100,8 @@ type LiftedBy string
 // The ways to lift the taint.
 const (
 	ByToken LiftedBy = "token"
+	ByKubeconfig LiftedBy = "kubeconfig"
+	ByController LiftedBy = "controller"
 )
 
 // MaxPods describes the cap.

@@ -83,6 +83,9 @@ func Parse(name string, data []byte) (Config, error) {
 			Message: "the values come to more than 1 MiB once aliases are expanded; use fewer values or aliases",
 		}}}
 	}
+	if c.Taint.LiftedBy == ByController && !d.report.has("taint.key") {
+		c.Taint.Key = ControllerTaintKey
+	}
 	c.validate(&d.report)
 	if err := d.err(name); err != nil {
 		return Config{}, err

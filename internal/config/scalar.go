@@ -17,7 +17,7 @@ type enum interface{ choices() []string }
 
 func (Mode) choices() []string        { return names(Enforce, Observe) }
 func (Then) choices() []string        { return names(ThenHold, ThenRelease) }
-func (LiftedBy) choices() []string    { return names(ByToken) }
+func (LiftedBy) choices() []string    { return names(ByToken, ByKubeconfig, ByController) }
 func (Readiness) choices() []string   { return names(KubeletReadiness, ProbeReadiness) }
 func (Start) choices() []string       { return names(StartAuto, StartAlways, StartNever) }
 func (WhenFailing) choices() []string { return names(Report, TaintNode, DrainNode) }

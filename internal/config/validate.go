@@ -26,6 +26,7 @@ func (c Config) validate(r *report) {
 	}
 	c.Deadline.validate(r, c.StableFor)
 	c.Taint.validate(r)
+	c.validateLifter(r)
 	r.check("kubelet.unit", checkUnit(c.Kubelet.Unit))
 	c.DaemonSets.validate(r)
 	c.Images.validate(r)
@@ -114,6 +115,27 @@ func (t Taint) validate(r *report) {
 		r.check(at, checkKeySyntax(key))
 		if key == t.Key || key == StatusTaintKey {
 			r.add(at, "%s is nodeinit's own taint; list only the taints of others", quote(key))
+		}
+	}
+}
+
+func (c Config) validateLifter(r *report) {
+	switch t := c.Taint; {
+	case t.LiftedBy == ByKubeconfig:
+		r.require("taint.kubeconfig", t.Kubeconfig, "/etc/nodeinit/kubeconfig", checkPath)
+	case t.Kubeconfig != "" && !r.faulty["taint.liftedBy"]:
+		r.add("taint.kubeconfig", "is used only with liftedBy: kubeconfig; set that, or remove this")
+	}
+	if c.Taint.LiftedBy != ByController {
+		return
+	}
+	if !strings.HasPrefix(c.Taint.Key, ControllerTaintPrefix) {
+		r.add("taint.key", "node-readiness-controller lifts only keys under %s; remove this line to use %s", ControllerTaintPrefix, ControllerTaintKey)
+	}
+	const noWrite = "needs a change of taints, which nodeinit cannot make with taint.liftedBy: controller; "
+	for i, check := range c.Checks {
+		if check.WhenFailing == TaintNode || check.WhenFailing == DrainNode {
+			r.add(item("checks", i)+".whenFailing", noWrite+"use report, and give the check a condition for a rule of your own")
 		}
 	}
 }

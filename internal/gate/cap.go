@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
@@ -49,7 +50,7 @@ func (d *decision) makeRoom() {
 			bound++
 		}
 	}
-	tokenPodMissing := pods.ByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
+	tokenPodMissing := d.cfg.Taint.LiftedBy == config.ByToken && pods.ByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
 
 	switch raised := plan.Cap(len(d.landing), kubelet.StaticPods); {
 	case needed > d.boot.Cap && raised < kubelet.Capacity:

@@ -77,7 +77,9 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 	var problem Problem
 	switch {
 	case len(group) > 0:
-		problem = d.podsProblem(group)
+		if problem = d.podsProblem(group); problem != (Problem{}) {
+			problem = d.diagnose(key, group, problem)
+		}
 	case tolerant || d.observing():
 		d.podMissing = true
 		namespace, name, _ := strings.Cut(key, "/")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 // Decide says what should be true of the node now.
@@ -54,6 +55,8 @@ type Desired struct {
 	Schedule           Schedule
 	// Probe are the pods whose probes nodeinit should run itself.
 	Probe []*corev1.Pod
+	// Find are the objects to look for, since a pod may be waiting for them.
+	Find []pods.Mount
 
 	// Taints are those that the Node should have under OwnKeys.
 	OwnKeys    []string
@@ -129,6 +132,8 @@ type decision struct {
 	// cleared says that the services no longer hold the node: they pass, or waiver says why they need not.
 	cleared bool
 	waiver  string
+	// handedOver says that only node-readiness-controller has yet to act.
+	handedOver bool
 }
 
 func (d *decision) wait(w Wait) { d.Waiting = append(d.Waiting, w) }

@@ -183,6 +183,15 @@ func TestDeadlines(t *testing.T) {
 		w.wantPhase(gate.Released, "at the deadline of 10m0s, without waiting for DaemonSet ns/cni")
 		w.wantNode(vendorPods)
 	})
+	t.Run("a stepped clock moves none", func(t *testing.T) {
+		w := held(t, config.ThenRelease)
+		due := w.decide().WakeAt
+		w.seen.BootTime = w.seen.BootTime.AddDate(1, 0, 0)
+		w.settle()
+		if w.wantPhase(gate.Holding, "Waiting since 2031"); w.want.WakeAt != due {
+			t.Errorf("the deadline moved from %d to %d", due, w.want.WakeAt)
+		}
+	})
 	t.Run("a late start looks first", func(t *testing.T) {
 		w := held(t, config.ThenHold)
 		w.runAllPods()

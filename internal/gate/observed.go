@@ -6,6 +6,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 // An Instant is a moment on the boot clock, which starts with the kernel and
@@ -42,6 +44,8 @@ type Observed struct {
 	// Serving has the containers of each pod that passes its probes, as nodeinit runs them.
 	Serving map[types.UID][]string
 	Files   Files
+	// Missing is true for each object that was looked for and does not exist.
+	Missing map[pods.Mount]bool
 
 	// Checks has a result for each check that has been tried, by name.
 	Checks map[string]Result

@@ -110,6 +110,8 @@ func (c *chaos) step() {
 		c.saved = gate.Saved{}.AfterLoss()
 	case n < 197:
 		c.seen.TaintWrite = pick(c, gate.Problem{}, gate.Problem{}, gate.Problem{Reason: "denied", Fix: "apply the manifests"})
+	case n < 200:
+		c.seen.BootTime = c.seen.BootTime.Add(pick(c, -24*time.Hour, time.Minute, 24*time.Hour))
 	case n < 235:
 		for _, check := range c.cfg.Checks {
 			// Mostly passes before the release and failures after it, to get to both.

@@ -48,6 +48,9 @@ func (d *decision) report() {
 	if d.Phase != Released {
 		message, ready = strings.TrimSpace(d.Response+" "+d.waitingMessage()), corev1.ConditionFalse
 	}
+	if d.handedOver {
+		ready = corev1.ConditionTrue
+	}
 	if why := d.whyObserving(); why != "" {
 		message = why + " " + message
 		if d.cfg.Mode != config.Observe {

@@ -71,6 +71,32 @@ func (d *decision) decideTaints() {
 			"the Node is annotated " + OverrideAnnotation + "=" + OverrideHold,
 			"kubectl annotate node " + node.Name + " " + OverrideAnnotation + "-"}})
 	}
+	if d.cfg.Taint.LiftedBy == config.ByController {
+		d.leaveTaintsToController(open)
+	} else {
+		d.decideStatusTaint(open)
+	}
+	d.ClearOverride = d.override() == OverrideRelease && d.boot.Admitted && len(d.Waiting) == 0
+}
+
+// leaveTaintsToController asks for no change. The condition is node-readiness-controller's cue.
+func (d *decision) leaveTaintsToController(open bool) {
+	node, startup := d.seen.Node, d.startupTaints()
+	d.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return !slices.Contains(d.OwnKeys, t.Key) })
+	if d.handedOver = open && len(startup) > 0; !d.handedOver {
+		return
+	}
+	problem := Problem{"is node-readiness-controller's to remove", "if it stays, see kubectl get nodereadinessrules"}
+	// The controller lifts only its rule's key, and only once.
+	if key := startup[0].Key; key != d.cfg.Taint.Key || d.round.Cause == TaintReturned {
+		problem.Fix = "if it stays, run: kubectl taint node " + node.Name + " " + key + "-"
+	}
+	d.wait(Wait{Name: taintWait, Problem: problem})
+}
+
+// decideStatusTaint also waits for the write that takes either taint off.
+func (d *decision) decideStatusTaint(open bool) {
+	node, startup := d.seen.Node, d.startupTaints()
 	hasStatus := hasTaint(node.Spec.Taints, config.StatusTaintKey)
 	recovering := !d.boot.Admitted && !open && (d.round.Cause == Rebooted || d.round.Cause == NewMachine || hasStatus)
 	failing := d.boot.Response.Tainted && (d.seen.TaintLease.Held || hasStatus)
@@ -87,7 +113,6 @@ func (d *decision) decideTaints() {
 	} else if wantStatus && !hasStatus && d.seen.TaintWrite != (Problem{}) {
 		d.awaitTaintWrite("")
 	}
-	d.ClearOverride = d.override() == OverrideRelease && d.boot.Admitted && len(d.Waiting) == 0
 }
 
 func (d *decision) awaitTaintWrite(otherwise string) {

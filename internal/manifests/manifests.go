@@ -4,7 +4,7 @@ package manifests
 import (
 	"bytes"
 	"cmp"
-	_ "embed"
+	"embed"
 	"fmt"
 	"slices"
 	"strconv"
@@ -20,6 +20,8 @@ const (
 	Name = "nodeinit"
 	// PhaseLabel is on every node that runs nodeinit.
 	PhaseLabel = "nodeinit/phase"
+	// LifterGroup is the group of the identity in taint.kubeconfig.
+	LifterGroup = "nodeinit:lifters"
 	// DefaultPauseImage is what the token's pod runs.
 	DefaultPauseImage = "registry.k8s.io/pause:3.10"
 )
@@ -27,13 +29,14 @@ const (
 // Options are the parts that differ between clusters. An empty text means its default.
 type Options struct {
 	TaintKey   string
+	LiftedBy config.LiftedBy
 	PauseImage string
 	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
 	MaxTainted, MaxDraining int
 }
 
-//go:embed manifests.yaml.tmpl
-var source string
+//go:embed templates
+var templates embed.FS
 
 // Render returns commented YAML for `kubectl apply -f -`.
 func Render(o Options) ([]byte, error) {
@@ -52,25 +55,43 @@ func Render(o Options) ([]byte, error) {
 		}
 	}
 
-	t, err := template.New("manifests").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(source)
+	t, err := template.New("manifests").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(templates, "templates/*")
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the manifests' template: %w", err)
+		return nil, fmt.Errorf("cannot read the manifests' templates: %w", err)
+	}
+	parts := []string{"taints.yaml", "list.yaml", "daemonset.yaml", "leases.yaml"}
+	if o.LiftedBy == config.ByController {
+		parts = []string{"controller.yaml", "list.yaml"}
 	}
 	var out bytes.Buffer
-	err = t.Execute(&out, struct {
-		Namespace, Name, PhaseLabel, PauseImage   string
-		LeaseNamespace, PoolLabel, SizeAnnotation string
-		Keys                                      []string
-		Leases                                    []lease
-	}{
-		Namespace, Name, PhaseLabel, o.PauseImage,
-		LeaseNamespace, PoolLabel, SizeAnnotation,
-		// A node that cannot read its configuration registers with the default key.
-		slices.Compact([]string{o.TaintKey, config.DefaultTaintKey, config.StatusTaintKey}),
-		slices.Concat(TaintPool.leases(o.MaxTainted), DrainPool.leases(o.MaxDraining)),
-	})
-	if err != nil {
-		return nil, fmt.Errorf("cannot render the manifests: %w", err)
+	for i, part := range parts {
+		if i > 0 {
+			out.WriteString("---\n")
+		}
+		if err := t.ExecuteTemplate(&out, part, o.values()); err != nil {
+			return nil, fmt.Errorf("cannot render the manifests: %w", err)
+		}
 	}
 	return out.Bytes(), nil
+}
+
+// values is what the templates see.
+type values struct {
+	Namespace, Name, PhaseLabel, Group        string
+	LeaseNamespace, PoolLabel, SizeAnnotation string
+	PauseImage, Key                           string
+	ByToken                                   bool
+	Keys                                      []string
+	Leases                                    []lease
+}
+
+func (o Options) values() values {
+	return values{
+		Namespace: Namespace, Name: Name, PhaseLabel: PhaseLabel, Group: LifterGroup,
+		LeaseNamespace: LeaseNamespace, PoolLabel: PoolLabel, SizeAnnotation: SizeAnnotation,
+		PauseImage: o.PauseImage, Key: o.TaintKey, ByToken: o.LiftedBy != config.ByKubeconfig,
+		// A node that cannot read its configuration registers with the default key.
+		Keys:   slices.Compact([]string{o.TaintKey, config.DefaultTaintKey, config.StatusTaintKey}),
+		Leases: slices.Concat(TaintPool.leases(o.MaxTainted), DrainPool.leases(o.MaxDraining)),
+	}
 }

@@ -72,7 +72,7 @@ func withKubeletFlags(flags string) nodeOption {
 	return withFile(lab.KubeletEnvPath, "KUBELET_EXTRA_ARGS="+flags+"\n")
 }
 
-func withoutBinary(spec *nodeSpec) { spec.WithoutBinary = true }
+func withName(name string) nodeOption { return func(spec *nodeSpec) { spec.Name = name } }
 
 // expectMaxPods tells the harness the vendor's maxPods, for a test that has changed it.
 func expectMaxPods(pods int) nodeOption { return func(spec *nodeSpec) { spec.want.MaxPods = pods } }
@@ -274,24 +274,30 @@ func (n *node) object() *corev1.Node {
 // update changes the Node as an administrator.
 func (n *node) update(change func(*corev1.Node)) {
 	n.s.t.Helper()
-	n.write(n.s.cluster.Client.CoreV1().Nodes().Update, change)
+	n.object()
+	must(n.s.t, n.tryWrite(n.s.cluster.Client.CoreV1().Nodes().Update, change))
 }
 
 func (n *node) updateStatus(change func(*corev1.NodeStatus)) {
 	n.s.t.Helper()
-	n.write(n.s.cluster.Client.CoreV1().Nodes().UpdateStatus, func(object *corev1.Node) { change(&object.Status) })
+	n.object()
+	must(n.s.t, n.tryWrite(n.s.cluster.Client.CoreV1().Nodes().UpdateStatus, func(object *corev1.Node) { change(&object.Status) }))
 }
 
-func (n *node) write(send func(context.Context, *corev1.Node, metav1.UpdateOptions) (*corev1.Node, error), change func(*corev1.Node)) {
-	n.s.t.Helper()
+// A nodeWriter is Update or UpdateStatus.
+type nodeWriter func(context.Context, *corev1.Node, metav1.UpdateOptions) (*corev1.Node, error)
+
+func (n *node) tryWrite(send nodeWriter, change func(*corev1.Node)) error {
 	backoff := retry.DefaultRetry
-	backoff.Steps = 50
-	must(n.s.t, retry.RetryOnConflict(backoff, func() error {
-		object := n.object()
-		change(object)
-		_, err := send(n.s.ctx, object, metav1.UpdateOptions{})
+	backoff.Steps = 200
+	return retry.RetryOnConflict(backoff, func() error {
+		object, err := n.s.cluster.Client.CoreV1().Nodes().Get(n.s.ctx, n.Name, metav1.GetOptions{})
+		if err == nil {
+			change(object)
+			_, err = send(n.s.ctx, object, metav1.UpdateOptions{})
+		}
 		return err
-	}))
+	})
 }
 
 // wantNode waits until check accepts the Node, and returns that version.

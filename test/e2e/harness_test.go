@@ -58,9 +58,7 @@ func newScenario(t *testing.T, options ...scenarioOption) *scenario {
 	t.Helper()
 	t.Parallel()
 	l := needLab(t)
-	words := regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(strings.TrimPrefix(t.Name(), "Test")), "-")
-	s := &scenario{t: t, ctx: t.Context(), name: fmt.Sprintf("%.24s-%d", strings.Trim(words, "-"), scenarioCount.Add(1))}
-	s.name = strings.ReplaceAll(s.name, "--", "-")
+	s := unplacedScenario(t)
 	s.plain = slices.Contains(options, withoutNodeinit)
 	manifests := !s.plain && !slices.Contains(options, withoutManifests)
 
@@ -82,6 +80,22 @@ func newScenario(t *testing.T, options ...scenarioOption) *scenario {
 	}
 	must(t, s.cluster.CreateNamespace(s.ctx, s.name))
 	return s
+}
+
+// scenarioIn is a scenario in a cluster that the caller has. It does not make the test parallel.
+func scenarioIn(t *testing.T, cluster *lab.Cluster) *scenario {
+	t.Helper()
+	s := unplacedScenario(t)
+	s.cluster = cluster
+	t.Cleanup(s.leaveCluster)
+	must(t, cluster.CreateNamespace(s.ctx, s.name))
+	return s
+}
+
+func unplacedScenario(t *testing.T) *scenario {
+	words := regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(strings.TrimPrefix(t.Name(), "Test")), "-")
+	name := fmt.Sprintf("%.24s-%d", strings.Trim(words, "-"), scenarioCount.Add(1))
+	return &scenario{t: t, ctx: t.Context(), name: strings.ReplaceAll(name, "--", "-")}
 }
 
 func (s *scenario) leaveCluster() {

@@ -1,0 +1,26 @@
+# The cluster's side of nodeinit, for node-readiness-controller, which must be installed first.
+# Apply it with: nodeinit manifests | kubectl apply -f -
+#
+# cluster-autoscaler does not know this key. Without this flag it buys more nodes while one is held:
+#   --startup-taint={{.Key}}
+apiVersion: readiness.node.x-k8s.io/v1alpha1
+kind: NodeReadinessRule
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+spec:
+  conditions:
+    - type: NodeinitReady
+      requiredStatus: "True"
+  # A startup taint that came back to a working node would make cluster-autoscaler take it for broken.
+  enforcementMode: bootstrap-only
+  taint:
+    key: {{quote .Key}}
+    effect: NoSchedule
+  # The controller also adds the taint to a node that it selects. One that nodeinit only observes stays in Starting.
+  nodeSelector:
+    matchExpressions:
+      - key: {{.PhaseLabel}}
+        operator: In
+        values: [Holding, Uncapping, Released, Degraded]

@@ -1,0 +1,70 @@
+{{if .ByToken -}}
+# The pod that the token is bound to. It does nothing, and need only be scheduled, not running.
+{{- else -}}
+# This selects no node. It is here to carry the fleet's nodeinit/override annotation.
+{{- end}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{.Name}}
+  namespace: {{.Namespace}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{.Name}}
+  # The default, one node at a time, would take hours on a large fleet. A surge would need a second pod slot.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: {{.Name}}
+    spec:
+      {{- if .ByToken}}
+      serviceAccountName: {{.Name}}
+      # A node may request a token only for a pod that mounts one.
+      automountServiceAccountToken: true
+      {{- end}}
+      # It needs no CNI plugin and takes no pod address.
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 1
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: {{if .ByToken}}linux{{else}}none{{end}}
+      # Only nodes that run nodeinit have this label, so applying this starts nothing elsewhere.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: {{.PhaseLabel}}
+                    operator: Exists
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65535
+        runAsGroup: 65535
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: pause
+          image: {{quote .PauseImage}}
+          imagePullPolicy: IfNotPresent
+          resources:
+            requests:
+              cpu: 1m
+              memory: 4Mi
+            # The runtime's own start-up counts against the limit.
+            limits:
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

@@ -1,0 +1,17 @@
+{{define "subject"}}
+{{- if .ByToken}}
+  - kind: ServiceAccount
+    name: {{.Name}}
+    namespace: {{.Namespace}}
+{{- else}}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: {{.Group}}
+{{- end}}
+{{- end}}
+
+{{define "isSubject"}}
+{{- if .ByToken}}request.userInfo.username == "system:serviceaccount:{{.Namespace}}:{{.Name}}"
+{{- else}}request.userInfo.groups.exists(group, group == "{{.Group}}")
+{{- end}}
+{{- end}}

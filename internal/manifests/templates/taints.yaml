@@ -1,0 +1,135 @@
+# The cluster's side of nodeinit. Apply it with: nodeinit manifests | kubectl apply -f -
+#
+{{- if .ByToken}}
+# Kubelet's credentials may not change a taint. So each node that runs nodeinit gets a pod with the
+# service account below, and nodeinit asks for a short-lived token bound to that pod. The token
+# names the node, and this policy confines it to nodeinit's taints there.
+{{- else}}
+# Kubelet's credentials may not change a taint, so nodeinit uses the identity in taint.kubeconfig. Put
+# that in the group {{.Group}}. This policy confines it to nodeinit's taints, on any Node.
+{{- end}}
+#
+# The policy comes first because the role alone allows any patch of any Node. Even so, a new
+# policy takes the API server about a second to enforce: apply this before nodes run nodeinit.
+# For the same reason, delete the ClusterRoleBinding {{.Name}} before the policy or its binding.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes]
+  matchConditions:
+    - name: nodeinit-only
+      expression: {{template "isSubject" .}}
+  variables:
+    - name: keys
+      expression: |-
+        [
+        {{- range $i, $key := .Keys}}{{if $i}},{{end}}
+          {{quote $key}}
+        {{- end}}
+        ]
+    - name: oldTaints
+      expression: oldObject.spec.?taints.orValue([])
+    - name: newTaints
+      expression: object.spec.?taints.orValue([])
+    # Seen as maps, the Nodes can be compared in every field, even those of a later Kubernetes.
+    - name: before
+      expression: dyn(oldObject)
+    - name: after
+      expression: dyn(object)
+    # Past ten Update entries in managedFields, the API server merges the oldest by itself.
+    # Only the Apply entries can be compared then.
+    - name: mayMerge
+      expression: variables.before.metadata.?managedFields.orValue([]).filter(m, m.operation == "Update").size() >= 10
+    - name: owners
+      expression: |-
+        [variables.before, variables.after].map(node,
+          node.metadata.?managedFields.orValue([]).filter(m, m.operation == "Apply" || !variables.mayMerge).map(m, {
+            "id": dyn([m.?manager.orValue(""), m.operation, m.?subresource.orValue("")]),
+            "fields": dyn(m.?fieldsV1.orValue({}))
+          }))
+  validations:
+    {{- if .ByToken}}
+    - message: nodeinit may change only the Node that its token names
+      expression: |-
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [object.metadata.name]
+    {{- end}}
+    - message: "nodeinit may change only its own taints; after a change of taint.key, run: nodeinit manifests | kubectl apply -f -"
+      expression: |-
+        variables.newTaints.filter(t, !(t.key in variables.keys)) ==
+        variables.oldTaints.filter(t, !(t.key in variables.keys))
+    - message: nodeinit may not set a NoExecute taint
+      expression: |-
+        variables.newTaints.all(t, t.effect != "NoExecute" || t in variables.oldTaints)
+    - message: nodeinit may change nothing in a Node's spec but taints
+      expression: |-
+        [variables.before, variables.after].all(node, node.spec.all(field,
+          field == "taints" || variables.before.spec[?field] == variables.after.spec[?field]))
+    - message: nodeinit may not change a Node's labels, annotations, finalizers, owners or other metadata
+      expression: |-
+        [variables.before, variables.after].all(node, node.metadata.all(field,
+          field == "managedFields" || variables.before.metadata[?field] == variables.after.metadata[?field]))
+    # A forged claim on a field could make someone's next server-side apply delete it.
+    # So every claim must be there both before and after, except that a patch takes over the taints.
+    - message: nodeinit may not change who manages a Node's other fields
+      expression: |-
+        [0, 1].all(side, variables.owners[side].all(a, a.fields.all(part,
+          part == "f:spec"
+            ? a.fields[part].all(field,
+                (field in [".", "f:taints"] && (side == 0 || a.id[1] == "Update")) ||
+                variables.owners[1 - side].exists(b, b.id == a.id && b.fields[?part][?field] == a.fields[?part][?field]))
+            : variables.owners[1 - side].exists(b, b.id == a.id && b.fields[?part] == a.fields[?part]))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+spec:
+  policyName: {{.Name}}
+  validationActions: [Deny]
+{{- if .ByToken}}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{.Name}}
+  namespace: {{.Namespace}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+{{- end}}
+---
+# The right to lift the taint, which the policy narrows.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{.Name}}
+subjects:
+{{- template "subject" .}}

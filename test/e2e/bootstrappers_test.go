@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+	"github.com/nodeinit/nodeinit/test/lab/registry"
+)
+
+func (n *node) wantHeldThenReleased(svc *service) {
+	n.s.t.Helper()
+	must(n.s.t, unless(capacity(n.wantHeld(svc.ID())) == plan.UnknownCap, "there is no cap"))
+	svc.setReady(n, true)
+	n.wantReleased("services are healthy")
+}
+
+// As kubeadm's packages leave it: kubelet is enabled, and crashes until the join has written its files.
+const kubeadmDropIn = `[Service]
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+ExecStart=
+ExecStart=/usr/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
+  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+`
+
+func TestKubeadmJoin(t *testing.T) {
+	s := newScenario(t, ownCluster)
+	svc := s.service("cni", unready)
+	machine := func(options ...nodeOption) *node {
+		n := s.boot(append(options, withUserData(idleUserData), withKubeletFlags("--node-labels="+poolLabel+"="+s.name),
+			withFile(lab.KubeletUnitPath+".d/10-kubeadm.conf", kubeadmDropIn))...)
+		n.awaitBoot()
+		n.run("rm", lab.BootstrapKubeconfigPath, "/etc/kubernetes/pki/ca.crt")
+		n.run("systemctl", "enable", "--now", "kubelet")
+		return n
+	}
+	first := machine()
+	join, err := s.cluster.PrepareKubeadmJoin(s.ctx, first.readFile(lab.KubeletConfigPath))
+	must(t, err)
+
+	first.run(lab.BinaryPath, "install", "--start")
+	first.wantStatus("join the node to its cluster")
+	first.run(join...)
+	first.wantHeldThenReleased(svc)
+
+	t.Log("installed after the join, it adopts the node")
+	second := machine(waive("it joins without nodeinit", history.NoGap))
+	second.run(join...)
+	second.wantReady()
+	pid := second.unit("kubelet", "MainPID")
+	second.run(lab.BinaryPath, "install", "--start")
+	second.wantReleased("Adopted")
+	must(t, unless(second.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
+}
+
+// As on EKS AL2023: a bootstrapper that runs after cloud-init writes kubelet's arguments, restarts containerd, and starts kubelet.
+func TestABootstrapperThatComesLast(t *testing.T) {
+	s := newScenario(t)
+	svc := s.service("cni", unready)
+	big := s.image("big", 8<<20)
+	s.registry(registry.Rule{Repository: "big", BytesPerSecond: 1 << 20})
+	n := s.boot(expectMaxPods(58), withConfig("images: {pull: ["+big+"]}"),
+		withFile(lab.KubeletUnitPath, "[Service]\nEnvironmentFile=/etc/eks/kubelet/environment\nExecStart=/usr/bin/kubelet $NODEADM_KUBELET_ARGS\nRestart=on-failure\n"),
+		withFile("/etc/systemd/system/nodeadm-run.service", "[Unit]\nAfter=cloud-final.service\n[Service]\nType=oneshot\nExecStart=/usr/bin/nodeadm\n"),
+		withFile("/usr/bin/nodeadm", `#!/bin/sh -e
+until [ -e /run/go-on ]; do sleep 0.1; done
+mkdir -p /etc/eks/kubelet /etc/kubernetes/config.json.d
+echo '{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "maxPods": 58}' >/etc/kubernetes/config.json.d/40.conf
+echo NODEADM_KUBELET_ARGS=--config=`+lab.KubeletConfigPath+` --config-dir=/etc/kubernetes/config.json.d --kubeconfig=/var/lib/kubelet/kubeconfig \
+  --bootstrap-kubeconfig=`+lab.BootstrapKubeconfigPath+` --node-labels=`+poolLabel+`=`+s.name+` >/etc/eks/kubelet/environment
+systemctl restart containerd
+systemctl start kubelet
+`),
+		withUserData(lab.NodeinitUserData+"  - [systemctl, start, --no-block, nodeadm-run]\n"))
+	s.eventually("the pull to be under way", func() error { return unless(n.wantPull(big, pull.Pulling).Downloaded > 0, "it is not") })
+	must(t, unless(n.unit("kubelet", "ActiveState") == "inactive", "nodeinit has started kubelet"))
+	n.run("touch", "/run/go-on")
+	n.wantPull(big, pull.Pulled)
+	n.wantHeldThenReleased(svc)
+}
+
+func TestAKubeletUnitThatIsWrittenLater(t *testing.T) {
+	for name, then := range map[string]string{"and left": "true", "and started": "systemctl daemon-reload && systemctl start kubelet"} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			svc := s.service("cni", unready)
+			n := s.boot(withUserData("#cloud-config\nruncmd:\n  - [mv, " + lab.KubeletUnitPath + ", /root/unit]\n  - [nodeinit, install, --start]\n"))
+			n.wantStatus("has no unit kubelet.service")
+			n.run("sh", "-c", "mv /root/unit "+lab.KubeletUnitPath+" && "+then)
+			n.wantHeldThenReleased(svc)
+		})
+	}
+}
+
+func TestKarpenter(t *testing.T) {
+	const unregistered = "karpenter.sh/unregistered"
+	startup := corev1.Taint{Key: history.StartupKey, Effect: corev1.TaintEffectNoSchedule}
+	register := func(object *corev1.Node) {
+		object.Labels["karpenter.sh/registered"] = "true"
+		object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(t corev1.Taint) bool { return t.Key == unregistered })
+	}
+	t.Run("declared", func(t *testing.T) {
+		s := newScenario(t)
+		svc := s.service("cni")
+		n := s.boot(withKubeletFlags("--register-with-taints=" + unregistered + ":NoExecute," + startup.ToString()))
+		svc.wantReady(n, true)
+		held, pid := n.wantHeld("Karpenter: has not registered"), n.unit("kubelet", "MainPID")
+		must(t, unless(capacity(held) == lab.VendorMaxPods, "there is a cap"))
+		s.consistently("the node to be held", time.Second, func() error { return unless(hasTaint(n.object(), startup.Key), "it is not") })
+		n.update(register)
+		n.wantReleased()
+
+		t.Log("a retry of the registration puts the taint back")
+		n.update(func(object *corev1.Node) { object.Spec.Taints = append(object.Spec.Taints, startup) })
+		n.wantReleased()
+		must(t, unless(n.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
+	})
+	t.Run("not declared", func(t *testing.T) {
+		s := newScenario(t)
+		s.service("cni", unready)
+		n := s.boot(withKubeletFlags("--register-with-taints="+unregistered+":NoExecute"), waive("nodeinit only observes", history.NoGap))
+		n.wantEvent("OnlyObserving", "startupTaints")
+		must(t, n.isOpen(n.object()))
+		must(t, unless(!strings.Contains(n.readFile("/run/nodeinit/kubelet.env"), "--"), "kubelet has flags from nodeinit"))
+	})
+}

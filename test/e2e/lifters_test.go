@@ -1,0 +1,83 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+)
+
+func TestLiftedByKubeconfig(t *testing.T) {
+	s := newScenario(t, withoutManifests)
+	n := s.boot(withFileCheck("taint", "taint: {liftedBy: kubeconfig, kubeconfig: /lifter.conf}"))
+	must(t, s.cluster.Apply(s.ctx, n.run(lab.BinaryPath, "manifests")))
+	n.wantHeld("cannot use taint.kubeconfig")
+	for _, group := range []string{"others", manifests.LifterGroup} {
+		kubeconfig, err := s.cluster.UserKubeconfig(s.ctx, "lifter", group)
+		must(t, err)
+		n.writeFile("/lifter.conf", kubeconfig)
+		if group == "others" {
+			n.wantHeld("lacks a right", manifests.LifterGroup)
+		}
+	}
+	n.wantReleased()
+	n.run("rm", "/ok")
+	n.wantStatusTaint("check ok")
+	n.wantLeases("taint")
+
+	lifter := rest.CopyConfig(s.cluster.RESTConfig)
+	lifter.Impersonate = rest.ImpersonationConfig{UserName: "lifter", Groups: []string{manifests.LifterGroup}}
+	_, err := kubernetes.NewForConfigOrDie(lifter).CoreV1().Nodes().Patch(s.ctx, n.Name, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
+	must(t, contains(fmt.Sprint(err), "nodeinit may"))
+	must(t, unless(s.kubectl("get", "pods", "--all-namespaces", "--output=name") == "", "the manifests started a pod"))
+}
+
+// The test stands in for node-readiness-controller, by the rule that manifests prints.
+func TestLiftedByController(t *testing.T) {
+	s := newScenario(t, withoutManifests)
+	svc := s.service("cni", unready)
+	n := s.boot(withConfig("taint: {liftedBy: controller}\nmaxPods: {startup: 5}"), expectTaintKey(config.ControllerTaintKey))
+	rule, rights, _ := strings.Cut(n.run(lab.BinaryPath, "manifests"), "\n---\n")
+	must(t, contains(rule, "--startup-taint="+config.ControllerTaintKey, "kind: NodeReadinessRule", "type: NodeinitReady", `key: "`+config.ControllerTaintKey))
+	must(t, s.cluster.Apply(s.ctx, rights))
+	must(t, unless(capacity(n.wantHeld(svc.ID())) == 5, "there is no cap"))
+
+	svc.setReady(n, true)
+	ready := n.wantCondition(history.Condition, corev1.ConditionTrue, "node-readiness-controller")
+	must(t, unless(hasTaint(ready, config.ControllerTaintKey), "nodeinit has lifted the taint itself"))
+	for _, entry := range n.recorder.History() {
+		must(t, unless(entry.Node == nil || !strings.HasPrefix(entry.Node.Verdict, "True") || entry.Node.Capacity == lab.VendorMaxPods, "the condition came before the capacity"))
+	}
+	s.kubectl("taint", "node", n.Name, config.ControllerTaintKey+"-")
+	n.wantReleased("services are healthy")
+	wrote := slices.ContainsFunc(n.requests("nodeinit/"), func(e lab.AuditEvent) bool { return e.Verb == "patch" && e.ObjectRef.Subresource == "" })
+	must(t, unless(!wrote, "nodeinit tried to change the Node's taints"))
+}
+
+func TestTheFirstNodeOfACluster(t *testing.T) {
+	s := newScenario(t)
+	needsOperator := s.service("agent", unready)
+	needsSecret := s.service("mesh", edited(func(ds *appsv1.DaemonSet) {
+		spec := &ds.Spec.Template.Spec
+		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "tls", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "tls"}}})
+		spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "tls", MountPath: "/tls"})
+	}))
+	n := s.boot(withConfig(fmt.Sprintf("daemonSets: {require: [%s, %s]}", needsOperator.ID(), needsSecret.ID())))
+	n.wantHeld("has not passed its probe; it is Ready on no node, so this may be the cluster's first",
+		"waiting for Secret "+s.name+"/tls, which does not exist", "kubectl annotate node "+n.Name+" nodeinit/override=release")
+	s.kubectl("create", "secret", "generic", "tls")
+	needsOperator.setReady(n, true)
+	n.wantReleased("services are healthy")
+}
