@@ -21,10 +21,11 @@ func Args(s Settings, taint *corev1.Taint, maxPods int) []string {
 	if taint != nil {
 		// The flag replaces every earlier list, and kubelet refuses to start if
 		// it repeats a key and effect. The vendor's value is the one that stays.
-		all := append(slices.Clone(s.Taints), *taint)
 		var specs []string
-		for i, t := range all {
-			if !slices.ContainsFunc(all[:i], func(earlier corev1.Taint) bool { return earlier.MatchTaint(&t) }) {
+		seen := map[corev1.Taint]bool{}
+		for _, t := range append(slices.Clone(s.Taints), *taint) {
+			if id := (corev1.Taint{Key: t.Key, Effect: t.Effect}); !seen[id] {
+				seen[id] = true
 				specs = append(specs, t.ToString())
 			}
 		}

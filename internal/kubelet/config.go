@@ -13,9 +13,12 @@ import (
 	"os"
 	"path/filepath"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
+	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/nodeinit/nodeinit/internal/alias"
 )
 
 const maxConfigSize = 1 << 20
@@ -166,14 +169,28 @@ func toJSON(data []byte) ([]byte, error) {
 		return data, nil
 	}
 	// The whole file goes first, so that an error has the file's line numbers.
-	out, err := yaml.YAMLToJSON(data)
+	out, err := convert(data)
 	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
 	for err == nil && string(out) == null {
 		if data, err = reader.Read(); errors.Is(err, io.EOF) {
 			return out, nil
 		} else if err == nil {
-			out, err = yaml.YAMLToJSON(data)
+			out, err = convert(data)
 		}
 	}
 	return out, err
+}
+
+// convert turns the first document into JSON with kubelet's own library, once its aliases are known to be harmless.
+func convert(data []byte) ([]byte, error) {
+	if bytes.IndexByte(data, '&') >= 0 {
+		var root yaml.Node
+		if err := yaml.Unmarshal(data, &root); err != nil {
+			return nil, err
+		}
+		if alias.Cost(&root, maxConfigSize) > maxConfigSize {
+			return nil, errors.New("its aliases expand to more than 1 MiB; use fewer")
+		}
+	}
+	return kubeyaml.YAMLToJSON(data)
 }

@@ -15,6 +15,12 @@ import (
 // pipeTimeout bounds the wait for a pipe that is named as a file, as by a shell's <(helm template ...).
 const pipeTimeout = time.Minute
 
+// input is a file to read, which was named outright or else found, or standard input.
+type input struct {
+	path         string
+	named, stdin bool
+}
+
 func (r *reader) stdin(stdin io.Reader) {
 	at := place{file: "standard input"}
 	if stdin == nil {
@@ -25,7 +31,7 @@ func (r *reader) stdin(stdin io.Reader) {
 	}
 }
 
-// pattern reads a path, or what it matches if nothing has that very name.
+// pattern lists a path, or what it matches if nothing has that very name.
 func (r *reader) pattern(path string) {
 	if _, err := os.Lstat(path); err == nil || !strings.ContainsAny(path, "*?[") {
 		r.path(path, true)
@@ -49,16 +55,26 @@ func (r *reader) pattern(path string) {
 	}
 }
 
-// path reads a file or folder that was named outright, or else found.
+// path lists a file or folder that was named outright, or else found.
 func (r *reader) path(path string, named bool) {
 	if r.stopped {
 		return
 	}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	switch info, err := os.Stat(path); {
+	case err != nil: // Reading it will say so.
+	case info.IsDir():
 		r.folder(path)
-	} else if data, ok := r.file(path, named); ok {
-		r.content(place{file: path}, data, named)
+		return
+	case info.Size() <= maxFile:
+		if r.listed += info.Size(); r.listed > maxTotal {
+			r.stopTooMuch(place{file: path})
+		}
 	}
+	r.found = append(r.found, input{path: path, named: named})
+}
+
+func (r *reader) stopTooMuch(at place) {
+	r.stop(at, "the files come to more than %d MiB; name only those that hold DaemonSets", maxTotal>>20)
 }
 
 // folder follows links, of which a mounted ConfigMap is made. Their targets are hidden, so each is read once.
@@ -152,7 +168,7 @@ func (r *reader) load(at place, from io.Reader, size int64) ([]byte, bool) {
 		return nil, false
 	}
 	if r.bytes += data.Len(); r.bytes > maxTotal {
-		r.stop(at, "the files come to more than %d MiB; name only those that hold DaemonSets", maxTotal>>20)
+		r.stopTooMuch(at)
 		return nil, false
 	}
 	return data.Bytes(), true

@@ -127,8 +127,7 @@ func put[T metav1.Object](all []T, index map[string]int, object T) []T {
 
 // decode fills an object, of which meta and spec are parts.
 func (r *reader) decode(s source, object any, meta *metav1.ObjectMeta, spec *corev1.PodSpec) bool {
-	if len(s.json) > maxObject {
-		r.fail(s.at, "the object is larger than the %d MiB that an API server takes; make it smaller", maxObject>>20)
+	if !r.affordable(s) {
 		return false
 	}
 	unknown, err := kubejson.UnmarshalStrict(s.json, object, kubejson.DisallowUnknownFields)
@@ -148,6 +147,26 @@ func (r *reader) decode(s source, object any, meta *metav1.ObjectMeta, spec *cor
 		for _, field := range unknown {
 			r.warn(s.at, "ignored the %.200s of %.200q; check its spelling and indentation", field.Error(), name)
 		}
+		return true
+	}
+	return false
+}
+
+// affordable refuses an object whose decoding would take too much time or memory.
+func (r *reader) affordable(s source) bool {
+	if len(s.json) > maxObject {
+		r.fail(s.at, "the object is larger than the %d MiB that an API server takes; make it smaller", maxObject>>20)
+		return false
+	}
+	w := weigh(s.json)
+	switch r.kept += w.items; {
+	case w.items > maxItems:
+		r.fail(s.at, "the object's lists have more than %d items; make it smaller", maxItems)
+	case r.kept > maxKept:
+		r.stop(s.at, "the objects' lists have more than %d items in all; keep only this cluster's DaemonSets", maxKept)
+	case w.wild != "":
+		r.fail(s.at, "the quantity %.100q is out of range; write one such as 100m or 5Gi", w.wild)
+	default:
 		return true
 	}
 	return false

@@ -36,7 +36,7 @@ func (s source) items(elements []span) []source {
 		if s.node == nil {
 			start := max(bytes.Index(rest, element), 0)
 			items[i].at = at.down(countLines(rest[:start]))
-			at, rest = items[i].at, rest[start:]
+			at, rest = items[i].at.down(countLines(element)), rest[min(start+len(element), len(rest)):]
 		} else if list != nil && len(list.Content) == len(elements) {
 			items[i].node = list.Content[i]
 			items[i].at = s.top.down(list.Content[i].Line - 1)

@@ -14,15 +14,17 @@ import (
 const (
 	// maxFile bounds a file, and maxTotal all of them together.
 	maxFile  = 32 << 20
-	maxTotal = 256 << 20
+	maxTotal = 64 << 20
 	// maxEntries bounds the files and folders that are looked at.
 	maxEntries = 10_000
 	// maxObject bounds a DaemonSet or Pod. The API server takes no larger request.
 	maxObject = 3 << 20
 	// maxParsed bounds the YAML that is parsed in one piece, since its tree is many times its size.
 	maxParsed = 4 << 20
-	// maxItems bounds the documents and list items that are parsed.
+	// maxItems bounds the documents and list items that are parsed, and the items in one object's lists.
 	maxItems = 50_000
+	// maxKept bounds the items in the lists of all DaemonSets and Pods together.
+	maxKept = 1_000_000
 	// maxAliased bounds what aliases add to all documents together.
 	maxAliased = 4 << 20
 	// maxProblems is the number of errors at which reading stops.
@@ -38,14 +40,26 @@ type Set struct {
 
 // Read reads files, folders, globs and, for "-", stdin. Folders are searched at any depth for .yaml,
 // .yml and .json files that are not hidden. Other kinds of object are skipped, and a later copy of an
-// object replaces an earlier one. With an error it still returns all that could be read.
+// object replaces an earlier one. With an error it still returns all that could be read, which is
+// nothing if the files are too many or come to too much.
 func Read(stdin io.Reader, paths ...string) (Set, error) {
 	r := newReader()
 	for _, path := range paths {
 		if path == "-" {
-			r.stdin(stdin)
+			r.found = append(r.found, input{stdin: true})
 		} else {
 			r.pattern(path)
+		}
+	}
+	for _, in := range r.found {
+		switch {
+		case r.stopped:
+		case in.stdin:
+			r.stdin(stdin)
+		default:
+			if data, ok := r.file(in.path, in.named); ok {
+				r.content(place{file: in.path}, data, in.named)
+			}
 		}
 	}
 	return r.set, errors.Join(r.errs...)
@@ -59,10 +73,13 @@ type reader struct {
 	daemonSets, pods map[string]int
 	// folders holds the real paths of those that are being walked.
 	folders map[string]bool
+	// found is listed in full before any of it is read, so that too much is refused at once. Its sizes come to listed.
+	found  []input
+	listed int64
 	// static reads only the first object of each file, as kubelet does.
 	static bool
 
-	entries, bytes, values, aliased int
+	entries, bytes, values, kept, aliased int
 	// objects counts those of every kind, and others the documents that are none.
 	objects, others int
 	stopped         bool

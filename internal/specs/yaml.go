@@ -11,6 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/nodeinit/nodeinit/internal/alias"
 )
 
 // yamlDocument reads one document. Its tree gives the lines and the cost of aliases, but its values
@@ -43,7 +45,7 @@ func (r *reader) yamlDocument(at place, doc []byte) {
 		}
 		return
 	}
-	cost := aliasCost(root, map[*yaml.Node]int{})
+	cost := alias.Cost(root, maxAliased)
 	if r.aliased+cost > maxAliased {
 		r.fail(at, "its aliases expand to more than %d MiB; use fewer", maxAliased>>20)
 		return
@@ -88,35 +90,6 @@ func repeatedKey(root *yaml.Node) *yaml.Node {
 	return nil
 }
 
-// aliasCost is about how many bytes the aliases below n add once expanded, or a little more than the limit.
-func aliasCost(n *yaml.Node, sizes map[*yaml.Node]int) int {
-	if n.Kind == yaml.AliasNode {
-		return expandedSize(n.Alias, sizes)
-	}
-	cost := 0
-	for _, below := range n.Content {
-		cost = min(cost+aliasCost(below, sizes), maxAliased+1)
-	}
-	return cost
-}
-
-func expandedSize(n *yaml.Node, sizes map[*yaml.Node]int) int {
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-	}
-	if size, ok := sizes[n]; ok {
-		return size
-	}
-	sizes[n] = maxAliased + 1 // An anchor that holds its own alias has no end.
-	const perNode = 16
-	size := perNode + len(n.Value)
-	for _, below := range n.Content {
-		size = min(size+expandedSize(below, sizes), maxAliased+1)
-	}
-	sizes[n] = size
-	return size
-}
-
 var (
 	errorLine = regexp.MustCompile(`^line (\d+): `)
 	// An action at the start of a line or of a value, unlike one in a quoted string, is never meant as YAML.
@@ -146,6 +119,7 @@ func (r *reader) failSyntax(at place, text []byte, err error) {
 	}
 	// The rest would quote the file's values.
 	message, _, _ = strings.Cut(message, ":")
+	message, _, _ = strings.Cut(message, " `")
 	fix := "check the indentation, quotes and brackets from here on"
 	switch nbsp := noBreakSpace.FindIndex(text); {
 	case bytes.HasPrefix(text, []byte("```")), bytes.Contains(text, []byte("\n```")):
