@@ -64,7 +64,10 @@ func Timespan(s string) (span time.Duration, ok bool) {
 	for rest := s; rest != ""; {
 		afterNumber := strings.TrimLeft(rest, digits)
 		n, err := strconv.ParseFloat(rest[:len(rest)-len(afterNumber)], 64)
-		end := strings.IndexAny(afterNumber+"0", digits)
+		end := strings.IndexAny(afterNumber, digits)
+		if end < 0 {
+			end = len(afterNumber)
+		}
 		unit := timeUnit(strings.Trim(afterNumber[:end], blanks))
 		if err != nil || unit == 0 {
 			return 0, false

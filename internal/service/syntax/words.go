@@ -111,11 +111,12 @@ func unescapeC(s string) (string, int) {
 // in it stay live; use Literal for text that must arrive unchanged.
 func Quote(text string) string {
 	var b strings.Builder
+	valid := utf8.ValidString(text)
 	for _, c := range []byte(text) {
 		switch {
 		case c == '"' || c == '\\':
 			b.Write([]byte{'\\', c})
-		case c < ' ' || c == 0x7f || c >= utf8.RuneSelf && !utf8.ValidString(text):
+		case c < ' ' || c == 0x7f || c >= utf8.RuneSelf && !valid:
 			fmt.Fprintf(&b, `\x%02x`, c)
 		default:
 			b.WriteByte(c)
