@@ -110,7 +110,7 @@ func (d *decoder) section(path string, n *yaml.Node, v reflect.Value) {
 		at := child(path, e.name)
 		i := slices.Index(keys, e.name)
 		if i < 0 {
-			d.addAt(e.line, at, "unknown key; %s", keyHint(e.name, keys))
+			d.addAt(e.line, at, "unknown key; %s", unknownKey{e.name, keys})
 			continue
 		}
 		d.lines[at] = e.line
@@ -181,6 +181,14 @@ func (d *decoder) entries(path string, n *yaml.Node, depth int) []entry {
 	}
 	return entries
 }
+
+// unknownKey puts off the search for a hint, which is slow, until the problem is known to be shown.
+type unknownKey struct {
+	name string
+	keys []string
+}
+
+func (k unknownKey) String() string { return keyHint(k.name, k.keys) }
 
 // keyHint says what to write in place of an unknown key.
 func keyHint(name string, keys []string) string {

@@ -14,15 +14,25 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Marshal writes every key, defaults included, as YAML that Parse reads back equal.
+// Marshal writes every key, defaults included, as YAML that Parse reads back equal. It fails if that
+// takes a configuration past the size that Parse reads.
 func (c Config) Marshal() ([]byte, error) {
 	var out bytes.Buffer
 	e := yaml.NewEncoder(&out)
 	e.SetIndent(2)
-	if err := errors.Join(e.Encode(encode(reflect.ValueOf(c))), e.Close()); err != nil {
+	root := encode(reflect.ValueOf(c))
+	if err := errors.Join(e.Encode(root), e.Close()); err != nil {
 		return nil, fmt.Errorf("cannot write the configuration: %w", err)
 	}
+	if out.Len() > maxSize || !newDecoder().affords(root) {
+		return nil, errors.New("cannot write the configuration: with its defaults it comes to more than 1 MiB; use fewer values")
+	}
 	return out.Bytes(), nil
+}
+
+// affords says whether the decoder could read all of n, which has no aliases.
+func (d *decoder) affords(n *yaml.Node) bool {
+	return d.spend(n) && !slices.ContainsFunc(n.Content, func(below *yaml.Node) bool { return !d.affords(below) })
 }
 
 // Hash identifies the effective configuration in 12 hex digits. Formatting, the order of keys and
