@@ -101,8 +101,12 @@ func Predict(in Input) Forecast {
 			later = append(later, Images(&pod.Spec)...)
 		}
 	}
+	known := make(map[string]bool, len(in.DaemonSets))
+	for _, ds := range in.DaemonSets {
+		known[Key(ds)] = true
+	}
 	for _, key := range in.Config.DaemonSets.Require {
-		if !slices.ContainsFunc(in.DaemonSets, func(ds *appsv1.DaemonSet) bool { return Key(ds) == key }) {
+		if !known[key] {
 			f.warn("DaemonSet %s is required but was not found; a node is held until it exists, so create it or take it out of daemonSets.require", key)
 		}
 	}

@@ -122,9 +122,10 @@ func urgency(ds *appsv1.DaemonSet) int {
 // which it needs them.
 func Images(spec *corev1.PodSpec) []string {
 	var images []string
+	seen := map[string]bool{}
 	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		if c.Image != "" && c.ImagePullPolicy != corev1.PullNever && !slices.Contains(images, c.Image) {
-			images = append(images, c.Image)
+		if c.Image != "" && c.ImagePullPolicy != corev1.PullNever && !seen[c.Image] {
+			seen[c.Image], images = true, append(images, c.Image)
 		}
 	}
 	return images
