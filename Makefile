@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 RUN ?= .
 E2E_FLAGS ?=
 # The benchmarks to run, after any flags for them: see bin/bench -help.
-BENCH ?= boot late-kubelet release idle
+BENCH ?= boot late-kubelet release ramp idle
 
 # The same flags everywhere, so that the dependencies are compiled once.
 export CGO_ENABLED := 0
@@ -16,7 +16,7 @@ NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build lab demo test test-unit test-e2e test-matrix soak bench lint clean
+.PHONY: build lab demo test test-unit test-e2e test-matrix soak bench bench-fleet lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
@@ -60,6 +60,9 @@ soak:
 bench: build lab
 	go build -o bin/ ./test/bench
 	@$(LAB) bin/bench $(BENCH)
+
+bench-fleet:
+	@$(MAKE) --no-print-directory bench BENCH='small-fleet fleet'
 
 lint:
 	golangci-lint run ./...

@@ -6,7 +6,7 @@ groups:
       # The sum keeps the clock running when the node moves between these phases.
       - alert: NodeinitNodeHeldTooLong
         expr: |
-          sum without (phase) (nodeinit_phase{phase=~"Starting|Holding|Uncapping"}) == 1
+          sum without (phase) (nodeinit_phase{phase=~"Starting|Holding|Uncapping|Ramping"}) == 1
           unless ignoring (wait) nodeinit_wait_start_timestamp_seconds{wait="override"}
         for: 10m
         labels:

@@ -79,7 +79,7 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), planCommand(), pullCommand(),
 			releaseCommand(), holdCommand(), statusCommand(), checkCommand(), validateCommand(),
-			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(),
+			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(), reloadCommand(),
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {

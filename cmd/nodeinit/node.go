@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"os"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
 	"github.com/nodeinit/nodeinit/internal/check"
@@ -24,6 +25,7 @@ type node struct {
 	systemd  *service.Manager
 	notifier *service.Notifier
 	log      *slog.Logger
+	reloads  <-chan os.Signal
 }
 
 // options leaves out the metrics, which only a nodeinit that stays has.
@@ -40,6 +42,7 @@ func (n node) options(cfg state.Loaded) agent.Options {
 			}
 			puller := pull.New(runtime, o)
 			go puller.Run(ctx)
+			context.AfterFunc(ctx, func() { runtime.Close() })
 			return containerd{runtime, puller}, nil
 		},
 		Checker: func(c config.Check, cluster check.Cluster) check.Checker {

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/plan"
@@ -58,7 +59,7 @@ func runPlan(c *cli.Context) error {
 		return err
 	}
 
-	node := plannedNode("new-node", labels, taints)
+	node := plannedNode(cfg, "new-node", labels, taints)
 	in := plan.Input{
 		Config: cfg, Node: node, Own: manifests.Namespace + "/" + manifests.Name,
 		DaemonSets: source.DaemonSets, StaticPods: source.Pods, Capacity: source.capacity,
@@ -87,10 +88,13 @@ func runPlan(c *cli.Context) error {
 	return err
 }
 
-func plannedNode(name string, labels map[string]string, taints []corev1.Taint) *corev1.Node {
+func plannedNode(cfg config.Config, name string, labels map[string]string, taints []corev1.Taint) *corev1.Node {
 	node := plan.Node(cmp.Or(labels[corev1.LabelHostname], name), labels, taints)
 	// nodeinit labels its Node, and its own DaemonSet selects on that.
 	node.Labels[manifests.PhaseLabel] = cmp.Or(labels[manifests.PhaseLabel], string(gate.Holding))
+	for _, label := range cfg.RolloutLabels {
+		node.Labels[label.Key] = label.Value
+	}
 	return node
 }
 

@@ -118,7 +118,7 @@ func imagesToPull(c *cli.Context, cfg config.Config, settings kubelet.Settings) 
 	}
 	cfg.Images.Pull = refs
 	forecast := plan.Predict(plan.Input{
-		Config: cfg, Node: plannedNode(cmp.Or(settings.NodeName, "new-node"), labels, taints),
+		Config: cfg, Node: plannedNode(cfg, cmp.Or(settings.NodeName, "new-node"), labels, taints),
 		Own: manifests.Namespace + "/" + manifests.Name, DaemonSets: set.DaemonSets, StaticPods: set.Pods,
 	})
 	for _, ds := range forecast.DaemonSets {

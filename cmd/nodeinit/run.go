@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -41,7 +44,9 @@ func run(c *cli.Context) error {
 	}
 	notifier := service.NewNotifier()
 	asService := notifier.Supervised()
+	reloads := make(chan os.Signal, 1)
 	if asService {
+		signal.Notify(reloads, syscall.SIGHUP)
 		// At once: cloud-init's runcmd waits for this unit, and may be what joins the node.
 		notifier.Ready()
 	} else {
@@ -77,7 +82,7 @@ func run(c *cli.Context) error {
 			return err
 		}
 	}
-	n := node{store: store, systemd: systemd, notifier: notifier, log: log}
+	n := node{store: store, systemd: systemd, notifier: notifier, log: log, reloads: reloads}
 	err = n.run(ctx, file, c.Bool("once"))
 	if interrupted, ok := errors.AsType[*agent.InterruptedError](err); ok {
 		if asService || interrupted.Phase.Working() {
@@ -124,7 +129,7 @@ func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
 	watch := newConfigWatch(file, cfg, n.log)
 	go func() {
 		defer stop()
-		watch.awaitChange(ctx)
+		watch.awaitChange(ctx, n.reloads)
 	}()
 	options := withMetrics(n.options(cfg), exporter)
 	tell := options.Report

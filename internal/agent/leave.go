@@ -20,7 +20,7 @@ import (
 func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	// Observing undoes everything, in the order that the promises ask for.
 	a.leaving = true
-	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Checks = config.Observe, config.StartNever, nil
+	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Checks, a.Config.RolloutLabels = config.Observe, config.StartNever, nil, nil
 
 	var last gate.Observed
 	var tainted bool

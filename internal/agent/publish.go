@@ -88,6 +88,11 @@ func (a *Agent) change(seen gate.Observed, want gate.Desired) (change cluster.Ch
 	if phase := string(want.Phase); node.Labels[manifests.PhaseLabel] != phase {
 		change.Labels[manifests.PhaseLabel] = &phase
 	}
+	for key, value := range want.Labels {
+		if has, set := node.Labels[key]; !set || has != value {
+			change.Labels[key] = &value
+		}
+	}
 	if info := a.info(); node.Annotations[InfoAnnotation] != info {
 		change.Annotations[InfoAnnotation] = &info
 	}

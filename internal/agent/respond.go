@@ -14,7 +14,7 @@ import (
 type responders struct {
 	taintLease, drainLease *cluster.Keeper
 	evictor                *cluster.Evictor
-	finder *cluster.Finder
+	finder                 *cluster.Finder
 }
 
 func startResponders(ctx context.Context, client *cluster.Client, changed func()) responders {
@@ -22,7 +22,7 @@ func startResponders(ctx context.Context, client *cluster.Client, changed func()
 		taintLease: client.KeepLease(ctx, manifests.TaintPool, changed),
 		drainLease: client.KeepLease(ctx, manifests.DrainPool, changed),
 		evictor:    client.Evictor(ctx, changed),
-		finder: client.Finder(ctx, changed),
+		finder:     client.Finder(ctx, changed),
 	}
 }
 

@@ -23,6 +23,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -137,15 +138,18 @@ func (c *Client) connect() (*session, error) {
 	return c.session, nil
 }
 
-func restClient(cfg *rest.Config) (*rest.RESTClient, error) {
+// codecs is built on first use, since the hook and the generator must start quickly.
+var codecs = sync.OnceValue(func() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
 	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme)
-	if err := types.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
+	utilruntime.Must(types.AddToScheme(scheme))
+	return serializer.NewCodecFactory(scheme).WithoutConversion()
+})
+
+func restClient(cfg *rest.Config) (*rest.RESTClient, error) {
 	cfg = rest.CopyConfig(cfg)
 	cfg.GroupVersion = &corev1.SchemeGroupVersion
-	cfg.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	cfg.NegotiatedSerializer = codecs()
 	cfg.ContentType = runtime.ContentTypeProtobuf
 	cfg.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	cfg.WarningHandlerWithContext = rest.NoWarnings{}

@@ -1,7 +1,10 @@
 // Package config reads, defaults and validates nodeinit's configuration.
 package config
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 const (
 	// DefaultPath is read when no other file is named. No file there means the defaults.
@@ -50,6 +53,8 @@ type Config struct {
 	Drain Drain `yaml:"drain"`
 	// Where Prometheus metrics go. By default, nowhere.
 	Metrics Metrics `yaml:"metrics"`
+	// Labels that a running fleet takes on gradually, to turn a DaemonSet on that selects them.
+	RolloutLabels []RolloutLabel `yaml:"rolloutLabels"`
 }
 
 // Mode says whether nodeinit acts or only reports.
@@ -99,7 +104,7 @@ type LiftedBy string
 
 // The ways to lift the taint.
 const (
-	ByToken LiftedBy = "token"
+	ByToken      LiftedBy = "token"
 	ByKubeconfig LiftedBy = "kubeconfig"
 	ByController LiftedBy = "controller"
 )
@@ -108,6 +113,10 @@ const (
 type MaxPods struct {
 	// The cap while the node is held: auto, none or a number.
 	Startup Cap `yaml:"startup"`
+	// Rising values of maxPods, by which workloads are admitted in waves.
+	Ramp []int `yaml:"ramp"`
+	// How long a wave may take to become Ready.
+	RampTimeout time.Duration `yaml:"rampTimeout"`
 }
 
 // Cap is a number of pods, or CapAuto or CapNone.
@@ -168,6 +177,8 @@ type Images struct {
 	Archives []string `yaml:"archives"`
 	// How many images are pulled at a time.
 	Concurrency int `yaml:"concurrency"`
+	// The first pull waits for a random part of this, so that nodes which boot together do not ask the registry together.
+	StartJitter time.Duration `yaml:"startJitter"`
 	// Also use the pull secrets of DaemonSets' pods. Any pod on the node can then run those images.
 	PullSecrets bool `yaml:"pullSecrets"`
 	// Kubelet's credential providers, for a machine on which kubelet is not set up yet.
@@ -196,6 +207,26 @@ type Metrics struct {
 	Listen string `yaml:"listen"`
 }
 
+// RolloutLabel is a label that each node sets on itself.
+type RolloutLabel struct {
+	// The label's key.
+	Key string `yaml:"key"`
+	// Its value.
+	Value string `yaml:"value"`
+	// A running node sets it at a moment within this time, which follows from its name. A new node sets it at once.
+	Spread time.Duration `yaml:"spread"`
+}
+
+func (l *RolloutLabel) setDefaults() { l.Spread = 10 * time.Minute }
+
+// Capped reports whether a new node gets a cap. Under a key that it does not know, cluster-autoscaler would take one for the node's size.
+func (c Config) Capped() bool {
+	if c.MaxPods.Startup == CapAuto {
+		return strings.HasPrefix(c.Taint.Key, StartupTaintPrefix)
+	}
+	return c.MaxPods.Startup != CapNone
+}
+
 // Default is the configuration of a node that has no file.
 func Default() Config {
 	return Config{
@@ -204,7 +235,7 @@ func Default() Config {
 		Mode:       Enforce,
 		Deadline:   Deadline{Optional: 3 * time.Minute, Required: 10 * time.Minute, Then: ThenHold},
 		Taint:      Taint{Key: DefaultTaintKey, LiftedBy: ByToken},
-		MaxPods:    MaxPods{Startup: CapAuto},
+		MaxPods:    MaxPods{Startup: CapAuto, RampTimeout: 30 * time.Second},
 		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
 		DaemonSets: DaemonSets{Discover: true, Readiness: KubeletReadiness},
 		Images:     Images{Concurrency: 10},

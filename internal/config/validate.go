@@ -35,6 +35,8 @@ func (c Config) validate(r *report) {
 		r.add("drain.timeout", "must be longer than zero, such as 10m")
 	}
 	c.Metrics.validate(r)
+	c.validateRamp(r)
+	validateRolloutLabels(r, c.RolloutLabels)
 }
 
 func (im Images) validate(r *report) {

@@ -17,7 +17,8 @@ func (d *decision) decideCap() {
 	kubelet := d.seen.Kubelet
 	d.boot.Cap = max(d.boot.Cap, kubelet.Cap, kubelet.Record.Cap)
 	switch {
-	case d.cleared, d.boot.Admitted, d.observing(), !capWanted(d.cfg):
+	case d.inWave:
+	case d.cleared, d.boot.Admitted, d.observing(), !d.cfg.Capped():
 		d.boot.Uncapped = true
 	case d.seen.Node != nil && !d.round.Tainted && (kubelet.Running || d.Saved.Released):
 		// A reduced capacity with no startup taint makes cluster-autoscaler buy nodes.
@@ -30,7 +31,7 @@ func (d *decision) decideCap() {
 		d.Cap = d.boot.Cap
 	}
 	d.RestartKubelet = kubelet.Running && kubelet.Cap > 0 && kubelet.Cap != d.Cap
-	if d.RestartKubelet && d.cleared && d.round.Restart.At == 0 {
+	if d.RestartKubelet && d.cleared && d.round.Restart.From != kubelet.Cap {
 		d.round.Restart = d.beforeRestart()
 	}
 }
@@ -44,12 +45,6 @@ func (d *decision) makeRoom() {
 			needed++
 		}
 	}
-	bound := 0
-	for _, pod := range d.seen.Pods {
-		if pods.Active(pod) {
-			bound++
-		}
-	}
 	tokenPodMissing := d.cfg.Taint.LiftedBy == config.ByToken && pods.ByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
 
 	switch raised := plan.Cap(len(d.landing), kubelet.StaticPods); {
@@ -59,26 +54,42 @@ func (d *decision) makeRoom() {
 	case needed > d.boot.Cap:
 		d.tell(corev1.EventTypeNormal, "CapDropped", fmt.Sprintf("Dropping the cap of %d pods: the node's services need %d.", d.boot.Cap, needed))
 		d.boot.Uncapped = true
-	case bound >= d.boot.Cap && (d.podMissing || tokenPodMissing):
+	case d.full() && (d.podMissing || tokenPodMissing):
 		d.tell(corev1.EventTypeWarning, "CapDropped", fmt.Sprintf("Dropping the cap of %d pods: pods that tolerate the taint have filled it, and a service has no room.", d.boot.Cap))
 		d.boot.Uncapped = true
 	}
 }
 
-func (d *decision) beforeRestart() Restart {
-	restart := Restart{At: d.now}
+// full reports whether the node's pods fill the cap.
+func (d *decision) full() bool {
+	bound := 0
 	for _, pod := range d.seen.Pods {
-		if pods.Ready(pod) {
+		if pods.Active(pod) {
+			bound++
+		}
+	}
+	return bound >= d.boot.Cap
+}
+
+func (d *decision) beforeRestart() Restart {
+	restart := Restart{At: d.now, From: d.seen.Kubelet.Cap, Resources: extendedResources(d.seen.Node)}
+	for _, pod := range d.servicePods() {
+		if pods.Ready(pod) || d.wasReadyAtRestart(pod) {
 			restart.Containers = append(restart.Containers, pods.ContainerIDs(pod)...)
 		}
 	}
-	for name, amount := range d.seen.Node.Status.Allocatable {
+	return restart
+}
+
+// extendedResources are those that device plugins provide.
+func extendedResources(node *corev1.Node) (names []corev1.ResourceName) {
+	for name, amount := range node.Status.Allocatable {
 		if strings.Contains(string(name), "/") && !amount.IsZero() {
-			restart.Resources = append(restart.Resources, name)
+			names = append(names, name)
 		}
 	}
-	slices.Sort(restart.Resources)
-	return restart
+	slices.Sort(names)
+	return names
 }
 
 // fullCapacity reports whether kubelet runs with no cap and the Node says so.

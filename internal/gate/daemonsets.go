@@ -22,7 +22,7 @@ func (d *decision) findDaemonSets() {
 	if d.seen.Node == nil {
 		return
 	}
-	d.landing = plan.Landing(d.seen.DaemonSets, d.seen.Node, d.passingTaints())
+	d.landing = plan.Landing(d.seen.DaemonSets, d.labelled(d.seen.Node), d.passingTaints())
 }
 
 func (d *decision) passingTaints() []string { return slices.Concat(d.cfg.Taint.Passing, d.ownKeys()) }
@@ -66,7 +66,7 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 		return
 	}
 	// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
-	if !tolerant && !required && (len(group) == 0 || d.observing()) {
+	if !tolerant && !required && (len(group) == 0 || d.observing() || d.round.Ramp.Begun) {
 		d.intolerant = append(d.intolerant, key)
 		d.warnOnce("intolerant "+key, "DaemonSetNotTolerant", fmt.Sprintf(
 			"DaemonSet %s does not tolerate the taint %s, so it is not waited for and starts among the workloads. To mend this, %s.",

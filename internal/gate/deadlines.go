@@ -72,7 +72,7 @@ func (d *decision) applyDeadlines() {
 // surelyUnused reports whether the node is known never to have been open to workloads, and is not about to be.
 func (d *decision) surelyUnused() bool {
 	switch {
-	case d.Saved.Released, d.Saved.Lost, !d.seen.Kubelet.Record.Fresh:
+	case d.Saved.Released, d.Saved.Lost, d.round.Ramp.Begun, !d.seen.Kubelet.Record.Fresh:
 		return false
 	case d.override() == OverrideRelease, d.fleetReleased():
 		return false

@@ -6,6 +6,8 @@
 package gate
 
 import (
+	"cmp"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,7 +21,10 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 	d := &decision{cfg: cfg, seen: seen, now: now, Desired: Desired{Saved: saved}}
 	d.boot, d.round = &d.Saved.Boot, &d.Saved.Boot.Round
 
+	d.boot.Began = cmp.Or(d.boot.Began, now)
+
 	d.recogniseNode()
+	d.decideLabels()
 	d.startKubelet()
 	d.judgeChecks()
 	if !d.boot.Admitted {
@@ -28,6 +33,7 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 		d.applyDeadlines()
 		d.clear()
 	}
+	d.decideRamp()
 	d.decideCap()
 	d.awaitHandover()
 	d.respond()
@@ -62,6 +68,9 @@ type Desired struct {
 	OwnKeys    []string
 	Taints     []corev1.Taint
 	Conditions []Condition
+	// Labels are those of rolloutLabels whose time has come, and Pending the others.
+	Labels  map[string]string
+	Pending []PendingLabel
 	// Events are set in one decision only.
 	Events        []Event
 	ClearOverride bool
@@ -82,13 +91,14 @@ const (
 	Starting  Phase = "Starting"
 	Holding   Phase = "Holding"
 	Uncapping Phase = "Uncapping"
+	Ramping   Phase = "Ramping"
 	Released  Phase = "Released"
 	// Degraded is a released node with a failing check.
 	Degraded Phase = "Degraded"
 )
 
 // Phases lists every phase.
-func Phases() []Phase { return []Phase{Starting, Holding, Uncapping, Released, Degraded} }
+func Phases() []Phase { return []Phase{Starting, Holding, Uncapping, Ramping, Released, Degraded} }
 
 // Working reports whether the node is past its release, and not held again.
 func (p Phase) Working() bool { return p == Released || p == Degraded }
@@ -132,6 +142,8 @@ type decision struct {
 	// cleared says that the services no longer hold the node: they pass, or waiver says why they need not.
 	cleared bool
 	waiver  string
+	// inWave says that the cap stays, though the services are cleared, for a wave of the ramp.
+	inWave bool
 	// handedOver says that only node-readiness-controller has yet to act.
 	handedOver bool
 }

@@ -2,7 +2,6 @@ package gate
 
 import (
 	"cmp"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -64,7 +63,7 @@ func Hook(cfg config.Config, launch Launch, saved Saved, now Instant) Flags {
 	}
 
 	saved = saved.For(launch.NodeName)
-	if launch.Doubt || !flags.Record.Fresh || saved.Released || saved.Lost || saved.Boot.Uncapped || (!first && launch.Record.Cap == 0) || !capWanted(cfg) {
+	if launch.Doubt || !flags.Record.Fresh || saved.Released || saved.Lost || saved.Boot.Uncapped || (!first && launch.Record.Cap == 0) || !cfg.Capped() {
 		return flags
 	}
 	limit := max(launch.Record.Cap, saved.Boot.Cap, int(cfg.MaxPods.Startup))
@@ -72,15 +71,7 @@ func Hook(cfg config.Config, launch Launch, saved Saved, now Instant) Flags {
 	// Kubelet rejects, for good, the pods that do not fit when it starts.
 	if limit < launch.Capacity && launch.PodsOnDisk <= limit {
 		flags.Cap, flags.Record.Cap = limit, limit
-		flags.ParallelPulls = cfg.Images.Concurrency >= config.Default().Images.Concurrency
+		flags.ParallelPulls = cfg.Images.Concurrency >= config.Default().Images.Concurrency && cfg.Images.StartJitter == 0 && !saved.Boot.Round.Ramp.Begun
 	}
 	return flags
-}
-
-// capWanted: under a key that it does not know, cluster-autoscaler would take the cap for the node's size.
-func capWanted(cfg config.Config) bool {
-	if cfg.MaxPods.Startup == config.CapAuto {
-		return strings.HasPrefix(cfg.Taint.Key, config.StartupTaintPrefix)
-	}
-	return cfg.MaxPods.Startup != config.CapNone
 }

@@ -46,6 +46,8 @@ type chaos struct {
 	// open says that the Node has been without the startup taint, and that nodeinit has had the chance to see so.
 	open      bool
 	evictions int
+	// wasSoft says that the last decision let a wave in.
+	wasSoft bool
 }
 
 func newChaos(t *testing.T, seed uint64) *chaos {
@@ -56,6 +58,9 @@ func newChaos(t *testing.T, seed uint64) *chaos {
 	c.world = newWorld(t, c.services...)
 	c.cfg.DaemonSets.Require = c.services[:min(len(c.services), c.random.IntN(2))]
 	c.cfg.MaxPods.Startup = pick(c, config.CapAuto, config.CapAuto, config.CapNone, 2, 8)
+	if c.cfg.Capped() {
+		c.cfg.MaxPods.Ramp = pick(c, nil, []int{10, 24, 30})
+	}
 	c.cfg.StableFor = pick(c, 0, 0, 2*time.Second)
 	c.cfg.Deadline.Then = pick(c, config.ThenHold, config.ThenRelease)
 	c.cfg.Deadline.Run = []string{"poweroff"}
@@ -128,7 +133,7 @@ func (c *chaos) step() {
 
 // crowd fills the node, as pods that tolerate everything do at any time.
 func (c *chaos) crowd() {
-	if c.seen.Node == nil || !c.seen.Kubelet.Running || (c.tainted(startup) && c.random.IntN(4) > 0) {
+	if c.seen.Node == nil || !c.seen.Kubelet.Running || (c.tainted(startup) && !c.saved.Boot.Round.Ramp.Soft && c.random.IntN(4) > 0) {
 		return
 	}
 	for len(c.seen.Pods) < min(c.capacity(), 40) {
@@ -209,7 +214,10 @@ func (c *chaos) check(want gate.Desired) {
 		c.broke("promise 3: the cap stays on a Node with no startup taint")
 	case has && !wanted:
 		c.checkLift(want)
+	case slices.ContainsFunc(want.Taints, soft):
+		c.checkHealthy(want, !slices.ContainsFunc(c.seen.Node.Spec.Taints, soft) && !c.wasSoft)
 	}
+	c.wasSoft = want.Saved.Boot.Round.Ramp.Soft
 	c.open = c.open || want.Saved.Released && !c.tainted(startup)
 }
 
@@ -233,10 +241,17 @@ func (c *chaos) checkResponse(want gate.Desired) {
 	}
 }
 
+func soft(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule }
+
 func (c *chaos) checkLift(want gate.Desired) {
 	if c.seen.Kubelet.Cap > 0 || c.capacity() != vendorPods || !want.Saved.Boot.Uncapped {
 		c.broke("promise 3: the taint goes at a capacity of %d, with a cap of %d", c.capacity(), c.seen.Kubelet.Cap)
 	}
+	c.checkHealthy(want, true)
+}
+
+// checkHealthy is for a decision that lets workloads in. If it is the first to, the checks must have passed since kubelet restarted.
+func (c *chaos) checkHealthy(want gate.Desired, first bool) {
 	override, held := c.seen.Node.Annotations[gate.OverrideAnnotation], c.now.Sub(want.Saved.Boot.Round.Since)
 	if override == gate.OverrideHold {
 		c.broke("promise 5: the taint goes in spite of hold")
@@ -248,7 +263,7 @@ func (c *chaos) checkLift(want gate.Desired) {
 		c.broke("promise 5: the taint goes on stale knowledge")
 	}
 	for _, check := range c.cfg.Checks {
-		if result := c.seen.Checks[check.Name]; result.Passes == 0 || result.Unknowns > 0 || result.Began < want.Saved.Boot.Round.Restart.Back {
+		if result := c.seen.Checks[check.Name]; result.Passes == 0 || result.Unknowns > 0 || (first && result.Began < want.Saved.Boot.Round.Restart.Back) {
 			c.broke("promise 5: the taint goes while check %s is at %+v", check.Name, result)
 		}
 	}
@@ -276,7 +291,7 @@ func (c *chaos) converge() {
 	if !c.seen.Kubelet.Running {
 		c.checkedStart()
 	}
-	for range 12 {
+	for range 40 {
 		c.report()
 		c.runAllPods()
 		for _, check := range c.cfg.Checks {
@@ -287,7 +302,7 @@ func (c *chaos) converge() {
 			c.checkedStart()
 		}
 		c.applyNode()
-		c.pass(time.Second)
+		c.pass(5 * time.Second)
 	}
 	if c.want.Phase != gate.Released || c.tainted(startup) || c.tainted(status) || c.capacity() != vendorPods {
 		c.broke("promise 8: it ends %s at %d pods, with %v, waiting for %s", c.want.Phase, c.capacity(), c.seen.Node.Spec.Taints, c.want.WaitingFor())

@@ -16,7 +16,7 @@ const settling = 10 * time.Minute
 
 // decidePulls lists the images from every source, in the order in which the node will need them.
 func (d *decision) decidePulls() {
-	d.Pulls.Start = d.pullsMayStart()
+	d.Pulls.Start = d.pullsMayStart() && d.reached(d.boot.Began.Add(share(d.cfg.Images.StartJitter, d.seen.BootID)))
 	refs := d.cfg.Images.Pull
 	if d.boot.Admitted && d.reached(d.boot.AdmittedAt.Add(settling)) {
 		d.rememberRunningImages()
@@ -43,7 +43,7 @@ func (d *decision) expectedImages() []string {
 	if kubelet := d.seen.Kubelet; node == nil {
 		node = plan.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints)
 	}
-	fromFiles := d.imagesOf(plan.Landing(d.seen.Files.DaemonSets, node, d.passingTaints()))
+	fromFiles := d.imagesOf(plan.Landing(d.seen.Files.DaemonSets, d.labelled(node), d.passingTaints()))
 	// The cluster knows better than the files, and those better than the last boot.
 	if d.boot.Listed {
 		return slices.Concat(static, d.Saved.Images, fromFiles)

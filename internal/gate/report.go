@@ -69,6 +69,8 @@ func (d *decision) phase() Phase {
 	switch {
 	case d.boot.Admitted && len(d.Waiting) == 0:
 		return Released
+	case d.cleared && !d.boot.Admitted && d.round.Ramp.Begun:
+		return Ramping
 	case d.boot.Admitted && d.seen.Kubelet.Cap > 0, d.cleared && !d.boot.Admitted && uncapping:
 		return Uncapping
 	case d.boot.Admitted && !d.heldByOperator() && (len(d.failing) > 0 || d.boot.Phase == Degraded):

@@ -21,6 +21,8 @@ type Saved struct {
 
 // Boot is what holds for one boot.
 type Boot struct {
+	// Began is when nodeinit first ran.
+	Began Instant `json:"began,omitempty"`
 	// KubeletStarted keeps nodeinit from starting a kubelet that someone has stopped.
 	KubeletStarted bool `json:"kubeletStarted,omitempty"`
 	// FilesMissed says that kubelet has lacked its unit or a file, and FilesSince is when it was first seen to have them all.
@@ -39,8 +41,10 @@ type Boot struct {
 	Round      Round   `json:"round,omitzero"`
 
 	// Checks has the state of each check that is for this node, by name.
-	Checks   map[string]Health `json:"checks,omitempty"`
-	Response Response          `json:"response,omitzero"`
+	Checks map[string]Health `json:"checks,omitempty"`
+	// Rollouts has the moment at which the released node first heard of each key=value of rolloutLabels.
+	Rollouts map[string]Instant `json:"rollouts,omitempty"`
+	Response Response           `json:"response,omitzero"`
 
 	Phase      Phase   `json:"phase,omitempty"`
 	PhaseSince Instant `json:"phaseSince,omitempty"`
@@ -61,9 +65,10 @@ type Round struct {
 	PassingSince Instant `json:"passingSince,omitempty"`
 	// Outcome is the release's message, from the moment that the services are cleared.
 	Outcome string `json:"outcome,omitempty"`
-	// Restart is set when kubelet is restarted to drop the cap.
+	// Restart is set when kubelet is restarted for the release, or for a wave.
 	Restart     Restart `json:"restart,omitzero"`
 	DeadlineRan bool    `json:"deadlineRan,omitempty"`
+	Ramp        Ramp    `json:"ramp,omitzero"`
 	// Told holds the subjects on which an event has been sent.
 	Told []string `json:"told,omitempty"`
 }
@@ -82,7 +87,9 @@ const (
 // Restart records what was healthy just before kubelet was restarted.
 type Restart struct {
 	At Instant `json:"at"`
-	// Back is when the Node first showed its full capacity afterwards.
+	// From is the cap that it had.
+	From int `json:"from,omitempty"`
+	// Back is when the Node first showed its new capacity afterwards.
 	Back Instant `json:"back,omitempty"`
 	// Containers are those of the Ready pods.
 	Containers []string `json:"containers,omitempty"`

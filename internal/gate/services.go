@@ -58,6 +58,11 @@ func (d *decision) awaitNode() bool {
 	case ready.Status != corev1.ConditionTrue:
 		d.wait(Wait{Name: nodeWait, Problem: Problem{"not Ready: " + cmp.Or(ready.Message, "no reason given"), d.kubeletLog()}})
 	}
+	for _, label := range d.cfg.RolloutLabels {
+		if value, set := node.Labels[label.Key]; !d.Saved.Released && (!set || value != label.Value) {
+			d.wait(Wait{Name: "label " + label.Key, optional: true, Problem: Problem{"is not on the Node yet", "see journalctl -u nodeinit"}})
+		}
+	}
 	// The labels that the cloud provider adds decide which DaemonSets belong here.
 	if hasTaint(node.Spec.Taints, plan.CloudProviderTaint) {
 		d.wait(Wait{Name: "cloud provider", optional: true, Problem: Problem{
@@ -87,6 +92,10 @@ func (d *decision) kubeletLog() string { return "see journalctl -u " + d.cfg.Kub
 
 // awaitHandover lists what must hold between the services' passing and the taint's removal.
 func (d *decision) awaitHandover() {
+	if d.inWave {
+		d.awaitWave()
+		return
+	}
 	early := d.boot.Admitted && d.seen.Kubelet.Cap > 0
 	if !d.cleared && !early {
 		return
@@ -95,8 +104,8 @@ func (d *decision) awaitHandover() {
 		d.waitOnce(Wait{Name: kubeletWait, Problem: d.seen.Kubelet.Down})
 	} else if !d.fullCapacity() {
 		d.wait(Wait{Name: capacityWait, Problem: Problem{"the Node does not show kubelet's own maxPods yet", d.kubeletLog()}})
-	} else if restart := &d.round.Restart; restart.At != 0 && restart.Back == 0 {
-		restart.Back = d.now
+	} else {
+		d.noteKubeletBack()
 	}
 	if d.waiver != "" || early {
 		return
@@ -104,6 +113,12 @@ func (d *decision) awaitHandover() {
 	d.awaitResources()
 	if len(d.Waiting) == 0 {
 		d.awaitFreshChecks()
+	}
+}
+
+func (d *decision) noteKubeletBack() {
+	if restart := &d.round.Restart; restart.At != 0 && restart.Back == 0 {
+		restart.Back = d.now
 	}
 }
 

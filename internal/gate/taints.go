@@ -38,6 +38,9 @@ func (d *decision) startupTaints() []corev1.Taint {
 // holdingTaint is the taint that a DaemonSet must tolerate to get a pod in this round.
 func (d *decision) holdingTaint() corev1.Taint {
 	if taints := d.startupTaints(); len(taints) > 0 {
+		if taints[0].Effect == corev1.TaintEffectPreferNoSchedule {
+			taints[0].Effect = corev1.TaintEffectNoSchedule
+		}
 		return taints[0]
 	}
 	if d.round.Cause == Rebooted || d.round.Cause == NewMachine {
@@ -59,7 +62,7 @@ func (d *decision) decideTaints() {
 		d.round.Key = startup[0].Key
 	}
 	if !open {
-		d.Taints = startup
+		d.Taints = d.rampTaints(startup)
 	}
 	// With no startup taint to see go, the round ends here.
 	if open && len(startup) == 0 {
@@ -110,7 +113,7 @@ func (d *decision) decideStatusTaint(open bool) {
 
 	if lifting := (open && len(startup) > 0) || (hasStatus && !wantStatus); lifting {
 		d.awaitTaintWrite("is being removed")
-	} else if wantStatus && !hasStatus && d.seen.TaintWrite != (Problem{}) {
+	} else if (d.inWave || wantStatus && !hasStatus) && d.seen.TaintWrite != (Problem{}) {
 		d.awaitTaintWrite("")
 	}
 }

@@ -29,7 +29,7 @@ const (
 // Options are the parts that differ between clusters. An empty text means its default.
 type Options struct {
 	TaintKey   string
-	LiftedBy config.LiftedBy
+	LiftedBy   config.LiftedBy
 	PauseImage string
 	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
 	MaxTainted, MaxDraining int

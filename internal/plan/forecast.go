@@ -158,7 +158,7 @@ func (in Input) noCap() string {
 		return "maxPods.startup is none"
 	case slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, "karpenter.sh/") }):
 		return "Karpenter would take it for the node's size"
-	case startup == config.CapAuto && !strings.HasPrefix(in.Config.Taint.Key, config.StartupTaintPrefix):
+	case !in.Config.Capped():
 		return "under this taint.key, cluster-autoscaler would take it for the node's size"
 	}
 	return ""

@@ -48,7 +48,7 @@ func (r *Runtime) Containers(ctx context.Context) (containers []probe.Container,
 }
 
 func (r *Runtime) eachRunning(ctx context.Context, visit func(context.Context, cri.RuntimeServiceClient, *cri.Container) error) error {
-	err := r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+	err := r.poll(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		service := cri.NewRuntimeServiceClient(conn)
 		list, err := service.ListContainers(ctx, &cri.ListContainersRequest{
 			Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}},
@@ -68,7 +68,7 @@ func (r *Runtime) eachRunning(ctx context.Context, visit func(context.Context, c
 
 // SandboxIP returns a pod's address, or "" for one on the host's network.
 func (r *Runtime) SandboxIP(ctx context.Context, id string) (ip string, err error) {
-	err = r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+	err = r.poll(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		status, err := cri.NewRuntimeServiceClient(conn).PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
 		ip = status.GetStatus().GetNetwork().GetIp()
 		return err

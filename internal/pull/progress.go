@@ -31,6 +31,9 @@ func (m *pullMeter) read(ctx context.Context) (progress Progress) {
 		m.findLayers(ctx)
 		return m.sum(nil)
 	}
+	if progress = m.sum(nil); progress.Downloaded == progress.Size {
+		return progress
+	}
 	store := m.client.ContentStore()
 	active, _ := store.ListStatuses(ctx)
 	for _, layer := range m.layers {

@@ -205,7 +205,7 @@ func TestBudgetsByKindOfError(t *testing.T) {
 		{codes.NotFound, "r.example/a:1: not found", 3, 5 * time.Second},
 		{codes.Unknown, "pull access denied, repository does not exist", 2, 10 * time.Second},
 		{codes.Unknown, "failed to authorize: unexpected status: 403 Forbidden", 2, 10 * time.Second},
-		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 4, 30 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 6, 30 * time.Second},
 		{codes.Unknown, "failed to authorize: unexpected status: 503 Service Unavailable", 10, time.Second},
 		{codes.Unknown, "blobs/sha256:429401403: connection reset", 10, time.Second},
 		{codes.Canceled, "no progress", 10, time.Second},

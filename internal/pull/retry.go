@@ -77,7 +77,7 @@ func (f fault) budget() (failures int, first, longest time.Duration) {
 	case denied: // Most likely a private image, which kubelet pulls with the pod's secret.
 		return 2, 10 * time.Second, time.Minute
 	case throttled: // containerd hides Retry-After, and turns each attempt into five or six requests.
-		return 4, 30 * time.Second, 5 * time.Minute
+		return 6, 30 * time.Second, 5 * time.Minute
 	case hopeless: // Filling the disk again would only get pods evicted.
 		return 1, 0, 0
 	default:
@@ -91,8 +91,8 @@ func (f fault) pause(n int, impatient bool) (time.Duration, bool) {
 	switch {
 	case impatient && (f == notFound || f == denied):
 		failures = 1
-	case impatient && f == transient:
-		failures = 5
+	case impatient && (f == transient || f == throttled):
+		failures = 4
 	}
 	if n >= failures {
 		return 0, false

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -32,16 +33,16 @@ const (
 
 // Runtime is a client of containerd. It is safe for concurrent use.
 //
-// Each call has a connection of its own, which on a local socket costs next to nothing. A shared gRPC
-// channel would either redial an absent containerd without end, or back off and fail calls for seconds
-// after its return.
+// A call has a connection of its own. A shared gRPC channel would either redial an absent containerd without end,
+// or back off and fail calls for seconds after its return. Only polls share one, and only until it fails.
 type Runtime struct {
 	runtimeSocket, imageSocket string
 
 	open  context.Context // ends at Close
 	close context.CancelFunc
 
-	disk diskBudget
+	polling atomic.Pointer[grpc.ClientConn]
+	disk    diskBudget
 	// starts has the start of each running container, which takes a call to learn.
 	starts struct {
 		sync.Mutex
@@ -77,6 +78,9 @@ func socketPath(endpoint string) (string, error) {
 // Close ends the calls in progress and fails later ones.
 func (r *Runtime) Close() error {
 	r.close()
+	if conn := r.polling.Swap(nil); conn != nil {
+		return conn.Close()
+	}
 	return nil
 }
 
@@ -104,17 +108,40 @@ func (r *Runtime) call(ctx context.Context, socket string, timeout time.Duration
 	defer cancel()
 	defer context.AfterFunc(r.open, cancel)()
 
+	conn, err := dial(socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return do(ctx, conn)
+}
+
+// poll is call, for the questions about containers that are asked ten times a second while a node boots.
+func (r *Runtime) poll(ctx context.Context, do func(context.Context, *grpc.ClientConn) error) (err error) {
+	if r.open.Err() != nil {
+		return net.ErrClosed
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	conn := r.polling.Swap(nil)
+	if conn == nil {
+		if conn, err = dial(r.runtimeSocket); err != nil {
+			return err
+		}
+	}
+	if err = do(ctx, conn); err != nil || !r.polling.CompareAndSwap(nil, conn) {
+		conn.Close()
+	}
+	return err
+}
+
+func dial(socket string) (*grpc.ClientConn, error) {
 	// The dialer keeps the path out of gRPC's target, which is a URL, and away from any HTTPS_PROXY.
-	conn, err := grpc.NewClient("passthrough:///localhost",
+	return grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)),
 	)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return do(ctx, conn)
 }

@@ -31,6 +31,10 @@ func New(want gate.Desired, seen gate.Observed, pulls []pull.Status) Status {
 		status.Checks = append(status.Checks, Check{c.Name, health.Status == corev1.ConditionTrue, health.Reason})
 	}
 
+	for _, label := range want.Pending {
+		status.PendingLabels = append(status.PendingLabels, PendingLabel{label.Key, label.Value, status.BootTime.Add(time.Duration(label.At)).Truncate(time.Second)})
+	}
+
 	add := func(kind, name string, from, to gate.Instant) {
 		status.Timeline = append(status.Timeline, Span{kind, name, seconds(from), seconds(to)})
 	}

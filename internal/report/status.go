@@ -28,6 +28,8 @@ type Status struct {
 	MaxPods int           `json:"maxPods,omitempty"`
 	Pulls   []pull.Status `json:"pulls"`
 	Checks  []Check       `json:"checks"`
+	// PendingLabels are those of rolloutLabels whose time has not come.
+	PendingLabels []PendingLabel `json:"pendingLabels,omitempty"`
 	// Warnings are faults that hold nothing up.
 	Warnings []string  `json:"warnings,omitempty"`
 	Version  string    `json:"version"`
@@ -50,6 +52,13 @@ type Check struct {
 	Name    string `json:"name"`
 	Healthy bool   `json:"healthy"`
 	Reason  string `json:"reason"`
+}
+
+// A PendingLabel is one that the node will set on itself.
+type PendingLabel struct {
+	Key   string    `json:"key"`
+	Value string    `json:"value"`
+	At    time.Time `json:"at"`
 }
 
 // A Span is a phase, a wait or a pull. Its times are seconds since the kernel started.

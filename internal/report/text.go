@@ -37,6 +37,9 @@ func (s Status) Text(now time.Time) string {
 	if !s.Running && len(s.Timeline) > 0 {
 		line("Warning: nodeinit is not running, and this is its last report (systemctl start nodeinit)")
 	}
+	for _, label := range s.PendingLabels {
+		line("Will set the label %s=%s in %s.", label.Key, label.Value, max(0, label.At.Sub(now).Round(time.Second)))
+	}
 	for _, warning := range s.Warnings {
 		line("Warning: %s", warning)
 	}

@@ -78,6 +78,8 @@ func Render(in Installation) ([]File, error) {
 	for line := range strings.Lines(systemd.Unit) {
 		if strings.HasPrefix(line, "ExecStart=") {
 			line = "ExecStart=" + in.commandLine("run") + "\n"
+		} else if strings.HasPrefix(line, "ExecReload=") {
+			line = "ExecReload=" + syntax.Literal(in.Binary) + " reload\n"
 		}
 		unit.WriteString(line)
 	}

@@ -24,6 +24,8 @@ type setUp struct {
 	plain, parallelPulls bool
 	// listed gives nodeinit the images, and lets it run the probes.
 	listed, baked bool
+	// more is added to a listed node's config.
+	more string
 }
 
 func setUps() []setUp {
@@ -93,7 +95,7 @@ func (r *bootRig) nodeOptions(s setUp) lab.NodeOptions {
 		for _, service := range r.services {
 			images = append(images, strings.Fields(service.InitImage+" "+service.Image)...)
 		}
-		o.Files[lab.ConfigPath] = configFile("daemonSets: {readiness: probe}\nimages: {pull: [" + strings.Join(images, ", ") + "], " + r.images + "}")
+		o.Files[lab.ConfigPath] = configFile("daemonSets: {readiness: probe}\nimages: {pull: [" + strings.Join(images, ", ") + "], " + r.images + "}\n" + s.more)
 	case r.images != "":
 		o.Files[lab.ConfigPath] = configFile("images: {" + r.images + "}")
 	}

@@ -103,5 +103,9 @@ func spread(times []time.Duration) string {
 	if times[0] < 5*time.Second {
 		unit = time.Millisecond
 	}
-	return fmt.Sprintf("%s (%s to %s)", times[len(times)/2].Round(unit), times[0].Round(unit), times[len(times)-1].Round(unit))
+	return fmt.Sprintf("%s (%s to %s)", median(times).Round(unit), times[0].Round(unit), times[len(times)-1].Round(unit))
+}
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
 }

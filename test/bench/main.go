@@ -17,6 +17,7 @@ import (
 )
 
 type options struct {
+	nodes, arrivals       int
 	rounds                int
 	only, images, picture string
 	idleFor               time.Duration
@@ -29,7 +30,7 @@ type benchmark struct {
 }
 
 func benchmarks() []benchmark {
-	return []benchmark{{"boot", bootTimes}, {"late-kubelet", lateKubelet}, {"release", release}, {"idle", idle}}
+	return []benchmark{{"boot", bootTimes}, {"late-kubelet", lateKubelet}, {"release", release}, {"ramp", ramp}, {"idle", idle}, {"small-fleet", smallFleet}, {"fleet", fleet}}
 }
 
 func main() {
@@ -38,6 +39,8 @@ func main() {
 	flag.StringVar(&o.only, "only", "", "boot only the set-ups whose names match this regular expression")
 	flag.StringVar(&o.images, "images", "", "keys to add under images in nodeinit's config, such as 'concurrency: 2'")
 	flag.StringVar(&o.picture, "picture", "bin/boot.svg", "where to draw the boots' timelines")
+	flag.IntVar(&o.nodes, "nodes", 1000, "the size of the fleet; the small one has a tenth")
+	flag.IntVar(&o.arrivals, "arrivals", 10, "how many of the fleet's nodes power on in a second")
 	flag.DurationVar(&o.idleFor, "idle-for", 7*time.Minute, "how long to watch an idle node")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)

@@ -42,7 +42,7 @@ func TestRollout(t *testing.T) {
 	old.run(lab.BinaryPath, "install", "--start")
 	old.wantReleased("Only observing", "Adopted")
 	old.writeConfig("mode: enforce")
-	old.run("systemctl", "restart", "nodeinit")
+	old.run("systemctl", "reload", "nodeinit")
 	old.upgrade()
 	old.wantStatus("Phase: Released")
 
@@ -56,8 +56,7 @@ func TestRollout(t *testing.T) {
 		n.run(lab.BinaryPath, "uninstall")
 	}
 	s.kubectl("delete", "clusterrolebinding", "nodeinit")
-	s.kubectl("delete", "--all-namespaces", "--wait=false", "--selector=app.kubernetes.io/name=nodeinit",
-		"daemonsets,serviceaccounts,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,namespaces")
+	must(t, s.cluster.Delete(s.ctx, old.run(lab.BinaryPath, "manifests")))
 	for _, n := range s.nodes {
 		must(t, n.isOpen(n.object()))
 	}
@@ -95,7 +94,8 @@ func TestHoldAndRelease(t *testing.T) {
 	n.wantHeld("nodeinit/override=hold")
 
 	broken.setReady(n, false)
-	n.wantHeld(broken.ID())
+	broken.wantReady(n, false)
+	n.wantStatus(broken.ID())
 	svc.wantReady(n, true)
 	must(t, contains(n.run(lab.BinaryPath, "release"), "will be released"))
 	n.wantReleased("by the override on the Node", broken.ID())

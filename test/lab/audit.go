@@ -30,10 +30,21 @@ type AuditEvent struct {
 	RequestURI string
 	UserAgent  string
 	SourceIPs  []string
-	User       struct{ Username string }
-	ObjectRef  struct{ Resource, Subresource, Namespace, Name string }
-	Status     struct{ Code int } `json:"responseStatus"`
-	At         time.Time          `json:"requestReceivedTimestamp"`
+	User       struct {
+		Username string
+		Extra    map[string][]string
+	}
+	ObjectRef struct{ Resource, Subresource, Namespace, Name string }
+	Status    struct{ Code int } `json:"responseStatus"`
+	At        time.Time          `json:"requestReceivedTimestamp"`
+}
+
+// Node names the node whose credentials, or whose pod's token, made the request.
+func (e AuditEvent) Node() string {
+	if names := e.User.Extra["authentication.kubernetes.io/node-name"]; len(names) > 0 {
+		return names[0]
+	}
+	return strings.TrimPrefix(e.User.Username, "system:node:")
 }
 
 // AuditFilter picks requests. Its zero value picks all.

@@ -199,9 +199,23 @@ func (c *Cluster) StopAPIServer() {
 	c.programs["kube-apiserver"].Stop()
 }
 
+// StopControllers kills the scheduler and the controller manager, for a caller that plays their part.
+func (c *Cluster) StopControllers() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.programs["kube-scheduler"].Stop()
+	c.programs["kube-controller-manager"].Stop()
+}
+
 // Apply is `kubectl apply` of YAML documents.
 func (c *Cluster) Apply(ctx context.Context, manifests string) error {
 	_, err := c.run(ctx, manifests, "kubectl", "apply", "--validate=strict", "--filename=-")
+	return err
+}
+
+// Delete undoes Apply.
+func (c *Cluster) Delete(ctx context.Context, manifests string) error {
+	_, err := c.run(ctx, manifests, "kubectl", "delete", "--ignore-not-found", "--filename=-")
 	return err
 }
 

@@ -95,11 +95,20 @@ type Crowd struct {
 	Size            int
 	// Burn is the CPU time that each pod takes to start.
 	Burn time.Duration
+	// Probed pods are Ready only when they have started, as a probe finds each second.
+	Probed bool
 }
 
 // ReplicaSet returns the object to create.
 func (c Crowd) ReplicaSet() *appsv1.ReplicaSet {
 	labels := map[string]string{CrowdLabel: c.Name}
+	container := corev1.Container{Name: "main", Image: AppImage, Args: []string{"-burn=" + c.Burn.String()}}
+	if c.Probed {
+		container.Args = append(container.Args, "-http=:80")
+		container.ReadinessProbe = &corev1.Probe{
+			ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt(80)}}, PeriodSeconds: 1, TimeoutSeconds: 10,
+		}
+	}
 	return &appsv1.ReplicaSet{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name},
 		Spec: appsv1.ReplicaSetSpec{
@@ -107,7 +116,7 @@ func (c Crowd) ReplicaSet() *appsv1.ReplicaSet {
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{Labels: labels},
-				Spec:       podSpec(c.NodeSelector, corev1.Container{Name: "main", Image: AppImage, Args: []string{"-burn=" + c.Burn.String()}}),
+				Spec:       podSpec(c.NodeSelector, container),
 			},
 		},
 	}

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/test/lab"
+)
+
+const (
+	fleetDaemonSets, fleetLanding = 20, 7
+	// rolloutSpread is short so that the benchmark is.
+	rolloutSpread = time.Minute
+)
+
+// A fleetRig is many simulated nodes on a real API server.
+type fleetRig struct {
+	cluster *lab.Cluster
+	nodes   []*simulated
+	traffic traffic
+}
+
+// smallFleet only boots, to show that a node costs the same in a fleet of any size.
+func smallFleet(ctx context.Context, cluster *lab.Cluster, o options) error {
+	return withFleet(ctx, cluster, o.nodes/10, o, func(context.Context, *fleetRig) error { return nil })
+}
+
+func fleet(ctx context.Context, cluster *lab.Cluster, o options) error {
+	return withFleet(ctx, cluster, o.nodes, o, func(ctx context.Context, f *fleetRig) error {
+		return errors.Join(f.rest(ctx, o.idleFor), f.rollOut(ctx), f.restartAPIServer(ctx))
+	})
+}
+
+func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, then func(context.Context, *fleetRig) error) error {
+	cluster.StopControllers()
+	landing, err := createFleetDaemonSets(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	// In memory, as each node's /run is, and so that a thousand nodes do not queue for one disk.
+	dir, err := os.MkdirTemp("/dev/shm", "nodeinit-fleet")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+
+	f, start := &fleetRig{cluster: cluster}, time.Now()
+	defer func() {
+		for _, n := range f.nodes {
+			n.stop()
+		}
+	}()
+	for i := range size {
+		n, err := newSimulated(cluster, fmt.Sprint("node-", i), dir)
+		if err != nil {
+			return err
+		}
+		n.landing, n.traffic, n.fail = landing, &f.traffic, fail
+		f.nodes = append(f.nodes, n)
+		n.run(ctx, config.Default())
+		if err := sleep(ctx, time.Until(start.Add(time.Duration(i)*time.Second/time.Duration(o.arrivals)))); err != nil {
+			return err
+		}
+	}
+	if err := await(ctx, "the releases", func() bool {
+		return !slices.ContainsFunc(f.nodes, func(n *simulated) bool { return !n.released.Load() })
+	}); err != nil {
+		return err
+	}
+	took := time.Since(start)
+	// The last nodes have yet to say so.
+	if err := sleep(ctx, 5*time.Second); err != nil {
+		return err
+	}
+	if err := f.printBoot(start, took); err != nil {
+		return err
+	}
+	return then(ctx, f)
+}
+
+// createFleetDaemonSets returns those that land on the nodes, nodeinit's own first. The others are for another pool.
+func createFleetDaemonSets(ctx context.Context, cluster *lab.Cluster) ([]*appsv1.DaemonSet, error) {
+	sets := cluster.Client.AppsV1().DaemonSets(manifests.Namespace)
+	own, err := sets.Get(ctx, manifests.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	landing := []*appsv1.DaemonSet{own}
+	for i := range fleetDaemonSets {
+		service := lab.Service{Namespace: manifests.Namespace, Name: fmt.Sprint("service-", i), Image: lab.AppImage, Port: 9000 + i}
+		if i >= fleetLanding {
+			service.NodeSelector = map[string]string{"pool": "other"}
+		}
+		ds, err := sets.Create(ctx, service.DaemonSet(), metav1.CreateOptions{})
+		if err != nil {
+			return nil, err
+		}
+		if i < fleetLanding {
+			landing = append(landing, ds)
+		}
+	}
+	// Pods need it, and the controller that makes it may not have come to this namespace.
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
+	_, _ = cluster.Client.CoreV1().ServiceAccounts(manifests.Namespace).Create(ctx, account, metav1.CreateOptions{})
+	return landing, nil
+}
+
+func (f *fleetRig) rest(ctx context.Context, period time.Duration) error {
+	start := time.Now()
+	if err := sleep(ctx, period); err != nil {
+		return err
+	}
+	return f.printRest(start)
+}
+
+// rollOut gives every node a new config at the same moment.
+func (f *fleetRig) rollOut(ctx context.Context) error {
+	cfg := config.Default()
+	cfg.RolloutLabels = []config.RolloutLabel{{Key: "logging", Value: "true", Spread: rolloutSpread}}
+	start := time.Now()
+	watch, err := f.cluster.Client.CoreV1().Nodes().Watch(ctx, metav1.ListOptions{LabelSelector: "logging=true", TimeoutSeconds: new(int64(600))})
+	if err != nil {
+		return err
+	}
+	defer watch.Stop()
+	for _, n := range f.nodes {
+		n.run(ctx, cfg)
+	}
+	labelled := map[string]time.Duration{}
+	for event := range watch.ResultChan() {
+		if node, ok := event.Object.(*corev1.Node); ok && labelled[node.Name] == 0 {
+			labelled[node.Name] = time.Since(start)
+		}
+		if len(labelled) == len(f.nodes) {
+			printRollout(labelled)
+			return nil
+		}
+	}
+	return fmt.Errorf("only %d nodes have set their label", len(labelled))
+}
+
+func (f *fleetRig) restartAPIServer(ctx context.Context) error {
+	f.cluster.StopAPIServer()
+	start := time.Now()
+	if err := f.cluster.StartAPIServer(ctx); err != nil {
+		return err
+	}
+	down := time.Since(start)
+	for deadline := start.Add(5 * time.Minute); time.Now().Before(deadline); {
+		if err := sleep(ctx, 10*time.Second); err != nil {
+			return err
+		}
+		events, err := f.requestsSince(start)
+		if err != nil {
+			return err
+		}
+		if printReconnections(events, start, down, 2*len(f.nodes)) {
+			return nil
+		}
+	}
+	return errors.New("not every watch came back after the API server's restart")
+}

@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
+	"github.com/nodeinit/nodeinit/test/lab/registry"
+)
+
+// capacities lists the pod capacities that the Node has shown, in order.
+func (n *node) capacities() (shown []int) {
+	must(n.s.t, n.recorder.Sync(n.s.ctx))
+	for _, entry := range n.recorder.History() {
+		if entry.Node != nil {
+			shown = append(shown, entry.Node.Capacity)
+		}
+	}
+	return slices.Compact(shown)
+}
+
+func (n *node) wantWave(pods int, effect corev1.TaintEffect) {
+	n.s.t.Helper()
+	n.wantNode(fmt.Sprintf("to be at %d pods and %s", pods, effect), func(object *corev1.Node) error {
+		has := slices.Contains(object.Spec.Taints, corev1.Taint{Key: history.StartupKey, Effect: effect})
+		return unless(has && capacity(object) == pods, "it is at %d, with %v", capacity(object), object.Spec.Taints)
+	})
+}
+
+// Eight restarts in a row are more than systemd's default start limit allows.
+func TestARampWithAKillAtEachWave(t *testing.T) {
+	s := newScenario(t)
+	s.service("cni")
+	crowd := s.crowd(10)
+	n := s.boot(withConfig("maxPods: {startup: 3, ramp: [4, 5, 6, 7, 8, 9, 10], rampTimeout: 5m}"),
+		withFile(lab.KubeletUnitPath+".d/limit.conf", "[Unit]\nStartLimitIntervalSec=1h\n"))
+	for _, pods := range []int{4, 6, 8, 10} {
+		n.wantNode("to reach a wave", func(object *corev1.Node) error {
+			return unless(capacity(object) >= pods, "it is at %d", capacity(object))
+		})
+		n.exec("systemctl", "kill", "--signal=KILL", "nodeinit")
+	}
+	n.wantReleased("services are healthy")
+	crowd.wantRunning()
+	if got, want := n.capacities(), []int{3, 4, 5, 6, 7, 8, 9, 10, lab.VendorMaxPods}; !slices.Equal(got, want) {
+		t.Errorf("the capacities were %v, want %v", got, want)
+	}
+}
+
+func TestARampStopsForAFailingCheckAndSurvivesAPowerCut(t *testing.T) {
+	s := newScenario(t)
+	s.service("cni")
+	slow := s.crowd(6, func(spec *corev1.PodSpec) {
+		spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.com/never"}}
+	})
+	n := s.boot(withFileCheck("report", "maxPods: {startup: 3, ramp: [5, 7], rampTimeout: 5m}"))
+	n.wantWave(5, corev1.TaintEffectPreferNoSchedule)
+	n.wantHeld("the wave to 5 pods: has 3 pods still starting")
+
+	n.run("rm", "/ok")
+	n.wantWave(5, corev1.TaintEffectNoSchedule)
+	n.writeConfig("checks: [{name: ok, file: {path: /ok}}]\nmaxPods: {startup: 3, ramp: [5, 7], rampTimeout: 1s}")
+	s.consistently("no wave to open", 3*time.Second, func() error { return unless(capacity(n.object()) == 5, "one has") })
+
+	n.reboot()
+	n.wantWave(lab.VendorMaxPods, corev1.TaintEffectNoSchedule)
+	n.run("touch", "/ok")
+	n.wantReleased()
+	s.eventually("the crowd", func() error {
+		return slow.all("running", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	})
+}
+
+func TestRolloutLabels(t *testing.T) {
+	s := newScenario(t)
+	logs := s.service("logs", unready, notAwaited, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.NodeSelector["logging"] = "true" }))
+	labels := func(spread string) string {
+		return "rolloutLabels: [{key: logging, value: 'true', spread: " + spread + "}]"
+	}
+	running := s.boot()
+	running.wantReleased()
+	pid := running.unit("nodeinit", "MainPID")
+	pending := func() (at time.Time) {
+		s.eventually("the label to be pending", func() error {
+			status, _ := running.status()
+			if len(status.PendingLabels) == 0 {
+				return errors.New("none is")
+			}
+			at = status.PendingLabels[0].At
+			return nil
+		})
+		return at
+	}
+
+	running.writeConfig(labels("87600h"))
+	running.run("systemctl", "reload", "nodeinit")
+	at := pending()
+
+	t.Log("a bad config is refused, and the moment outlasts a restart")
+	running.writeConfig("rolloutLabels: [{key: node-role.kubernetes.io/worker}]")
+	must(t, unless(running.exec("systemctl", "reload", "nodeinit").Code != 0, "the reload succeeded"))
+	running.wantJournal("nodeinit", "a node may not set")
+	must(t, unless(running.unit("nodeinit", "MainPID") == pid && pending().Equal(at), "the old config is gone"))
+	running.writeConfig(labels("87600h"))
+
+	fresh := s.boot(withConfig(labels("87600h")))
+	logs.wantReady(fresh, false)
+	fresh.wantHeld(logs.ID())
+	logs.setReady(fresh, true)
+	fresh.wantReleased()
+
+	running.run("systemctl", "restart", "nodeinit")
+	s.consistently("the moment to stay", time.Second, func() error {
+		return unless(pending().Sub(at).Abs() <= time.Second && running.object().Labels["logging"] == "", "it has moved from %s to %s", at, pending())
+	})
+	running.writeConfig(labels("2s"))
+	running.run("systemctl", "reload", "nodeinit")
+	logs.wantReady(running, false)
+	must(t, running.isOpen(running.object()))
+}
+
+func TestARegistryThatAnswers429(t *testing.T) {
+	s := newScenario(t)
+	image := s.image("limited", 0)
+	mend := s.registry(registry.Rule{Status: http.StatusTooManyRequests})
+	n := s.boot(withConfig("images: {pull: [" + image + "], startJitter: 2s}"))
+	n.wantPull(image, pull.Queued, "429")
+	asked := len(n.pulls(image))
+	n.wantReleased()
+	mend()
+	n.wantPull(image, pull.Pulled)
+	requests := n.pulls(image)
+	must(t, unless(requests[asked].Start.Sub(requests[asked-1].Start) > 14*time.Second, "it did not back off: %+v", requests))
+}
