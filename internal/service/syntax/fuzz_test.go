@@ -25,7 +25,7 @@ func FuzzSettings(f *testing.F) {
 				t.Fatalf("%+v follows line %d, of %d", s, last, len(lines))
 			}
 			last = s.Line
-			if line := strings.TrimLeft(lines[s.Line-1], blanks); !Continues(line) && !(strings.HasPrefix(line, s.Key) && strings.Contains(line, "=")) {
+			if line := strings.TrimLeft(lines[s.Line-1], blanks); !Continues(line) && (!strings.HasPrefix(line, s.Key) || !strings.Contains(line, "=")) {
 				t.Fatalf("%+v is not on its line, %q", s, line)
 			}
 			// The blank keeps a last backslash from joining lines.
@@ -42,6 +42,9 @@ func FuzzWords(f *testing.F) {
 	f.Add(`-/bin/a "b c"d 'e "f"' "" \x41\101\u00e9\s \d a\ b \x00 \xff $A ${B} trail\`)
 	f.Add(`a "b`)
 	f.Fuzz(func(t *testing.T, line string) {
+		if strings.Contains(line, "\x00") {
+			t.Skip("a NUL ends a unit's line")
+		}
 		words, err := Words(line)
 		if err != nil {
 			if !strings.ContainsAny(line, `"'`) {
