@@ -83,7 +83,7 @@ func Parse(name string, data []byte) (Config, error) {
 			Message: "the values come to more than 1 MiB once aliases are expanded; use fewer values or aliases",
 		}}}
 	}
-	if c.Taint.LiftedBy == ByController && !d.report.has("taint.key") {
+	if c.Taint.LiftedBy == ByController && !d.has("taint.key") {
 		c.Taint.Key = ControllerTaintKey
 	}
 	c.validate(&d.report)

@@ -70,10 +70,13 @@ func (d *decision) rememberRunningImages() {
 		return
 	}
 	var running []string
+	inUse := map[string]bool{}
 	for _, pod := range d.servicePods() {
-		running = append(running, plan.Images(&pod.Spec)...)
+		for _, ref := range plan.Images(&pod.Spec) {
+			running, inUse[ref] = append(running, ref), true
+		}
 	}
-	kept := slices.DeleteFunc(slices.Clone(d.Saved.Images), func(ref string) bool { return !slices.Contains(running, ref) })
+	kept := slices.DeleteFunc(slices.Clone(d.Saved.Images), func(ref string) bool { return !inUse[ref] })
 	d.Saved.Images = unique(append(kept, running...))
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -107,6 +108,7 @@ type Puller struct {
 	want    Want
 	keyring *credentials.Keyring
 	jobs    []*job
+	byImage map[string]*job
 	// listed says that the archives and the sandbox image have their jobs.
 	listed bool
 }
@@ -131,7 +133,7 @@ func New(r *Runtime, o Options) *Puller { return newPuller(r, o) }
 func newPuller(images imageService, o Options) *Puller {
 	o.Concurrency = max(o.Concurrency, 1)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	return &Puller{images: images, opts: o, wake: make(chan struct{}, 1), repin: make(chan struct{}, 1)}
+	return &Puller{images: images, opts: o, byImage: map[string]*job{}, wake: make(chan struct{}, 1), repin: make(chan struct{}, 1)}
 }
 
 // Follow replaces what is wanted. An image is pulled once under any spelling, and one that is no longer
@@ -158,7 +160,9 @@ func (p *Puller) Follow(want Want) {
 				}
 			}
 		}
-		p.jobs = slices.DeleteFunc(p.jobs, func(j *job) bool { return j.State == Queued && !wanted[j] && !j.Archive && !j.sandbox })
+		unwanted := func(j *job) bool { return j.State == Queued && !wanted[j] && !j.Archive && !j.sandbox }
+		p.jobs = slices.DeleteFunc(p.jobs, unwanted)
+		maps.DeleteFunc(p.byImage, func(_ string, j *job) bool { return unwanted(j) })
 		signal(p.repin)
 		return true
 	})
@@ -171,10 +175,10 @@ func (p *Puller) jobFor(ref string) *job {
 	if err != nil {
 		status = Status{Image: printable(ref), State: Failed, Finished: time.Now(), Error: printable(err.Error())}
 	}
-	if i := slices.IndexFunc(p.jobs, func(j *job) bool { return j.Image == status.Image && !j.Archive }); i >= 0 {
-		return p.jobs[i]
+	if p.byImage[status.Image] == nil {
+		p.byImage[status.Image] = p.add(status)
 	}
-	return p.add(status)
+	return p.byImage[status.Image]
 }
 
 func (p *Puller) add(status Status) *job {
