@@ -157,7 +157,7 @@ func showPulls(c *cli.Context, puller *pull.Puller) error {
 	for done := false; !done; {
 		select {
 		case <-time.After(100 * time.Millisecond):
-		case <-c.Context.Done():
+		case <-c.Done():
 			return errors.New("stopped; what has been downloaded is kept for a day, and the next pull goes on from there")
 		}
 		earlier := pulls

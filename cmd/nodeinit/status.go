@@ -80,7 +80,7 @@ func follow(c *cli.Context, store state.Store, untilReleased bool) error {
 		}
 		select {
 		case <-time.After(100 * time.Millisecond):
-		case <-c.Context.Done():
+		case <-c.Done():
 			return answer(status)
 		}
 	}

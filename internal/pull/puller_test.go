@@ -117,7 +117,7 @@ func TestPullsInOrderOnceEachWithinTheLimit(t *testing.T) {
 		p.Follow(wanting("b", "d"))
 		pass(time.Minute)
 
-		at := func(s time.Duration) time.Time { return f.start.Add(s * time.Second) }
+		at := func(s int) time.Time { return f.start.Add(time.Duration(s) * time.Second) }
 		_, invalid := plan.Normalize("Bad")
 		want := []Status{
 			{Image: "docker.io/library/a:latest", State: Pulled, Attempts: 1, Started: at(0), Finished: at(1)},

@@ -65,7 +65,7 @@ func kilobytes(status []byte, key string) (n int) {
 // machineBusy is the processor time that has been spent on anything, since the real machine started.
 func machineBusy() time.Duration {
 	stat, _ := os.ReadFile("/proc/stat") // Linux always has it.
-	var user, nice, system, idle, waiting, interrupts, softInterrupts time.Duration
+	var user, nice, system, idle, waiting, interrupts, softInterrupts int
 	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
-	return (user + nice + system + interrupts + softInterrupts) * 10 * time.Millisecond
+	return time.Duration(user + nice + system + interrupts + softInterrupts) * 10 * time.Millisecond
 }

@@ -241,14 +241,6 @@ func (n *node) readFile(path string) string {
 	return content
 }
 
-// registry applies a rule to all of this node's pulls.
-func (n *node) registry(rule registry.Rule) (remove func()) {
-	rule.Client = n.IP
-	remove = n.s.cluster.Registry.Add(rule)
-	n.s.t.Cleanup(remove)
-	return remove
-}
-
 // pulls returns this node's requests to the registry for an image, or for all if image is "".
 func (n *node) pulls(image string) []registry.Request {
 	return slices.DeleteFunc(n.s.cluster.Registry.Requests(), func(r registry.Request) bool {

@@ -152,7 +152,7 @@ func (s *scenario) image(name string, size int) string {
 }
 
 // registry applies a rule to the scenario's images, or to those whose names start with rule.Repository.
-// The pause and crowd images are not among them: node.registry covers those too.
+// The pause and crowd images are not among them.
 func (s *scenario) registry(rule registry.Rule) (remove func()) {
 	rule.Repository = s.name + "/" + rule.Repository
 	remove = s.cluster.Registry.Add(rule)
