@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +29,7 @@ func runCommand() *cli.Command {
 			"where nodeinit is not installed, it installs itself for this boot only.",
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "once", Usage: "end at the release", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "dry-run", Usage: "change nothing, and say what would be done", DisableDefaultText: true},
 			requireConfigFlag(),
 		},
 		Action: run,
@@ -41,6 +44,9 @@ func run(c *cli.Context) error {
 	store, err := host.Store()
 	if err != nil {
 		return err
+	}
+	if c.Bool("dry-run") {
+		return dryRun(c, store, file)
 	}
 	notifier := service.NewNotifier()
 	asService := notifier.Supervised()
@@ -77,20 +83,46 @@ func run(c *cli.Context) error {
 		return err
 	}
 	defer systemd.Close()
-	if !asService {
-		if err := installForThisBoot(c, systemd); err != nil {
-			return err
-		}
-	}
 	n := node{store: store, systemd: systemd, notifier: notifier, log: log, reloads: reloads}
-	err = n.run(ctx, file, c.Bool("once"))
-	if interrupted, ok := errors.AsType[*agent.InterruptedError](err); ok {
-		if asService || interrupted.Phase.Working() {
-			return nil
-		}
-		return fmt.Errorf("stopped with the node still held, waiting for %s; to go on, run: systemctl start nodeinit", interrupted.WaitingFor())
+	if !asService {
+		return n.runByHand(c, file)
 	}
-	return err
+	if err := n.run(ctx, file, c.Bool("once")); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// runByHand shows the progress as it goes, and says how things stand if it is interrupted.
+func (n node) runByHand(c *cli.Context, file configFile) error {
+	if err := installForThisBoot(c, n.systemd); err != nil {
+		return err
+	}
+	var showing sync.WaitGroup
+	showCtx, stopShowing := context.WithCancel(context.WithoutCancel(c.Context))
+	if live := liveScreen(c); live != nil {
+		n.log = slog.New(slog.NewTextHandler(live, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		showing.Go(func() { _, _ = watch(showCtx, c, n.store, live, false) }) // The loop says so if it cannot write its report.
+	}
+	err := n.run(c.Context, file, c.Bool("once"))
+	stopShowing()
+	showing.Wait()
+	if c.Err() == nil {
+		return err
+	}
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context), 5*time.Second)
+	defer cancel()
+	next := "Nothing looks after it now; to go on, run: systemctl start nodeinit"
+	if unit, err := n.systemd.State(ctx, service.Unit); err == nil && unit.MainPID != 0 {
+		next = "The service takes over; to follow it, run: nodeinit status --watch"
+	}
+	status, err := readStatus(n.store)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(c.App.ErrWriter, "Stopped. %s %s\n", standing(status), next)
+	return answer(status)
 }
 
 // awaitLock has no deadline: the service takes over whenever a nodeinit that was run by hand ends.
@@ -126,14 +158,18 @@ func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
 	exporter := metrics.Start(ctx, cfg.Metrics, n.log)
 	defer exporter.Close()
 
-	watch := newConfigWatch(file, cfg, n.log)
+	if n.notifier.Supervised() {
+		go tellConsole(ctx, n.store, cfg.Deadline.Optional)
+	}
+
+	changes := newConfigWatch(file, cfg, n.log)
 	go func() {
 		defer stop()
-		watch.awaitChange(ctx, n.reloads)
+		changes.awaitChange(ctx, n.reloads)
 	}()
 	options := withMetrics(n.options(cfg), exporter)
 	tell := options.Report
-	options.Report = func(status report.Status) { tell(status); watch.follow(status.Phase) }
+	options.Report = func(status report.Status) { tell(status); changes.follow(status.Phase) }
 	if once {
 		return agent.New(options).RunOnce(ctx)
 	}

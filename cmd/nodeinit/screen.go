@@ -4,14 +4,18 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/term"
 )
 
 // A screen redraws a block of lines in place, on a terminal.
 type screen struct {
-	out   *os.File
+	out *os.File
+
+	mu    sync.Mutex
 	drawn []string
 }
 
@@ -34,6 +38,11 @@ func (s *screen) draw(text string) {
 	if more := len(lines) - (height - 2); more > 1 {
 		lines = append(lines[:height-2], fmt.Sprintf("and %d more lines", more))
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Equal(lines, s.drawn) {
+		return
+	}
 	frame := s.home()
 	for _, line := range lines {
 		frame += fmt.Sprintf("%.*s\x1b[K\n", width-1, line)
@@ -44,8 +53,16 @@ func (s *screen) draw(text string) {
 
 // finish replaces the block with text, whole.
 func (s *screen) finish(text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	fmt.Fprint(s.out, s.home()+"\x1b[J"+text)
 	s.drawn = nil
+}
+
+// Write puts a line of the log above the block.
+func (s *screen) Write(line []byte) (int, error) {
+	s.finish(string(line))
+	return len(line), nil
 }
 
 func (s *screen) home() string { return "\r" + strings.Repeat("\x1b[A", len(s.drawn)) }

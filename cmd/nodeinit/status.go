@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"time"
 
@@ -21,7 +20,7 @@ func statusCommand() *cli.Command {
 		Description: "Needs no API server. The exit status is 0 if the node is released, else 1.",
 		Flags: []cli.Flag{
 			outputFlag(),
-			&cli.BoolFlag{Name: "watch", Usage: "print each change until the node is released", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "watch", Usage: "show each change until the node is released", DisableDefaultText: true},
 		},
 		Action: func(c *cli.Context) error {
 			store, err := host.Store()
@@ -35,7 +34,7 @@ func statusCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if err := output(c, status, status.Text(time.Now())); err != nil {
+			if err := output(c, status, statusText(status)); err != nil {
 				return err
 			}
 			return answer(status)
@@ -58,30 +57,10 @@ func answer(status report.Status) error {
 	return nil
 }
 
-// follow prints the running nodeinit's progress. It has no deadline: a person is watching, and sees what it waits for.
-func follow(c *cli.Context, store state.Store, untilReleased bool) error {
-	var last report.Status
-	for {
-		status, err := readStatus(store)
-		if err != nil {
-			return err
-		}
-		if changes := status.Changes(last); len(changes) > 0 {
-			text := ""
-			for _, line := range changes {
-				text += fmt.Sprintf("%s  %s\n", time.Now().Format(time.TimeOnly), line)
-			}
-			if err := output(c, status, text); err != nil {
-				return err
-			}
-		}
-		if last = status; untilReleased && status.Phase == gate.Released {
-			return nil
-		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-c.Done():
-			return answer(status)
-		}
+func statusText(status report.Status) string {
+	text := status.Text(time.Now())
+	if timeline := status.TimelineText(time.Now()); timeline != "" {
+		text += "\n" + timeline
 	}
+	return text
 }

@@ -76,12 +76,6 @@ func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, taints []core
 	return updated, ErrStale
 }
 
-// TryToken makes a dry run of an empty patch, which leaves a token and a connection ready for a real one.
-func (c *Client) TryToken(ctx context.Context, pod *corev1.Pod) error {
-	_, err := c.patchNode(ctx, []byte("{}"), pod, true)
-	return err
-}
-
 // patchTaints uses a merge patch, whose failed precondition is a 409. A JSON
 // patch's is a 422, which is also how the admission policy says no.
 func (c *Client) patchTaints(ctx context.Context, version string, taints []corev1.Taint, pod *corev1.Pod) (*corev1.Node, error) {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -82,9 +81,7 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 		}
 	case tolerant || d.observing():
 		d.podMissing = true
-		namespace, name, _ := strings.Cut(key, "/")
-		problem = Problem{"has no pod on this node: not created, or not scheduled",
-			fmt.Sprintf("see kubectl -n %s describe daemonset %s, and its Pending pods", namespace, name)}
+		problem = d.noPodProblem(key)
 	default:
 		problem = Problem{"cannot get a pod here: it does not tolerate the taint " + d.holdingTaint().Key, d.tolerationFix()}
 	}

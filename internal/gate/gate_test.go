@@ -161,7 +161,7 @@ func TestDeadlines(t *testing.T) {
 		w := held(t, config.ThenHold)
 		w.runPod("ns/cni", true)
 		w.settle()
-		w.now = w.want.WakeAt
+		w.pass(w.cfg.Deadline.Optional)
 		w.settle()
 		w.wantPhase(gate.Released, "Released after 3m0s. Gave up on DaemonSet ns/logs")
 		w.wantEvents("Holding", "GaveUp", "Released")

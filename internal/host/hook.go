@@ -19,16 +19,7 @@ func Hook(store state.Store, cfg state.Loaded, argv []string, log *slog.Logger) 
 		// A taint flag replaces the vendor's taints, so they must be known.
 		return fmt.Errorf("cannot add to kubelet's arguments: %w", err)
 	}
-	saved, savedErr := store.Load()
-	record, recordErr := store.Record()
-	pods, podsErr := settings.PodsOnDisk()
-	doubt := errors.Join(cfg.Err, savedErr, recordErr, podsErr)
-
-	flags := gate.Hook(cfg.Config, gate.Launch{
-		Vendor: vendor(settings), Startable: len(settings.Missing) == 0,
-		PodsOnDisk: pods, Doubt: doubt != nil, Record: record,
-	}, saved, Now())
-	flags.Record.NodeName = settings.NodeName
+	flags, doubt := decideFlags(store, cfg, settings)
 	if err := store.SaveRecord(flags.Record); err != nil {
 		doubt, flags.Cap = errors.Join(doubt, err), 0
 	}
@@ -36,13 +27,37 @@ func Hook(store state.Store, cfg state.Loaded, argv []string, log *slog.Logger) 
 		log.Warn("kubelet gets no cap", "err", doubt)
 	}
 
-	args := kubelet.Args(settings, flags.Taint, flags.Cap)
-	if flags.ParallelPulls && flags.Cap > 0 {
-		args = append(args, kubelet.ParallelPullArgs(settings)...)
-	}
+	args := arguments(settings, flags)
 	if err := state.WriteFile(service.EnvFile, kubelet.EnvFile(args), 0o644); err != nil {
 		return err
 	}
 	log.Info("kubelet's arguments extended", "added", args)
 	return nil
+}
+
+// PreviewHook returns the arguments that Hook would add now.
+func PreviewHook(store state.Store, cfg state.Loaded, settings kubelet.Settings) []string {
+	flags, _ := decideFlags(store, cfg, settings) // Doubt shows as a missing cap.
+	return arguments(settings, flags)
+}
+
+func decideFlags(store state.Store, cfg state.Loaded, settings kubelet.Settings) (flags gate.Flags, doubt error) {
+	saved, savedErr := store.Load()
+	record, recordErr := store.Record()
+	pods, podsErr := settings.PodsOnDisk()
+	doubt = errors.Join(cfg.Err, savedErr, recordErr, podsErr)
+	flags = gate.Hook(cfg.Config, gate.Launch{
+		Vendor: vendor(settings), Startable: len(settings.Missing) == 0,
+		PodsOnDisk: pods, Doubt: doubt != nil, Record: record,
+	}, saved, Now())
+	flags.Record.NodeName = settings.NodeName
+	return flags, doubt
+}
+
+func arguments(settings kubelet.Settings, flags gate.Flags) []string {
+	args := kubelet.Args(settings, flags.Taint, flags.Cap)
+	if flags.ParallelPulls && flags.Cap > 0 {
+		args = append(args, kubelet.ParallelPullArgs(settings)...)
+	}
+	return args
 }

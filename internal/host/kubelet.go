@@ -23,6 +23,9 @@ const systemdTimeout = 20 * time.Second
 
 // Kubelet is kubelet's unit and process.
 type Kubelet struct {
+	// ReadOnly keeps it from reloading systemd to load the hook.
+	ReadOnly bool
+
 	unit    string
 	systemd *service.Manager
 	store   state.Store
@@ -199,7 +202,7 @@ func (k *Kubelet) loadHook(ctx context.Context) string {
 	switch {
 	case err != nil:
 		return err.Error()
-	case string(dropIn) == k.reloadedFor:
+	case string(dropIn) == k.reloadedFor, k.ReadOnly:
 		return "systemd has not taken nodeinit's drop-in; see systemctl cat " + k.unit
 	}
 	k.reloadedFor = string(dropIn)

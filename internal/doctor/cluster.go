@@ -1,0 +1,138 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// kubeletCredentials returns the Node, if they let it be read.
+func (e *exam) kubeletCredentials(ctx context.Context) *corev1.Node {
+	const name = "kubelet's credentials"
+	if e.Client == nil {
+		e.add(name, Warning, "kubelet has no kubeconfig yet", "join the node to its cluster, and run doctor again")
+		return nil
+	}
+	node, err := e.Client.Node(ctx)
+	if err != nil {
+		e.fail(name, err, "see journalctl -u "+e.Config.Kubelet.Unit)
+		return nil
+	}
+	e.add(name, OK, "they can read Node "+node.Name, "")
+	return node
+}
+
+// rightToLift makes two dry runs: one that must be allowed, and one that must not.
+func (e *exam) rightToLift(ctx context.Context, node *corev1.Node, listErr error) {
+	const name = "right to lift"
+	taint := e.Config.Taint
+	if taint.LiftedBy == config.ByController {
+		e.add(name, Skipped, "that is node-readiness-controller's", "check that kubectl get nodereadinessrule nodeinit finds its rule")
+		return
+	}
+	pods, err := e.Client.Pods(ctx)
+	pod := cluster.TokenPod(pods)
+	if err == nil && listErr == nil && pod == nil && taint.LiftedBy == config.ByToken && node.Labels[manifests.PhaseLabel] == "" {
+		e.add(name, Skipped, "the token's pod comes only when nodeinit has labelled the Node", install)
+		return
+	}
+	if err == nil {
+		err = e.Client.TryTaint(ctx, node, taint.Key, pod)
+	}
+	if err != nil {
+		e.fail(name, err, cluster.ApplyManifests)
+		return
+	}
+	switch denied, err := e.Client.TryOverreach(ctx, pod); {
+	case err != nil:
+		e.fail(name, err, cluster.ApplyManifests)
+	case denied:
+		e.add(name, OK, "a dry run may change nodeinit's taints, and may not change a label", "")
+	case taint.LiftedBy == config.ByKubeconfig:
+		e.add(name, Warning, "the identity in taint.kubeconfig may change more than nodeinit's taints", "put it in the group "+manifests.LifterGroup+", and "+cluster.ApplyManifests)
+	default:
+		e.add(name, Problem, "the admission policy is not in force, so any node can change any Node", cluster.ApplyManifests)
+	}
+}
+
+func (e *exam) daemonSets(node *corev1.Node, all []*appsv1.DaemonSet, listErr error) {
+	if listErr != nil {
+		e.fail("tolerations", listErr, cluster.ApplyManifests)
+		e.add("cap", Skipped, "needs the DaemonSets", "")
+		return
+	}
+	forecast := plan.Predict(plan.Input{Config: e.Config, Node: node, Own: manifests.Namespace + "/" + manifests.Name, DaemonSets: all})
+	e.tolerations(forecast, all)
+	e.cap(forecast)
+}
+
+func (e *exam) tolerations(forecast plan.Forecast, all []*appsv1.DaemonSet) {
+	const name = "tolerations"
+	before := len(e.Findings)
+	for _, ds := range forecast.DaemonSets {
+		if len(ds.Lacks) == 0 {
+			continue
+		}
+		level := Warning
+		if ds.Role == plan.Required && !ds.ToleratesTaint {
+			level = Problem
+		}
+		e.add(name, level, fmt.Sprintf("DaemonSet %s/%s does not tolerate %s", ds.Namespace, ds.Name, strings.Join(ds.Lacks, " or ")), ds.Patch)
+	}
+	for _, key := range e.Config.DaemonSets.Require {
+		if !slices.ContainsFunc(all, func(ds *appsv1.DaemonSet) bool { return plan.Key(ds) == key }) {
+			e.add(name, Problem, "DaemonSet "+key+" is required, and does not exist", "create it, or take it out of daemonSets.require")
+		}
+	}
+	if len(e.Findings) == before {
+		e.add(name, OK, "every DaemonSet that belongs here tolerates nodeinit's taints", "")
+	}
+}
+
+func (e *exam) cap(forecast plan.Forecast) {
+	const name = "cap"
+	settings := e.Kubelet.Settings
+	needed, vendor := forecast.DaemonSetPods+settings.StaticPods(), settings.Capacity(runtime.NumCPU())
+	limit := plan.UnknownCap
+	if e.Config.MaxPods.Startup > 0 {
+		limit = int(e.Config.MaxPods.Startup)
+	}
+	switch {
+	case forecast.NoCap != "":
+		e.add(name, OK, "there is none: "+forecast.NoCap, "")
+	case needed > vendor:
+		e.add(name, Problem, fmt.Sprintf("the node's services need %d pods, and kubelet has room for %d", needed, vendor), "raise kubelet's maxPods")
+	case needed > limit:
+		e.add(name, Warning, fmt.Sprintf("the node's services need %d pods, so raising the cap of %d costs each boot a restart of kubelet", needed, limit),
+			fmt.Sprintf("set maxPods.startup: %d", plan.Cap(forecast.DaemonSetPods, settings.StaticPods())))
+	default:
+		e.add(name, OK, fmt.Sprintf("%d pods leaves room for the %d of the node's services", min(limit, vendor), needed), "")
+	}
+}
+
+// autoscaler goes by the key and by kubelet's settings: a node cannot read an autoscaler's.
+func (e *exam) autoscaler() {
+	const name = "autoscaler"
+	key, settings := e.Config.Taint.Key, e.Kubelet.Settings
+	declared := slices.ContainsFunc(settings.Taints, func(t corev1.Taint) bool { return t.Key == key })
+	switch {
+	case settings.Karpenter() && !declared:
+		e.add(name, Problem, "Karpenter does not know the taint, so nodeinit only observes", "add "+key+":NoSchedule to the NodePool's startupTaints")
+	case settings.Karpenter():
+		e.add(name, OK, "the NodePool declares the taint to Karpenter", "")
+	case strings.HasPrefix(key, config.StartupTaintPrefix):
+		e.add(name, OK, "cluster-autoscaler 1.29 and later know the key by its prefix", "")
+	default:
+		e.add(name, Warning, "cluster-autoscaler knows the key "+key+" only if it is told", "give it --startup-taint="+key)
+	}
+}

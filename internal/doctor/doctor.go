@@ -1,0 +1,110 @@
+// Package doctor tells whether nodeinit will work on this host and in its cluster. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/service"
+)
+
+// Level is how a finding stands.
+type Level string
+
+// The levels. Only a problem makes the answer no.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Problem Level = "problem"
+	Skipped Level = "skipped"
+)
+
+// A Finding is what was found out about one subject. Its JSON is a public format.
+type Finding struct {
+	Name   string `json:"name"`
+	Level  Level  `json:"level"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// Report is what doctor prints.
+type Report struct {
+	Findings []Finding `json:"findings"`
+}
+
+// Patient is what there is to examine.
+type Patient struct {
+	ConfigPath string
+	// Config is the default one if ConfigErr is set.
+	Config    config.Config
+	ConfigErr error
+	// Systemd is nil where it is not running.
+	Systemd *service.Manager
+	// Kubelet is the running one, or else the settings of its next start.
+	Kubelet kubelet.Process
+	// Client is nil if kubelet has no kubeconfig.
+	Client *cluster.Client
+}
+
+type exam struct {
+	Patient
+	Report
+}
+
+// Examine goes from the host outwards, and leaves out what an earlier finding makes impossible to tell.
+func Examine(ctx context.Context, p Patient) Report {
+	e := &exam{Patient: p}
+	e.config()
+	e.service(ctx)
+	e.hook(ctx)
+	e.containerd(ctx)
+	e.registryCredentials(ctx)
+	if node := e.kubeletCredentials(ctx); node != nil {
+		daemonSets, listErr := e.Client.DaemonSets(ctx)
+		e.rightToLift(ctx, node, listErr)
+		e.daemonSets(node, daemonSets, listErr)
+	} else {
+		for _, name := range []string{"right to lift", "tolerations", "cap"} {
+			e.add(name, Skipped, "needs the Node", "")
+		}
+	}
+	e.autoscaler()
+	return e.Report
+}
+
+func (e *exam) add(name string, level Level, detail, fix string) {
+	e.Findings = append(e.Findings, Finding{name, level, detail, fix})
+}
+
+// fail takes the fix from the error, if that has one.
+func (e *exam) fail(name string, err error, fix string) {
+	if explained, ok := errors.AsType[*cluster.Error](err); ok && explained.Fix != "" {
+		e.add(name, Problem, explained.Reason, explained.Fix)
+		return
+	}
+	e.add(name, Problem, err.Error(), fix)
+}
+
+// Healthy reports whether no problem was found.
+func (r Report) Healthy() bool {
+	return !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Level == Problem })
+}
+
+// Text is the report for a person.
+func (r Report) Text() string {
+	var b strings.Builder
+	for _, f := range r.Findings {
+		b.WriteString(report.Plain(fmt.Sprintf("%-8s %s: %s", f.Level, f.Name, f.Detail)) + "\n")
+		if f.Fix != "" {
+			b.WriteString(report.Plain("         fix: "+f.Fix) + "\n")
+		}
+	}
+	return b.String()
+}
