@@ -77,9 +77,10 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		Version: buildVersion(),
 		Flags:   []cli.Flag{configFlag()},
 		Commands: []*cli.Command{
-			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), planCommand(), pullCommand(),
-			releaseCommand(), holdCommand(), statusCommand(), checkCommand(), validateCommand(),
-			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(), reloadCommand(),
+			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), cloudInitCommand(), planCommand(), pullCommand(),
+			releaseCommand(), holdCommand(), statusCommand(), checkCommand(), doctorCommand(), validateCommand(),
+			schemaCommand(), completionCommand(), manCommand(),
+			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(), reloadCommand(), packageInstalledCommand(), packageRemovingCommand(),
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {

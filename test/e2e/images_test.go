@@ -125,15 +125,15 @@ func TestArchives(t *testing.T) {
 	builder := s.boot(withUserData(idleUserData))
 	builder.awaitBoot()
 	files := map[string]string{
-		"oci.tar":       `tar --delete --file=a.tar manifest.json && mv a.tar $0`,
-		"docker.tar.gz": `tar --delete --file=a.tar oci-layout index.json && gzip <a.tar >$0`,
-		"both.tar.zst":  `zstd <a.tar >$0`,
+		"oci.tar":       `tar --create --file=../$0 oci-layout index.json blobs`,
+		"docker.tar.gz": `tar --create --gzip --file=../$0 manifest.json blobs`,
+		"both.tar.zst":  `tar --create --zstd --file=../$0 *`,
 	}
 	options := []nodeOption{withConfig(`images: {archives: ["/archives/*"]}`), withFile("/archives/broken.tar", "not an archive")}
 	for name, pack := range files {
 		svc := s.service(name[:3], edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].ImagePullPolicy = corev1.PullNever }))
 		builder.run(lab.BinaryPath, "pull", svc.Image)
-		builder.run("sh", "-c", `cd /tmp && ctr -n k8s.io images export a.tar $1 && `+pack, name, svc.Image)
+		builder.run("sh", "-c", `cd $(mktemp -d) && ctr -n k8s.io images export ../a.tar $1 && tar --extract --file=../a.tar && `+pack, name, svc.Image)
 		content, err := os.ReadFile(builder.Path("/tmp/" + name))
 		must(t, err)
 		options = append(options, withFile("/archives/"+name, string(content)))
