@@ -16,7 +16,7 @@ NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build lab demo test test-unit test-e2e test-matrix soak bench bench-fleet lint clean
+.PHONY: build lab demo test test-unit test-e2e test-matrix test-vm soak bench bench-fleet lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
@@ -52,6 +52,10 @@ test-matrix:
 		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_KUBERNETES=$$kubernetes NODEINIT_LAB_CONTAINERD=$$containerd \
 			RUN='ServicesFirst|TheToken|AHostService|PrePull|Private|Archives|GoesOn|Garbage|OwnProbes|Uninstall|Kubeadm'; \
 	done; done
+
+test-vm: build lab
+	go build -o bin/ ./test/vm
+	@$(LAB) bin/vm $(VM_FLAGS)
 
 SEED ?= 1
 soak:
