@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -138,6 +139,7 @@ func diskWriteCommand() *cli.Command {
 			if c.NArg() != 1 {
 				return invalid("disk-write takes one folder")
 			}
+			debug.FreeOSMemory() // It stays for as long as the check does.
 			return check.ServeDiskWrites(c.Args().First(), os.Stdin, c.App.Writer)
 		},
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
 
@@ -30,52 +29,47 @@ func newConfigWatch(file configFile, current state.Loaded, log *slog.Logger) *co
 	return &configWatch{file: file, current: current, log: log, working: make(chan struct{}, 1)}
 }
 
-// follow tells the watch of the node's phase. It never blocks.
-func (w *configWatch) follow(phase gate.Phase) {
-	if phase.Working() && w.current.Err == nil {
-		select {
-		case w.working <- struct{}{}:
-		default:
-		}
+// nodeIsWorking never blocks.
+func (w *configWatch) nodeIsWorking() {
+	select {
+	case w.working <- struct{}{}:
+	default:
 	}
 }
 
-// awaitChange returns when there is a new config, or ctx ends.
-func (w *configWatch) awaitChange(ctx context.Context, reloads <-chan os.Signal) {
+// follow offers each new config to take. It returns when one is refused, or ctx ends.
+func (w *configWatch) follow(ctx context.Context, reloads <-chan os.Signal, take func(state.Loaded) bool) {
 	running := fingerprint(w.current)
 	reread, last := time.Tick(rereadEvery), running
 	for {
+		var reload bool
 		select {
 		case <-reread:
 		case <-reloads:
-			if w.reloadIsNews() {
-				w.log.Info("the config is reloaded", "path", w.file.path)
-				return
-			}
-			continue
+			reload = true
 		case <-w.working:
-			reread = nil
+			if w.current.Err == nil {
+				reread = nil
+			}
 			continue
 		case <-ctx.Done():
 			return
 		}
-		cfg, err := w.file.load()
-		now := fingerprint(state.Loaded{Config: cfg, Err: err})
-		if now != running && now == last {
+		var cfg state.Loaded
+		cfg.Config, cfg.Err = w.file.load()
+		now := fingerprint(cfg)
+		switch settled := reload || now == last; {
+		case reload && cfg.Err != nil:
+			w.log.Warn("the config is not reloaded", "err", cfg.Err)
+		case settled && now != running:
 			w.log.Info("the config has changed", "path", w.file.path)
-			return
+			if !take(cfg) {
+				return
+			}
+			running = now
 		}
 		last = now
 	}
-}
-
-func (w *configWatch) reloadIsNews() bool {
-	cfg, err := w.file.load()
-	if err != nil {
-		w.log.Warn("the config is not reloaded", "err", err)
-		return false
-	}
-	return fingerprint(state.Loaded{Config: cfg}) != fingerprint(w.current)
 }
 
 // reloadCommand checks the file first, because a signal cannot make systemctl reload fail.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
@@ -141,7 +142,7 @@ func awaitLock(ctx context.Context, store state.Store, notifier *service.Notifie
 	}
 }
 
-// run starts a new agent for each new config. That is no more than a crash would do, so it needs no code of its own.
+// run starts a new agent for each config that the last one cannot take. That is no more than a crash would do.
 func (n node) run(ctx context.Context, file configFile, once bool) error {
 	for {
 		if err := n.runConfig(ctx, file, once); err == nil || ctx.Err() != nil {
@@ -163,15 +164,22 @@ func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
 	}
 
 	changes := newConfigWatch(file, cfg, n.log)
+	options := withMetrics(n.options(cfg), exporter)
+	// A boot leaves more garbage than a node at work makes in an hour.
+	tell, tidy := options.Report, sync.OnceFunc(func() { time.AfterFunc(10*time.Second, debug.FreeOSMemory) })
+	options.Report = func(status report.Status) {
+		if tell(status); status.Phase.Working() {
+			changes.nodeIsWorking()
+			tidy()
+		}
+	}
+	a := agent.New(options)
 	go func() {
 		defer stop()
-		changes.awaitChange(ctx, n.reloads)
+		changes.follow(ctx, n.reloads, a.Reconfigure)
 	}()
-	options := withMetrics(n.options(cfg), exporter)
-	tell := options.Report
-	options.Report = func(status report.Status) { tell(status); changes.follow(status.Phase) }
 	if once {
-		return agent.New(options).RunOnce(ctx)
+		return a.RunOnce(ctx)
 	}
-	return agent.New(options).Run(ctx)
+	return a.Run(ctx)
 }

@@ -7,6 +7,7 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/check"
@@ -54,10 +55,12 @@ type Kubelet interface {
 	Restart(ctx context.Context) error
 }
 
-// Agent looks after one node. Call one of its methods, once.
+// Agent looks after one node. Call one of Run, RunOnce, Leave and Preview, once.
 type Agent struct {
 	Options
 	configHash string
+	wiring     wiring
+	nextConfig atomic.Pointer[state.Loaded]
 	saved      gate.Saved
 	wakes      chan struct{}
 	// wakeAt is the earliest moment that something in this turn asked for.
@@ -78,7 +81,7 @@ type Agent struct {
 // New returns an agent that does nothing yet.
 func New(o Options) *Agent {
 	a := &Agent{
-		Options: o, configHash: o.Config.Hash(), wakes: make(chan struct{}, 1),
+		Options: o, configHash: o.Config.Hash(), wiring: wiringOf(o.Config), wakes: make(chan struct{}, 1),
 		taints: newTaintWriter(), publisher: newPublisher(),
 	}
 	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
@@ -110,6 +113,7 @@ func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desi
 
 	for {
 		a.Alive()
+		a.takeNewConfig()
 		a.wakeAt = 0
 		seen := a.observe(ctx)
 		a.lastLook.Store(&look{seen, a.sources.client, a.sources.runtime})
@@ -136,7 +140,7 @@ func (a *Agent) apply(ctx context.Context, seen gate.Observed, want gate.Desired
 	a.prober.Follow(ctx, a.sources.runtime, want.Probe)
 	a.applyPulls(want)
 	if want.RunDeadlineCommand {
-		go a.runDeadlineCommand(ctx)
+		go a.runDeadlineCommand(ctx, a.Config.Deadline.Run)
 	}
 	a.queueEvents(seen, want)
 	a.report(seen, want)

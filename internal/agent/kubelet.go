@@ -59,11 +59,10 @@ func (a *Agent) retryJob(outcome string, err error) {
 	a.wakeBy(a.kubelet.notBefore)
 }
 
-func (a *Agent) runDeadlineCommand(ctx context.Context) {
+func (a *Agent) runDeadlineCommand(ctx context.Context, argv []string) {
 	// The command runs only once, so the end of the loop does not cut it short.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deadlineCommandTimeout)
 	defer cancel()
-	argv := a.Config.Deadline.Run
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	command.WaitDelay = time.Second
 	if output, err := command.CombinedOutput(); err != nil {

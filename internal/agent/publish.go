@@ -50,6 +50,8 @@ func (a *Agent) publish(ctx context.Context, seen gate.Observed, want gate.Desir
 	change, urgent := a.change(seen, want)
 	beat := a.due(p.nextHeartbeat)
 	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(want)))) && a.due(p.notBefore) {
+		// This goes along with other writes, or a fleet that reloads together would write together.
+		change.Annotations[InfoAnnotation] = new(a.info())
 		change.Conditions = nodeConditions(seen, want.Conditions, time.Now())
 		node, err := a.sources.client.Change(ctx, seen.Node.UID, change)
 		p.after(err, a.Now())
@@ -92,9 +94,6 @@ func (a *Agent) change(seen gate.Observed, want gate.Desired) (change cluster.Ch
 		if has, set := node.Labels[key]; !set || has != value {
 			change.Labels[key] = &value
 		}
-	}
-	if info := a.info(); node.Annotations[InfoAnnotation] != info {
-		change.Annotations[InfoAnnotation] = &info
 	}
 	if want.ClearOverride {
 		change.Annotations[gate.OverrideAnnotation] = nil

@@ -14,6 +14,10 @@ func (a *Agent) load() {
 		a.Log.Warn("saved state is lost; going by what can be observed, with no cap", "err", err)
 		a.saved = a.saved.AfterLoss()
 	}
+	a.keepConfig()
+}
+
+func (a *Agent) keepConfig() {
 	switch {
 	case a.Config.Kept:
 		a.Log.Warn("the config cannot be read; using the last good one", "err", a.Config.Err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -33,6 +34,7 @@ type Runner struct {
 }
 
 type run struct {
+	check       config.Check
 	stop        context.CancelFunc
 	rescheduled chan struct{}
 }
@@ -60,7 +62,7 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 	retimed := schedule.Eager != r.schedule.Eager || schedule.Again != r.schedule.Again
 	r.schedule = schedule
 	for name, run := range r.runs {
-		if !slices.ContainsFunc(schedule.Checks, func(c config.Check) bool { return c.Name == name }) {
+		if !slices.ContainsFunc(schedule.Checks, func(c config.Check) bool { return c.Name == name && reflect.DeepEqual(c, run.check) }) {
 			run.stop()
 			delete(r.runs, name)
 			delete(r.results, name)
@@ -74,7 +76,7 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 	for _, c := range schedule.Checks {
 		if _, running := r.runs[c.Name]; !running {
 			ctx, stop := context.WithCancel(ctx)
-			r.runs[c.Name] = run{stop, make(chan struct{}, 1)}
+			r.runs[c.Name] = run{c, stop, make(chan struct{}, 1)}
 			go r.repeat(ctx, c, r.runs[c.Name].rescheduled)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/state"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
@@ -69,7 +70,7 @@ func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, t
 		}
 		n.landing, n.traffic, n.fail = landing, &f.traffic, fail
 		f.nodes = append(f.nodes, n)
-		n.run(ctx, config.Default())
+		n.powerOn(ctx)
 		if err := sleep(ctx, time.Until(start.Add(time.Duration(i)*time.Second/time.Duration(o.arrivals)))); err != nil {
 			return err
 		}
@@ -136,7 +137,9 @@ func (f *fleetRig) rollOut(ctx context.Context) error {
 	}
 	defer watch.Stop()
 	for _, n := range f.nodes {
-		n.run(ctx, cfg)
+		if !n.agent.Reconfigure(state.Loaded{Config: cfg}) {
+			return errors.New("the config cannot be reloaded in place")
+		}
 	}
 	labelled := map[string]time.Duration{}
 	for event := range watch.ResultChan() {

@@ -47,6 +47,7 @@ type simulated struct {
 	// fail ends the benchmark.
 	fail context.CancelCauseFunc
 
+	agent    *agent.Agent
 	released atomic.Bool
 	stop     func()
 
@@ -76,16 +77,14 @@ func newSimulated(c *lab.Cluster, name, dir string) (*simulated, error) {
 	return n, nil
 }
 
-// run replaces the node's agent, as a reload does.
-func (n *simulated) run(ctx context.Context, cfg config.Config) {
-	n.stop()
+func (n *simulated) powerOn(ctx context.Context) {
 	agentCtx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	n.stop = func() { cancel(); running.Wait() }
 	identity := rest.CopyConfig(n.identity)
 	identity.Wrap(func(next http.RoundTripper) http.RoundTripper { return typeCounter{next, &n.traffic.notProtobuf} })
-	a := agent.New(agent.Options{
-		Config: state.Loaded{Config: cfg}, Version: "bench", Store: n.store, Log: slog.New(slog.DiscardHandler), Now: host.Now, Kubelet: n,
+	n.agent = agent.New(agent.Options{
+		Config: state.Loaded{Config: config.Default()}, Version: "bench", Store: n.store, Log: slog.New(slog.DiscardHandler), Now: host.Now, Kubelet: n,
 		Credentials: func(string, []string) cluster.Credentials {
 			return func() (*rest.Config, error) { return identity, nil }
 		},
@@ -95,7 +94,7 @@ func (n *simulated) run(ctx context.Context, cfg config.Config) {
 		Report: func(status report.Status) { n.released.Store(status.Phase == gate.Released) },
 		Alive:  func() {},
 	})
-	running.Go(func() { _ = a.Run(agentCtx) }) // It ends only when stopped.
+	running.Go(func() { _ = n.agent.Run(agentCtx) }) // It ends only when stopped.
 }
 
 func (n *simulated) Watch(_ context.Context, changed func()) {

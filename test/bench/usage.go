@@ -67,5 +67,5 @@ func machineBusy() time.Duration {
 	stat, _ := os.ReadFile("/proc/stat") // Linux always has it.
 	var user, nice, system, idle, waiting, interrupts, softInterrupts int
 	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
-	return time.Duration(user + nice + system + interrupts + softInterrupts) * 10 * time.Millisecond
+	return time.Duration(user+nice+system+interrupts+softInterrupts) * 10 * time.Millisecond
 }

@@ -1,0 +1,41 @@
+package agent
+
+import (
+	"reflect"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/state"
+)
+
+// wiring is the part of a config that an agent's connections are made from.
+type wiring struct {
+	readable bool
+	taint    [2]string
+	unit     string
+	images   config.Images
+	metrics  config.Metrics
+}
+
+func wiringOf(cfg state.Loaded) wiring {
+	// Each decision reads these afresh.
+	cfg.Images.Pull, cfg.Images.PullSecrets = nil, false
+	return wiring{cfg.Err == nil, [2]string{string(cfg.Taint.LiftedBy), cfg.Taint.Kubeconfig}, cfg.Kubelet.Unit, cfg.Images, cfg.Metrics}
+}
+
+// Reconfigure gives a running agent a new config, or reports that it takes a new agent. This way
+// a fleet that reloads together keeps its watches, and the API server does not hear of it.
+func (a *Agent) Reconfigure(cfg state.Loaded) bool {
+	if cfg.Err != nil || !reflect.DeepEqual(wiringOf(cfg), a.wiring) {
+		return false
+	}
+	a.nextConfig.Store(&cfg)
+	a.wake()
+	return true
+}
+
+func (a *Agent) takeNewConfig() {
+	if cfg := a.nextConfig.Swap(nil); cfg != nil {
+		a.Config, a.configHash = *cfg, cfg.Hash()
+		a.keepConfig()
+	}
+}
