@@ -12,14 +12,23 @@ export GOFLAGS := -trimpath -buildvcs=false
 # Everything is built as the user. Only the lab runs as root, and sudo would drop its settings.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 NODEINIT_BINARY ?= $(CURDIR)/bin/nodeinit
+NODEINIT_DEB := $(CURDIR)/bin/nodeinit.deb
 NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build lab demo test test-unit test-e2e test-matrix test-vm soak bench bench-fleet lint clean
+.PHONY: build dist deb lab demo test test-unit test-e2e test-matrix test-vm soak bench bench-fleet lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
+
+dist:
+	rm -rf dist
+	go run ./tools/dist -version '$(VERSION)'
+
+# Only the .deb, of the binary that the lab's nodes get.
+deb: build
+	go run ./tools/dist -version '$(VERSION)' -deb-of '$(NODEINIT_BINARY)' -o '$(NODEINIT_DEB)'
 
 lab:
 	go build -ldflags '-s -w' -o bin/ ./test/lab/cmd/...
@@ -39,7 +48,7 @@ test-unit:
 	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...) && \
 		CGO_ENABLED=1 go test -race $$(echo "$$packages" | grep -v /test/e2e)
 
-test-e2e: build lab
+test-e2e: build deb lab
 	go test -c -o bin/e2e.test ./test/e2e
 	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
 
@@ -73,4 +82,4 @@ lint:
 	go vet ./...
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
