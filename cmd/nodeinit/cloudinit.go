@@ -1,13 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"errors"
-	"io"
-	"io/fs"
-	"os"
-	"syscall"
-
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -37,7 +30,8 @@ func printUserData(c *cli.Context) (err error) {
 	if c.IsSet("binary-url") {
 		options.Binary = &userdata.Binary{URL: c.String("binary-url"), SHA256: c.String("sha256")}
 	}
-	if options.Config, err = validBytes(configOf(c)); err != nil {
+	file := configOf(c)
+	if _, options.Config, err = config.LoadText(file.path, file.required); err != nil {
 		return invalidError{err}
 	}
 	text, err := userdata.Render(options)
@@ -46,29 +40,4 @@ func printUserData(c *cli.Context) (err error) {
 	}
 	_, err = c.App.Writer.Write(text)
 	return err
-}
-
-// validBytes returns the config as it is written, or nil if there is none. It reads once, since the file may be a pipe.
-func validBytes(file configFile) ([]byte, error) {
-	data, err := readSome(file.path)
-	if err != nil {
-		// load knows whether a missing file is a mistake, and how to say so.
-		_, loadErr := file.load()
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, loadErr
-		}
-		return nil, cmp.Or(loadErr, err)
-	}
-	_, err = config.Parse(file.path, data)
-	return data, err
-}
-
-// readSome stops well past the size that config.Parse refuses, and does not wait for a pipe to get a writer.
-func readSome(path string) ([]byte, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, 8<<20))
 }

@@ -45,9 +45,3 @@ func TestCloudInit(t *testing.T) {
 		}
 	}
 }
-
-func TestCloudInitNeedsNoConfig(t *testing.T) {
-	if data, err := validBytes(configFile{path: t.TempDir() + "/config.yaml"}); data != nil || err != nil {
-		t.Errorf("got %q, %v", data, err)
-	}
-}

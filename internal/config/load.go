@@ -20,23 +20,30 @@ const maxSize = 1 << 20
 // Load reads the file at path. If there is none and none is required, it returns the defaults.
 // Mistakes in the file are returned as an *Error.
 func Load(path string, required bool) (Config, error) {
+	cfg, _, err := LoadText(path, required)
+	return cfg, err
+}
+
+// LoadText is Load, and also returns the file as it is written, or nil if there is none. It reads once, since the file may be a pipe.
+func LoadText(path string, required bool) (Config, []byte, error) {
 	data, err := readFile(path)
 	if err == nil {
-		return Parse(path, data)
+		cfg, err := Parse(path, data)
+		return cfg, data, err
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		// A link shows that a file was meant to be here, perhaps on a disk that is not mounted.
 		if link := danglingLink(path); link != "" {
-			return Config{}, fmt.Errorf("cannot read %s: the symbolic link %s leads nowhere; restore its target or remove it", path, link)
+			return Config{}, nil, fmt.Errorf("cannot read %s: the symbolic link %s leads nowhere; restore its target or remove it", path, link)
 		}
 		if !required {
-			return Default(), nil
+			return Default(), nil, nil
 		}
 	}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	return Config{}, fmt.Errorf("cannot read %s: %w; name a readable YAML file with --config", path, err)
+	return Config{}, nil, fmt.Errorf("cannot read %s: %w; name a readable YAML file with --config", path, err)
 }
 
 func readFile(path string) ([]byte, error) {

@@ -50,3 +50,9 @@ func TestLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestNoFileHasNoText(t *testing.T) {
+	if _, data, err := LoadText(t.TempDir()+"/config.yaml", false); data != nil || err != nil {
+		t.Errorf("got %q, %v", data, err)
+	}
+}

@@ -99,7 +99,9 @@ func TestALongHoldIsWrittenToTheConsole(t *testing.T) {
 	n := s.boot(withUserData(idleUserData), withConfig("deadline: {optional: 2s}"))
 	n.awaitBoot()
 	n.run("sh", "-c", "rm -f /dev/console $0 && touch /dev/console && nodeinit install --start", lab.BootstrapKubeconfigPath)
-	s.eventually("the console", func() error { return contains(n.readFile("/dev/console"), "this node is not released", "join the node to its cluster") })
+	s.eventually("the console", func() error {
+		return contains(n.readFile("/dev/console"), "this node is not released", "join the node to its cluster")
+	})
 }
 
 func TestPodsThatAreNotReadyAreExplained(t *testing.T) {
