@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // rereadEvery is also how long a new config must stay the same, so that a half-written file is not taken for one.
@@ -31,10 +32,7 @@ func newConfigWatch(file configFile, current state.Loaded, log *slog.Logger) *co
 
 // nodeIsWorking never blocks.
 func (w *configWatch) nodeIsWorking() {
-	select {
-	case w.working <- struct{}{}:
-	default:
-	}
+	wake.Signal(w.working)
 }
 
 // follow offers each new config to take. It returns when one is refused, or ctx ends.

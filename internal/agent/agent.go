@@ -20,6 +20,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // Options is all that an agent touches, so that many can run in one process.
@@ -154,14 +155,7 @@ func (a *Agent) apply(ctx context.Context, seen gate.Observed, want gate.Desired
 }
 
 // wake makes the loop turn again. It never blocks.
-func (a *Agent) wake() { signal(a.wakes) }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (a *Agent) wake() { wake.Signal(a.wakes) }
 
 // wakeBy makes the loop turn again no later than at, unless that is 0.
 func (a *Agent) wakeBy(at gate.Instant) {

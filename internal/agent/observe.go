@@ -14,6 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // sources are the agent's connections. Each follows kubelet's settings, which
@@ -118,7 +119,7 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
 	// The token's pod arrives when the manifests are applied, and the right to list with it.
 	hasTokenPod := cluster.TokenPod(seen.Pods) != nil
 	if hasTokenPod && !s.hadTokenPod && listed.Err != nil {
-		signal(s.relist)
+		wake.Signal(s.relist)
 	}
 	s.hadTokenPod = hasTokenPod
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -67,10 +68,7 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 			delete(r.runs, name)
 			delete(r.results, name)
 		} else if retimed {
-			select {
-			case run.rescheduled <- struct{}{}:
-			default:
-			}
+			wake.Signal(run.rescheduled)
 		}
 	}
 	for _, c := range schedule.Checks {

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // An Evictor evicts the pods that it is given, one request at a time, and tries again those that are refused.
@@ -48,7 +50,7 @@ func (e *Evictor) Set(pods []*corev1.Pod) {
 		return
 	}
 	e.pods = pods
-	signal(e.asked)
+	wake.Signal(e.asked)
 }
 
 // Refusals says why pods could not be evicted.

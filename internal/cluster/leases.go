@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const leasesPath = "/apis/coordination.k8s.io/v1/namespaces/" + manifests.LeaseNamespace + "/leases"
@@ -59,7 +60,7 @@ func (k *Keeper) Want(wanted bool, pod *corev1.Pod) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if wanted != k.wanted || (wanted && k.pod == nil && pod != nil) {
-		signal(k.asked)
+		wake.Signal(k.asked)
 	}
 	if !wanted {
 		k.claim = Claim{}

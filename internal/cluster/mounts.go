@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // lookAgain is how often an object that is missing is asked for.
@@ -42,7 +43,7 @@ func (f *Finder) Set(mounts []pods.Mount) {
 	defer f.mu.Unlock()
 	if !slices.Equal(mounts, f.wanted) {
 		f.wanted = mounts
-		signal(f.asked)
+		wake.Signal(f.asked)
 	}
 }
 
@@ -94,11 +95,4 @@ func (c *Client) find(ctx context.Context, mount pods.Mount) error {
 		return r.Namespace(mount.Namespace).Resource(strings.ToLower(mount.Kind)+"s").Name(mount.Name).
 			SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1").Do(ctx).Error()
 	})
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -79,7 +81,7 @@ func (w *watcher[T]) run(ctx context.Context) {
 			err = nil
 		}
 		w.view.setCurrent(false, explain("watch "+w.what, err, checkKubeconfig))
-		if !sleep(ctx, pace.next(err, w.client.patient.Load())) {
+		if !wake.After(ctx, pace.next(err, w.client.patient.Load())) {
 			return
 		}
 	}
@@ -190,14 +192,4 @@ func (p *pace) next(err error, patient bool) time.Duration {
 	}
 	p.eager.First, p.eager.Longest = 250*time.Millisecond, 8*time.Second
 	return p.eager.Next(err)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

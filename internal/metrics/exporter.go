@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // BeatEvery is the longest that a live loop may leave between beats.
@@ -80,8 +81,8 @@ func (e *Exporter) Update(status report.Status) {
 	e.mu.Lock()
 	e.latest = snapshot{&status, time.Now()}
 	e.mu.Unlock()
-	signal(e.beats)
-	signal(e.updates)
+	wake.Signal(e.beats)
+	wake.Signal(e.updates)
 }
 
 // Beat shows that the loop is alive. Only the loop may call it: the heartbeat must stop when that hangs.
@@ -92,7 +93,7 @@ func (e *Exporter) Beat() {
 	e.mu.Lock()
 	e.latest.beat = time.Now()
 	e.mu.Unlock()
-	signal(e.beats)
+	wake.Signal(e.beats)
 }
 
 // Close frees the address and writes the last update. The file stays, so that its heartbeat goes stale.
@@ -122,21 +123,4 @@ func (e *Exporter) snapshot() snapshot {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.latest
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -29,7 +31,7 @@ func (e *Exporter) keepListening(ctx context.Context, address string, again time
 			warned = true
 			e.log.Warn("metrics are not served; free the address or change metrics.listen", "err", err)
 		}
-		if !sleep(ctx, again) {
+		if !wake.After(ctx, again) {
 			return
 		}
 	}

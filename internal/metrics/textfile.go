@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -52,7 +53,7 @@ func (e *Exporter) keepFile(ctx context.Context) {
 		}
 		e.file.write(e.snapshot())
 		beats, pause = nil, time.After(beatGap)
-		if !sleep(ctx, changeGap) {
+		if !wake.After(ctx, changeGap) {
 			return
 		}
 	}

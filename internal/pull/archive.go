@@ -18,6 +18,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"google.golang.org/grpc"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // archiveLabel names the file that an image came from, so that a later boot need not read that again.
@@ -150,7 +152,7 @@ func (r *Runtime) awaitVisible(ctx context.Context, names []string) error {
 			return err
 		case visible:
 			names = names[1:]
-		case time.Now().After(deadline) || !sleep(ctx, 10*time.Millisecond):
+		case time.Now().After(deadline) || !wake.After(ctx, 10*time.Millisecond):
 			return fmt.Errorf("containerd has imported %s, but does not show it to kubelet; see journalctl -u containerd", names[0])
 		}
 	}

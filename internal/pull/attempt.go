@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/credentials"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // attempt pulls or imports once and records the outcome, which frees the job's slot.
@@ -81,7 +82,7 @@ func (p *Puller) finish(ctx context.Context, j *job, state State, names ...strin
 	s := p.set(j, func() {
 		j.State, j.Finished, j.Error, j.Downloaded, j.names = state, time.Now(), "", j.Size, names
 	})
-	signal(p.repin)
+	wake.Signal(p.repin)
 	if state == Present {
 		p.opts.Log.Info("image present", "image", s.Image)
 		return

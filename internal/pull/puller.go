@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/credentials"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // State is how far an image has come.
@@ -163,7 +164,7 @@ func (p *Puller) Follow(want Want) {
 		unwanted := func(j *job) bool { return j.State == Queued && !wanted[j] && !j.Archive && !j.sandbox }
 		p.jobs = slices.DeleteFunc(p.jobs, unwanted)
 		maps.DeleteFunc(p.byImage, func(_ string, j *job) bool { return unwanted(j) })
-		signal(p.repin)
+		wake.Signal(p.repin)
 		return true
 	})
 }
@@ -218,7 +219,7 @@ func (p *Puller) update(change func() bool) {
 	changed := change()
 	p.mu.Unlock()
 	if changed {
-		signal(p.wake)
+		wake.Signal(p.wake)
 		p.changed()
 	}
 }
@@ -237,21 +238,4 @@ func (p *Puller) set(j *job, change func()) (s Status) {
 		return true
 	})
 	return s
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

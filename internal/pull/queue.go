@@ -10,6 +10,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -113,7 +115,7 @@ func (p *Puller) listSandbox(ctx context.Context) {
 		case !absent(err):
 			p.opts.Log.Info("the sandbox image is left to containerd", "err", describe(err))
 			return
-		case !sleep(ctx, pollAfter(waited)):
+		case !wake.After(ctx, pollAfter(waited)):
 			return
 		}
 	}
@@ -183,7 +185,7 @@ func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited 
 		}
 		return j.Error != before
 	})
-	sleep(ctx, pollAfter(waited))
+	wake.After(ctx, pollAfter(waited))
 }
 
 func pollAfter(waited time.Duration) time.Duration {

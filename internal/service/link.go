@@ -13,6 +13,8 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -206,10 +208,7 @@ func (m *Manager) wake(concerned func(unit string) bool) {
 	m.mu.Unlock()
 	for changes, unit := range watchers {
 		if concerned(unit) {
-			select {
-			case changes <- struct{}{}:
-			default:
-			}
+			wake.Signal(changes)
 		}
 	}
 }
