@@ -12,6 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
 
@@ -72,6 +73,9 @@ func uninstall(c *cli.Context) error {
 		return fmt.Errorf("%w\nnodeinit stays installed. Try again, or use --force and remove its taints by hand", leaveErr)
 	}
 
+	if err := clearImages(ctx, localKubelet(ctx, cfg.Config).Settings); err != nil {
+		fmt.Fprintf(c.App.ErrWriter, "Warning: pre-pulled images may stay pinned: %v\n", err)
+	}
 	registered = registered || leaveErr != nil && n.wasRegistered()
 	restarted, err := n.remove(ctx, cfg.Kubelet.Unit, registered)
 	if err != nil {
@@ -87,6 +91,15 @@ func uninstall(c *cli.Context) error {
 	}
 	fmt.Fprintln(c.App.Writer, "Uninstalled.")
 	return nil
+}
+
+func clearImages(ctx context.Context, settings kubelet.Settings) error {
+	runtime, err := pull.Dial(settings.RuntimeEndpoint, settings.ImageEndpoint)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	return runtime.Clear(ctx)
 }
 
 func (n node) wasRegistered() bool {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
@@ -45,7 +44,7 @@ func watch(ctx context.Context, c *cli.Context, store state.Store, live *screen,
 		if err != nil {
 			return last, err
 		}
-		ended = ended || (untilReleased && status.Phase == gate.Released)
+		ended = ended || (untilReleased && status.Phase.Working())
 		switch changes := status.Changes(last); {
 		case live != nil && ended:
 			live.finish(statusText(status))

@@ -21,8 +21,6 @@ type Runtime interface {
 
 	Follow(pull.Want)
 	Statuses() []pull.Status
-	// Clear removes nodeinit's pins and unfinished pulls.
-	Clear(ctx context.Context) error
 }
 
 // podFiles are read when nodeinit starts, and again when kubelet does: a bootstrapper will have written its own by then.
@@ -86,6 +84,5 @@ type noRuntime struct{ err error }
 func (r noRuntime) Running(context.Context) (map[string]bool, error)      { return nil, r.err }
 func (r noRuntime) Containers(context.Context) ([]probe.Container, error) { return nil, r.err }
 func (r noRuntime) SandboxIP(context.Context, string) (string, error)     { return "", r.err }
-func (r noRuntime) Clear(context.Context) error                           { return r.err }
 func (noRuntime) Follow(pull.Want)                                        {}
 func (noRuntime) Statuses() []pull.Status                                 { return nil }

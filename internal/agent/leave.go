@@ -39,9 +39,6 @@ func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 		}
 		return last.Node != nil, fmt.Errorf("cannot undo nodeinit's changes to the Node: %w", err)
 	}
-	if err := a.sources.runtime.Clear(ctx); err != nil {
-		a.Log.Warn("pre-pulled images may stay pinned", "err", err)
-	}
 	if last.Node == nil {
 		return false, nil
 	}

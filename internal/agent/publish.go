@@ -30,8 +30,11 @@ type publisher struct {
 	throttle
 	lastWrite     gate.Instant
 	nextHeartbeat gate.Instant
-	events        []*corev1.Event
-	eventPace     throttle
+	// labelErr is why rolloutLabels were refused. They are left out until labelsAgain, so that all else gets through.
+	labelErr    error
+	labelsAgain gate.Instant
+	events      []*corev1.Event
+	eventPace   throttle
 	// settled says that the cluster has been told all that there is to tell.
 	settled bool
 }
@@ -47,6 +50,9 @@ func (a *Agent) publish(ctx context.Context, seen gate.Observed, want gate.Desir
 	if p.nextHeartbeat == 0 {
 		p.nextHeartbeat = a.firstHeartbeat(seen.Node)
 	}
+	if !a.due(p.labelsAgain) {
+		want.Labels = nil
+	}
 	change, urgent := a.change(seen, want)
 	beat := a.due(p.nextHeartbeat)
 	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(want)))) && a.due(p.notBefore) {
@@ -55,6 +61,11 @@ func (a *Agent) publish(ctx context.Context, seen gate.Observed, want gate.Desir
 		change.Conditions = nodeConditions(seen, want.Conditions, time.Now())
 		node, err := a.sources.client.Change(ctx, seen.Node.UID, change)
 		p.after(err, a.Now())
+		if len(want.Labels) > 0 {
+			if p.labelErr = nil; !cluster.WorthRetrying(err) {
+				p.labelErr, p.labelsAgain = err, a.Now().Add(heartbeat)
+			}
+		}
 		if err != nil {
 			a.Log.Warn("the Node is not updated", "err", err)
 			a.wakeBy(p.notBefore)

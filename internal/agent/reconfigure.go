@@ -37,5 +37,7 @@ func (a *Agent) takeNewConfig() {
 	if cfg := a.nextConfig.Swap(nil); cfg != nil {
 		a.Config, a.configHash = *cfg, cfg.Hash()
 		a.keepConfig()
+		// A pass of the old check must not count for a new one of that name.
+		a.checks.KeepOnly(cfg.Checks)
 	}
 }

@@ -75,6 +75,9 @@ func (a *Agent) report(seen gate.Observed, want gate.Desired) {
 	if err := a.sources.files.err; err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
 	}
+	if err := a.publisher.labelErr; err != nil {
+		status.Warnings = append(status.Warnings, "rolloutLabels are not set: "+err.Error())
+	}
 	if hook := seen.Kubelet.NoHook; hook != "" {
 		status.Warnings = append(status.Warnings, "kubelet's unit has no hook: "+hook)
 	}

@@ -62,12 +62,9 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 	}
 	retimed := schedule.Eager != r.schedule.Eager || schedule.Again != r.schedule.Again
 	r.schedule = schedule
-	for name, run := range r.runs {
-		if !slices.ContainsFunc(schedule.Checks, func(c config.Check) bool { return c.Name == name && reflect.DeepEqual(c, run.check) }) {
-			run.stop()
-			delete(r.runs, name)
-			delete(r.results, name)
-		} else if retimed {
+	r.keepOnly(schedule.Checks)
+	for _, run := range r.runs {
+		if retimed {
 			wake.Signal(run.rescheduled)
 		}
 	}
@@ -79,6 +76,23 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 		}
 	}
 	return answered
+}
+
+// KeepOnly stops each check that is not exactly one of these, and forgets its result.
+func (r *Runner) KeepOnly(checks []config.Check) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.keepOnly(checks)
+}
+
+func (r *Runner) keepOnly(checks []config.Check) {
+	for name, run := range r.runs {
+		if !slices.ContainsFunc(checks, func(c config.Check) bool { return c.Name == name && reflect.DeepEqual(c, run.check) }) {
+			run.stop()
+			delete(r.runs, name)
+			delete(r.results, name)
+		}
+	}
 }
 
 // Results returns the result of each check that has been tried, by name.

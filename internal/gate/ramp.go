@@ -21,6 +21,8 @@ type Ramp struct {
 	Soft bool `json:"soft,omitempty"`
 	// Opened is when they could first come in this wave.
 	Opened Instant `json:"opened,omitempty"`
+	// Filled says that they have filled it, though some may have ended since.
+	Filled bool `json:"filled,omitempty"`
 }
 
 // decideRamp raises the cap a wave at a time. Where it does not keep a wave going, the cap is dropped as on any node.
@@ -48,14 +50,15 @@ func (d *decision) decideRamp() {
 	}
 
 	next := d.boot.Cap
+	ramp.Filled = ramp.Filled || (ramp.Opened != 0 && d.full())
 	if !ramp.Begun {
 		next = max(next, d.cfg.MaxPods.Ramp[0])
 	} else if d.waveIsOver() {
 		i := slices.IndexFunc(d.cfg.MaxPods.Ramp, func(pods int) bool { return pods > d.boot.Cap })
-		if i < 0 || !d.full() {
+		if i < 0 || !ramp.Filled {
 			return
 		}
-		next, ramp.Opened = d.cfg.MaxPods.Ramp[i], 0
+		next, ramp.Opened, ramp.Filled = d.cfg.MaxPods.Ramp[i], 0, false
 	}
 	if next < kubelet.Capacity {
 		ramp.Begun, d.inWave, d.boot.Cap = true, true, next
@@ -64,7 +67,7 @@ func (d *decision) decideRamp() {
 
 func (d *decision) waveIsOver() bool {
 	opened := d.round.Ramp.Opened
-	if !d.full() {
+	if !d.round.Ramp.Filled {
 		return d.reachedDeadline(min(fillWithin, d.cfg.MaxPods.RampTimeout), opened)
 	}
 	return opened != 0 && (d.starting() == 0 || d.reachedDeadline(d.cfg.MaxPods.RampTimeout, opened))
@@ -95,14 +98,14 @@ func (d *decision) awaitWave() {
 	}
 	ramp.Soft = true
 	if ramp.Opened == 0 && d.holdingEffect() == corev1.TaintEffectPreferNoSchedule {
-		ramp.Opened = d.now
+		ramp.Opened, ramp.Filled = d.now, ramp.Filled || d.full()
 		// Asks to be woken. A wave that is over already is found so at once.
 		if d.waveIsOver() {
 			d.reached(d.now.Add(time.Millisecond))
 		}
 	}
 	reason := "has room for more"
-	if d.full() {
+	if ramp.Filled {
 		reason = "has " + count(d.starting(), "pod") + " still starting"
 	}
 	d.wait(Wait{Name: fmt.Sprintf("the wave to %d pods", d.Cap), Problem: Problem{Reason: reason}})
@@ -120,12 +123,12 @@ func (d *decision) rampTaints(taints []corev1.Taint) []corev1.Taint {
 	from, to := corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoSchedule
 	if d.round.Ramp.Soft {
 		from, to = to, from
-	} else if len(d.cfg.MaxPods.Ramp) == 0 && !d.round.Ramp.Begun {
-		return taints
 	}
 	taints = slices.Clone(taints)
 	for i := range taints {
-		if taints[i].Effect == from {
+		// A soft taint that the vendor has set is not the ramp's.
+		vendors := slices.ContainsFunc(d.seen.Kubelet.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taints[i]) })
+		if taints[i].Effect == from && (d.round.Ramp.Soft || !vendors) {
 			taints[i].Effect = to
 		}
 	}

@@ -77,6 +77,21 @@ func TestTheRamp(t *testing.T) {
 			t.Error("deadline.run ran under workloads")
 		}
 	})
+	t.Run("is not ended by a pod that finishes", func(t *testing.T) {
+		w := ramping(t)
+		w.fill(false)
+		w.seen.Pods = w.seen.Pods[:len(w.seen.Pods)-1]
+		w.pass(20 * time.Second)
+		w.settle()
+		w.wantWave(20, corev1.TaintEffectPreferNoSchedule)
+	})
+	t.Run("leaves no soft taint after a reboot, whatever the config then says", func(t *testing.T) {
+		w := ramping(t)
+		w.reboot()
+		w.cfg = config.Default()
+		w.settle()
+		w.wantWave(vendorPods, corev1.TaintEffectNoSchedule)
+	})
 	t.Run("is skipped with a device plugin", func(t *testing.T) {
 		w := newWorld(t, "ns/cni")
 		w.cfg.MaxPods.Ramp = []int{20}

@@ -60,7 +60,7 @@ func (d *decision) awaitNode() bool {
 	}
 	for _, label := range d.cfg.RolloutLabels {
 		if value, set := node.Labels[label.Key]; !d.Saved.Released && (!set || value != label.Value) {
-			d.wait(Wait{Name: "label " + label.Key, optional: true, Problem: Problem{"is not on the Node yet", "see journalctl -u nodeinit"}})
+			d.wait(Wait{Name: "label " + label.Key, optional: true, Problem: Problem{"is not on the Node yet", "see nodeinit status"}})
 		}
 	}
 	// The labels that the cloud provider adds decide which DaemonSets belong here.

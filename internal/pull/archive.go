@@ -50,7 +50,8 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 		defer file.Close()
 		counted := &countingReader{Reader: file}
 		read := func(context.Context) Progress { return Progress{min(counted.count.Load(), info.Size()), info.Size()} }
-		return r.metered(ctx, conn, t, read, func(ctx context.Context) (err error) {
+		// The client could not remove a lease of its own once ctx had ended.
+		return r.metered(withLease(ctx, c, t.name), conn, t, read, func(ctx context.Context) (err error) {
 			if names, err = r.load(ctx, c, counted); err != nil {
 				return err
 			}

@@ -75,10 +75,8 @@ func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Key
 }
 
 func (p *Puller) finish(ctx context.Context, j *job, state State, names ...string) {
-	// An earlier nodeinit may have left a part of it.
-	if !j.Archive {
-		p.images.discard(ctx, j.Image)
-	}
+	// If it was present too: an earlier nodeinit may have left a part of it.
+	p.images.discard(ctx, j.Image)
 	s := p.set(j, func() {
 		j.State, j.Finished, j.Error, j.Downloaded, j.names = state, time.Now(), "", j.Size, names
 	})

@@ -39,14 +39,20 @@ func (r *Runtime) pull(ctx context.Context, t task) error {
 		if err != nil {
 			return err
 		}
-		lease := leaseFor(t.name)
-		_, err = c.LeasesService().Create(ctx, leases.WithID(lease.ID), leases.WithExpiration(leaseLife), leases.WithLabel(ownLabel, "true"))
-		if err == nil || errdefs.IsAlreadyExists(err) {
-			ctx = leases.WithLease(ctx, lease.ID)
-		}
-		meter := pullMeter{client: c, lease: lease}
+		ctx = withLease(ctx, c, t.name)
+		meter := pullMeter{client: c, lease: leaseFor(t.name)}
 		return r.metered(ctx, conn, t, meter.read, func(ctx context.Context) error { return pullWithEach(ctx, conn, t) })
 	})
+}
+
+// withLease goes without one where the runtime has none to give.
+func withLease(ctx context.Context, c *client.Client, name string) context.Context {
+	id := leaseFor(name).ID
+	_, err := c.LeasesService().Create(ctx, leases.WithID(id), leases.WithExpiration(leaseLife), leases.WithLabel(ownLabel, "true"))
+	if err != nil && !errdefs.IsAlreadyExists(err) {
+		return ctx
+	}
+	return leases.WithLease(ctx, id)
 }
 
 func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task) (err error) {

@@ -186,7 +186,6 @@ func (r everythingRuns) Running(context.Context) (map[string]bool, error) {
 
 func (everythingRuns) Containers(context.Context) ([]probe.Container, error) { return nil, nil }
 func (everythingRuns) SandboxIP(context.Context, string) (string, error)     { return "", nil }
-func (everythingRuns) Clear(context.Context) error                           { return nil }
 func (everythingRuns) Follow(pull.Want)                                      {}
 func (everythingRuns) Statuses() []pull.Status                               { return nil }
 

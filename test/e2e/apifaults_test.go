@@ -25,7 +25,7 @@ type call struct {
 	w    http.ResponseWriter
 	next http.Handler
 	// step says what it is for, as in "PATCH status Uncapping".
-	step string
+	step, body string
 }
 
 func (c call) pass() { c.next.ServeHTTP(c.w, c.Request) }
@@ -53,7 +53,7 @@ func (s *scenario) withAPIFront(handle func(call)) nodeOption {
 		}
 		body, _ := io.ReadAll(r.Body) // Half a body is the API server's to refuse.
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		handle(call{r, w, next, stepOf(r, string(body))})
+		handle(call{r, w, next, stepOf(r, string(body)), string(body)})
 	})
 	must(s.t, err)
 	return withFile(lab.BootstrapKubeconfigPath, kubeconfig)

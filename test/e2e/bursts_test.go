@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -126,6 +127,19 @@ func TestRolloutLabels(t *testing.T) {
 	running.run("systemctl", "reload", "nodeinit")
 	logs.wantReady(running, false)
 	must(t, running.isOpen(running.object()))
+}
+
+func TestARefusedLabelHoldsNothingElseUp(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(withConfig("rolloutLabels: [{key: forbidden}]\ndeadline: {optional: 5s}"), s.withAPIFront(func(c call) {
+		if strings.Contains(c.body, `"forbidden":`) {
+			c.refuse(http.StatusUnprocessableEntity)
+			return
+		}
+		c.pass()
+	}))
+	n.wantReleased("Gave up on label forbidden")
+	n.wantStatus("rolloutLabels are not set", "the test says no")
 }
 
 func TestARegistryThatAnswers429(t *testing.T) {

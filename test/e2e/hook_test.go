@@ -83,8 +83,12 @@ func TestUninstallOnAHeldNode(t *testing.T) {
 	n.run(lab.BinaryPath, "install", "--start")
 	must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
 
+	pinned := func() string { return n.images(`labels."io.cri-containerd.pinned"==pinned`) }
+	s.eventually("a pin", func() error { return contains(pinned(), s.name) })
+
 	n.run(lab.BinaryPath, "uninstall")
 	must(t, n.isOpen(n.object()))
+	must(t, unless(!strings.Contains(pinned(), s.name), "the pins are %s", pinned()))
 	left := s.kubectl("get", "node", n.Name, "-o", "jsonpath={.metadata.labels}{.metadata.annotations}{.status.conditions}")
 	must(t, unless(!strings.Contains(strings.ToLower(left), "nodeinit"), "the Node still has %s", left))
 	must(t, unless(n.run("systemctl", "cat", "kubelet") == unit, "kubelet's unit is not as it was"))
