@@ -77,6 +77,8 @@ for program in kubelet kubeadm kubectl; do
 done
 [[ ! -e $kubernetes/kubelet.service ]] || install -m 644 -t "$root/usr/lib/systemd/system" -- "$kubernetes/kubelet.service"
 SYSTEMD_LOG_LEVEL=err chroot "$root" systemctl enable kubelet systemd-networkd
+# containerd loads its own profile. This service would hold up the first boot to compile a hundred for desktop programs.
+rm "$root/etc/systemd/system/sysinit.target.wants/apparmor.service"
 "$nodeinit" install --root "$root"
 [[ ! $config ]] || install -D -m 644 -- "$config" "$root/etc/nodeinit/config.yaml"
 [[ ! $files ]] || overlay "$files"

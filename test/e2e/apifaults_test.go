@@ -97,6 +97,7 @@ func (t *tally) count(step string) int {
 }
 
 func TestAnAPIServerThatMisbehaves(t *testing.T) {
+	t.Parallel()
 	refuse := func(code int) func(call) { return func(c call) { c.refuse(code) } }
 	for name, fault := range map[string]func(call){
 		"401": refuse(401), "409": refuse(409), "422": refuse(422), "429": refuse(429),

@@ -87,6 +87,7 @@ systemctl start kubelet
 }
 
 func TestAKubeletUnitThatIsWrittenLater(t *testing.T) {
+	t.Parallel()
 	for name, then := range map[string]string{"and left": "true", "and started": "systemctl daemon-reload && systemctl start kubelet"} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t)
@@ -100,6 +101,7 @@ func TestAKubeletUnitThatIsWrittenLater(t *testing.T) {
 }
 
 func TestKarpenter(t *testing.T) {
+	t.Parallel()
 	const unregistered = "karpenter.sh/unregistered"
 	startup := corev1.Taint{Key: history.StartupKey, Effect: corev1.TaintEffectNoSchedule}
 	register := func(object *corev1.Node) {

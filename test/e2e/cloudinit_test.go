@@ -125,6 +125,7 @@ func TestUserDataPassesTheSchema(t *testing.T) {
 }
 
 func TestGeneratedUserDataBootsANode(t *testing.T) {
+	t.Parallel()
 	// The part before nodeinit's has the join, as it would with the vendor's user data.
 	const join = "--nodeinit\nContent-Type: text/cloud-config\n\n" + lab.PlainUserData + "write_files: [{path: /etc/other, content: kept}]\n\n"
 	for name, c := range map[string]struct {

@@ -20,6 +20,7 @@ import (
 func withSmallCap(more string) nodeOption { return withConfig("maxPods: {startup: 3}\n" + more) }
 
 func TestKilledAtEachStep(t *testing.T) {
+	t.Parallel()
 	for _, when := range []string{"before", "after"} {
 		t.Run(when, func(t *testing.T) {
 			s := newScenario(t)
@@ -49,6 +50,7 @@ func TestKilledAtEachStep(t *testing.T) {
 }
 
 func TestThePowerIsCutAtEachStep(t *testing.T) {
+	t.Parallel()
 	for _, step := range []string{"GET nodes", "PATCH status Holding", "PATCH status Uncapping", "PATCH taints", "PATCH status Released"} {
 		t.Run(step, func(t *testing.T) {
 			s := newScenario(t)
@@ -78,6 +80,7 @@ func TestThePowerIsCutAtEachStep(t *testing.T) {
 }
 
 func TestStateThatCannotBeKept(t *testing.T) {
+	t.Parallel()
 	for name, spoil := range map[string]string{
 		"corrupt":   `for f in /run/nodeinit/*.json /var/lib/nodeinit/*; do echo '{"version": 1, "sta' >$f; done`,
 		"disk full": `mount -t tmpfs -o size=4k none /var/lib/nodeinit && fallocate -l 4k /var/lib/nodeinit/filler`,

@@ -11,6 +11,7 @@ import (
 )
 
 func TestVendorSettingsSurvive(t *testing.T) {
+	t.Parallel()
 	const dropIn = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 	inConfig := withKubeletConfig("registerWithTaints", []map[string]string{{"key": "from", "value": "config", "effect": "NoSchedule"}})
 	inFolder := withFile("/etc/kubelet.d/10.conf", dropIn+"maxPods: 55\nregisterWithTaints: [{key: folder, effect: NoExecute}]\n")
@@ -46,6 +47,7 @@ func TestKubeletStartsWithTheRegistryDown(t *testing.T) {
 }
 
 func TestKubeletStartsWithoutNodeinit(t *testing.T) {
+	t.Parallel()
 	for name, sabotage := range map[string]func(*node){
 		"missing":  func(n *node) { n.run("rm", lab.BinaryPath) },
 		"crashing": func(n *node) { n.writeFile(lab.BinaryPath, "#!/bin/sh\nkill -SEGV $$\n") },

@@ -24,8 +24,8 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
-	// A scenario mostly waits, so two fit on a core. -parallel, which is parsed later, overrides this.
-	if err := flag.Set("test.parallel", fmt.Sprint(min(2*runtime.NumCPU(), 12))); err != nil {
+	// A scenario mostly waits, so three fit on a core. -parallel, which is parsed later, overrides this.
+	if err := flag.Set("test.parallel", fmt.Sprint(min(3*runtime.NumCPU(), 12))); err != nil {
 		panic(err)
 	}
 	flag.DurationVar(&patience, "patience", patience, "how long each wait may take")

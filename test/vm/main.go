@@ -20,7 +20,7 @@ const nodeName = "vm-1"
 
 var (
 	recipe   = flag.String("recipe", "images/debian", "the folder of the build scripts")
-	accel    = flag.String("accel", "kvm:tcg", "QEMU's accelerators, of which it takes the first that works")
+	accel    = flag.String("accel", "tcg", "QEMU's accelerator; kvm is faster, but a nested one may accept the machine and then hang")
 	firmware = flag.String("firmware", "/usr/share/ovmf/OVMF.fd", "the UEFI firmware")
 	logs     = flag.String("logs", "", "a folder in which to keep the build's log, the console and the journal")
 	patience = flag.Duration("patience", 15*time.Minute, "how long the build may take, and each wait for the machine")
