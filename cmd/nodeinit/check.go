@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -139,7 +138,7 @@ func diskWriteCommand() *cli.Command {
 			if c.NArg() != 1 {
 				return invalid("disk-write takes one folder")
 			}
-			debug.FreeOSMemory() // It stays for as long as the check does.
+			settleMemory()
 			return check.ServeDiskWrites(c.Args().First(), os.Stdin, c.App.Writer)
 		},
 	}

@@ -165,8 +165,7 @@ func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
 
 	changes := newConfigWatch(file, cfg, n.log)
 	options := withMetrics(n.options(cfg), exporter)
-	// A boot leaves more garbage than a node at work makes in an hour.
-	tell, tidy := options.Report, sync.OnceFunc(func() { time.AfterFunc(10*time.Second, debug.FreeOSMemory) })
+	tell, tidy := options.Report, sync.OnceFunc(func() { time.AfterFunc(10*time.Second, settleMemory) })
 	options.Report = func(status report.Status) {
 		if tell(status); status.Phase.Working() {
 			changes.nodeIsWorking()
@@ -182,4 +181,10 @@ func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
 		return a.RunOnce(ctx)
 	}
 	return a.Run(ctx)
+}
+
+// settleMemory is for a process that will stay for months, and allocate little: its memory counts for more than its speed.
+func settleMemory() {
+	debug.SetGCPercent(25)
+	debug.FreeOSMemory()
 }
