@@ -6,6 +6,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -125,7 +126,7 @@ func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desi
 			return nil
 		}
 		if err := a.sleep(ctx, alive); err != nil {
-			return &InterruptedError{Desired: want, Err: err}
+			return interrupted(want, err)
 		}
 	}
 }
@@ -193,18 +194,11 @@ func (a *Agent) sleep(ctx context.Context, alive <-chan time.Time) error {
 	return context.Cause(ctx)
 }
 
-// InterruptedError says where the node stood when the loop was stopped.
-type InterruptedError struct {
-	gate.Desired
-	Err error
-}
-
-func (e *InterruptedError) Error() string {
-	if len(e.Waiting) == 0 {
-		return e.Err.Error()
+// interrupted says where the node stood when the loop was stopped.
+func interrupted(want gate.Desired, err error) error {
+	if len(want.Waiting) == 0 {
+		return err
 	}
-	first := e.Waiting[0]
-	return "still waiting for " + e.WaitingFor() + " (" + first.Name + ": " + first.Reason + "): " + e.Err.Error()
+	first := want.Waiting[0]
+	return fmt.Errorf("still waiting for %s (%s: %s): %w", want.WaitingFor(), first.Name, first.Reason, err)
 }
-
-func (e *InterruptedError) Unwrap() error { return e.Err }

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
@@ -26,20 +25,21 @@ type Runtime interface {
 // podFiles are read when nodeinit starts, and again when kubelet does: a bootstrapper will have written its own by then.
 type podFiles struct {
 	gate.Files
-	err     error
-	readFor [2]string
-	read    bool
+	err error
+	// staticPath and firstStart are kubelet's, as they were at the last reading.
+	staticPath string
+	firstStart gate.Instant
+	read       bool
 }
 
 func (a *Agent) observeFiles(k host.KubeletState) gate.Files {
 	f, staticPath := &a.sources.files, k.Process.Settings.StaticPodPath
-	key := [2]string{staticPath, time.Duration(k.Record.FirstStart).String()}
-	if f.read && key == f.readFor {
+	if f.read && f.staticPath == staticPath && f.firstStart == k.Record.FirstStart {
 		return f.Files
 	}
 	set, setErr := specs.Read(nil, a.Config.Images.Manifests...)
 	static, staticErr := specs.StaticPods(staticPath)
-	*f = podFiles{gate.Files{DaemonSets: set.DaemonSets, StaticPods: append(static, set.Pods...)}, errors.Join(setErr, staticErr), key, true}
+	*f = podFiles{gate.Files{DaemonSets: set.DaemonSets, StaticPods: append(static, set.Pods...)}, errors.Join(setErr, staticErr), staticPath, k.Record.FirstStart, true}
 	if f.err != nil {
 		a.Log.Warn("some images may not be pre-pulled", "err", f.err)
 	}
