@@ -185,6 +185,6 @@ func (n node) runConfig(ctx context.Context, file configFile, once bool) error {
 
 // settleMemory is for a process that will stay for months, and allocate little: its memory counts for more than its speed.
 func settleMemory() {
-	debug.SetGCPercent(25)
+	debug.SetGCPercent(60)
 	debug.FreeOSMemory()
 }
