@@ -23,7 +23,7 @@ func New(want gate.Desired, seen gate.Observed, pulls []pull.Status) Status {
 	}
 	if want.Phase == gate.Degraded {
 		status.Message = want.Response
-	} else if boot.Admitted {
+	} else if want.Phase == gate.Released {
 		status.Message = boot.Summary
 	}
 	for _, c := range want.Schedule.Checks {
