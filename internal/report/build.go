@@ -21,10 +21,12 @@ func New(want gate.Desired, seen gate.Observed, pulls []pull.Status) Status {
 		Waiting: []Wait{}, Checks: []Check{}, Pulls: append([]pull.Status{}, pulls...),
 		BootTime: seen.BootTime.UTC(), Running: true,
 	}
-	if want.Phase == gate.Degraded {
+	switch want.Phase {
+	case gate.Degraded:
 		status.Message = want.Response
-	} else if want.Phase == gate.Released {
+	case gate.Released:
 		status.Message = boot.Summary
+	default:
 	}
 	for _, c := range want.Schedule.Checks {
 		health := boot.Checks[c.Name]
