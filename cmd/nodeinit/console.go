@@ -4,13 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
-	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
 
@@ -29,8 +26,7 @@ func tellConsole(ctx context.Context, store state.Store, after time.Duration) {
 			return
 		}
 		status, err := readStatus(store)
-		released := slices.ContainsFunc(status.Timeline, func(s report.Span) bool { return s.Kind == gate.PhaseSpan && gate.Phase(s.Name).Working() })
-		if released {
+		if _, released := status.FirstRelease(); released {
 			return
 		}
 		// With no console, or one that takes nothing, there is no one to tell.

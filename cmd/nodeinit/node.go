@@ -73,6 +73,15 @@ func credentials(kubeconfig string, env []string) cluster.Credentials {
 	return cluster.Kubeconfig(kubeconfig, env, "nodeinit/"+buildVersion())
 }
 
+// localKubelet returns as much as is known of this machine's kubelet. Without systemd, the unit's files still say how it starts.
+func localKubelet(ctx context.Context, cfg config.Config) (kubelet.Process, error) {
+	systemd, err := service.Connect(ctx)
+	if err == nil {
+		defer systemd.Close()
+	}
+	return host.FindKubelet(ctx, systemd, cfg.Kubelet.Unit)
+}
+
 // nodeClient speaks to the API server as this kubelet does.
 func nodeClient(p kubelet.Process) *cluster.Client {
 	return cluster.New(p.Settings.NodeName, credentials(p.Settings.Kubeconfig, p.Env))

@@ -59,7 +59,7 @@ func setOverride(c *cli.Context, value, outcome string) error {
 		return errors.New("cannot hold a released node: with taint.liftedBy: controller, nodeinit sets no taint")
 	}
 
-	process := localKubelet(c.Context, cfg.Config)
+	process, _ := localKubelet(c.Context, cfg.Config) // Only its kubeconfig is needed.
 	if process.Settings.Kubeconfig == "" {
 		return fmt.Errorf("cannot find kubelet's kubeconfig; see systemctl cat %s", cfg.Kubelet.Unit)
 	}

@@ -61,7 +61,7 @@ func runPlan(c *cli.Context) error {
 
 	node := plannedNode(cfg, "new-node", labels, taints)
 	in := plan.Input{
-		Config: cfg, Node: node, Own: manifests.Namespace + "/" + manifests.Name,
+		Config: cfg, Node: node, Own: manifests.DaemonSet,
 		DaemonSets: source.DaemonSets, StaticPods: source.Pods, Capacity: source.capacity,
 	}
 	forecast := plan.Predict(in)

@@ -12,8 +12,6 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/specs"
 )
 
@@ -65,12 +63,7 @@ func planFromFiles(c *cli.Context, paths []string) (planSource, error) {
 }
 
 func planFromKubelet(ctx context.Context, cfg config.Config) (planSource, error) {
-	// Without systemd, the unit's files still say how kubelet starts.
-	systemd, err := service.Connect(ctx)
-	if err == nil {
-		defer systemd.Close()
-	}
-	process, err := host.FindKubelet(ctx, systemd, cfg.Kubelet.Unit)
+	process, err := localKubelet(ctx, cfg)
 	settings := process.Settings
 	if settings.Kubeconfig == "" {
 		why := "it has no --kubeconfig"

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,7 +17,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/specs"
 )
 
@@ -48,7 +46,7 @@ func runPull(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	process := localKubelet(c.Context, cfg)
+	process, _ := localKubelet(c.Context, cfg) // An image that is being built may have none.
 	if endpoint := c.String("endpoint"); endpoint != "" {
 		process.Settings.RuntimeEndpoint, process.Settings.ImageEndpoint = endpoint, endpoint
 	}
@@ -76,16 +74,6 @@ func runPull(c *cli.Context) error {
 	puller.Follow(host.Pulls(pulls, cfg.Images, process))
 	go puller.Run(c.Context)
 	return showPulls(c, puller)
-}
-
-// localKubelet returns as much as is known of this machine's kubelet, which an image being built may not have.
-func localKubelet(ctx context.Context, cfg config.Config) kubelet.Process {
-	systemd, err := service.Connect(ctx)
-	if err == nil {
-		defer systemd.Close()
-	}
-	process, _ := host.FindKubelet(ctx, systemd, cfg.Kubelet.Unit)
-	return process
 }
 
 func imagesToPull(c *cli.Context, cfg config.Config, settings kubelet.Settings) (refs []string, o pull.Options, err error) {
@@ -119,7 +107,7 @@ func imagesToPull(c *cli.Context, cfg config.Config, settings kubelet.Settings) 
 	cfg.Images.Pull = refs
 	forecast := plan.Predict(plan.Input{
 		Config: cfg, Node: plannedNode(cfg, cmp.Or(settings.NodeName, "new-node"), labels, taints),
-		Own: manifests.Namespace + "/" + manifests.Name, DaemonSets: set.DaemonSets, StaticPods: set.Pods,
+		Own: manifests.DaemonSet, DaemonSets: set.DaemonSets, StaticPods: set.Pods,
 	})
 	for _, ds := range forecast.DaemonSets {
 		if !ds.Lands {

@@ -73,7 +73,8 @@ func uninstall(c *cli.Context) error {
 		return fmt.Errorf("%w\nnodeinit stays installed. Try again, or use --force and remove its taints by hand", leaveErr)
 	}
 
-	if err := clearImages(ctx, localKubelet(ctx, cfg.Config).Settings); err != nil {
+	process, _ := host.FindKubelet(ctx, systemd, cfg.Kubelet.Unit) // With none, the default socket is tried.
+	if err := clearImages(ctx, process.Settings); err != nil {
 		fmt.Fprintf(c.App.ErrWriter, "Warning: pre-pulled images may stay pinned: %v\n", err)
 	}
 	registered = registered || leaveErr != nil && n.wasRegistered()

@@ -121,7 +121,7 @@ func (c *Client) asNodeinit(ctx context.Context, pod *corev1.Pod, verb, path str
 	}
 	if pod == nil {
 		return &Error{
-			Reason: "this node has no pod of DaemonSet " + manifests.Namespace + "/" + manifests.Name + ", which gives it the right to change its taints",
+			Reason: "this node has no pod of DaemonSet " + manifests.DaemonSet + ", which gives it the right to change its taints",
 			Fix:    ApplyManifests,
 		}
 	}

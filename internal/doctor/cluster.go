@@ -71,7 +71,7 @@ func (e *exam) daemonSets(node *corev1.Node, all []*appsv1.DaemonSet, listErr er
 		e.add("cap", Skipped, "needs the DaemonSets", "")
 		return
 	}
-	forecast := plan.Predict(plan.Input{Config: e.Config, Node: node, Own: manifests.Namespace + "/" + manifests.Name, DaemonSets: all})
+	forecast := plan.Predict(plan.Input{Config: e.Config, Node: node, Own: manifests.DaemonSet, DaemonSets: all})
 	e.tolerations(forecast, all)
 	e.cap(forecast)
 }

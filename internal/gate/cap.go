@@ -16,6 +16,7 @@ import (
 func (d *decision) decideCap() {
 	kubelet := d.seen.Kubelet
 	d.boot.Cap = max(d.boot.Cap, kubelet.Cap, kubelet.Record.Cap)
+	d.decideRamp()
 	switch {
 	case d.inWave:
 	case d.cleared, d.boot.Admitted, d.observing(), !d.cfg.Capped():

@@ -14,7 +14,7 @@ import (
 )
 
 // ownDaemonSet provides the pod that the token is bound to. It is never waited for.
-const ownDaemonSet = manifests.Namespace + "/" + manifests.Name
+const ownDaemonSet = manifests.DaemonSet
 
 // findDaemonSets works out which DaemonSets belong here.
 func (d *decision) findDaemonSets() {

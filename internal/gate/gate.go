@@ -33,7 +33,6 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 		d.applyDeadlines()
 		d.clear()
 	}
-	d.decideRamp()
 	d.decideCap()
 	d.awaitHandover()
 	d.respond()

@@ -28,7 +28,6 @@ type Ramp struct {
 // decideRamp raises the cap a wave at a time. Where it does not keep a wave going, the cap is dropped as on any node.
 func (d *decision) decideRamp() {
 	ramp, kubelet := &d.round.Ramp, d.seen.Kubelet
-	d.boot.Cap = max(d.boot.Cap, kubelet.Cap, kubelet.Record.Cap)
 	if !d.cleared {
 		ramp.Soft, ramp.Opened = false, 0
 	}

@@ -18,6 +18,8 @@ const (
 	Namespace = "kube-system"
 	// Name is that of the service account, the DaemonSet and the policy.
 	Name = "nodeinit"
+	// DaemonSet is the DaemonSet's namespace/name.
+	DaemonSet = Namespace + "/" + Name
 	// PhaseLabel is on every node that runs nodeinit.
 	PhaseLabel = "nodeinit/phase"
 	// LifterGroup is the group of the identity in taint.kubeconfig.

@@ -51,14 +51,24 @@ func (s Status) TimelineText(now time.Time) string {
 	return b.String()
 }
 
+// FirstRelease returns when the node was first released in this boot, in seconds since the kernel started.
+func (s Status) FirstRelease() (at float64, released bool) {
+	for _, span := range s.Timeline {
+		if span.Kind == gate.PhaseSpan && gate.Phase(span.Name).Working() {
+			return span.Start, true
+		}
+	}
+	return 0, false
+}
+
 // bootSpans cuts the timeline off at the first release, and puts the time before nodeinit in front.
 func (s Status) bootSpans(now time.Time) (spans []Span, end float64, until string) {
 	if len(s.Timeline) == 0 {
 		return nil, 0, ""
 	}
 	end, until = now.Sub(s.BootTime).Seconds(), "now"
-	if i := slices.IndexFunc(s.Timeline, func(span Span) bool { return span.Kind == gate.PhaseSpan && gate.Phase(span.Name).Working() }); i >= 0 {
-		end, until = s.Timeline[i].Start, "the release"
+	if at, released := s.FirstRelease(); released {
+		end, until = at, "the release"
 	}
 	spans = []Span{{Kind: gate.PhaseSpan, Name: "Before nodeinit", End: s.Timeline[0].Start}}
 	for _, span := range s.Timeline {
