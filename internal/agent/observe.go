@@ -78,10 +78,10 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 	return seen
 }
 
-// bootTime is the wall time of the kernel's start. It moves only when the clock is stepped, since it is in messages.
+// bootTime is the wall time of the kernel's start.
 func (a *Agent) bootTime() time.Time {
 	boot := time.Now().Add(-time.Duration(a.Now()))
-	if boot.Round(0).Sub(a.sources.bootTime.Round(0)).Abs() > 2*time.Second {
+	if boot.Round(0).Sub(a.sources.bootTime.Round(0)).Abs() > gate.BootTimeDrift {
 		a.sources.bootTime = boot
 	}
 	return a.sources.bootTime

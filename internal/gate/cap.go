@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -101,5 +102,14 @@ func (d *decision) fullCapacity() bool {
 	}
 	// Kubelet may count cores otherwise than nodeinit does, so anything above the cap will do.
 	slots := int(node.Status.Allocatable.Pods().Value())
+	if d.boot.Cap == 0 && slots < kubelet.Capacity {
+		return d.reportedSinceStart() // Or it may be a cap that was forgotten with the state.
+	}
 	return slots > d.boot.Cap || slots == kubelet.Capacity
+}
+
+// reportedSinceStart reports whether the Node's status is the running kubelet's. After a step of the clock, that takes its next report.
+func (d *decision) reportedSinceStart() bool {
+	heartbeat := nodeCondition(d.seen.Node, corev1.NodeReady).LastHeartbeatTime.Time
+	return !heartbeat.Before(d.wallTime(d.seen.Kubelet.Started).Truncate(time.Second)) && heartbeat.Before(d.wallTime(d.now).Add(BootTimeDrift))
 }

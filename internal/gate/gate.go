@@ -7,6 +7,7 @@ package gate
 
 import (
 	"cmp"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +29,7 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 	d.startKubelet()
 	d.judgeChecks()
 	if !d.boot.Admitted {
+		d.noteKubeletStart()
 		d.findDaemonSets()
 		d.awaitServices()
 		d.applyDeadlines()
@@ -159,6 +161,8 @@ func (d *decision) reached(at Instant) bool {
 	}
 	return false
 }
+
+func (d *decision) wallTime(at Instant) time.Time { return d.seen.BootTime.Add(time.Duration(at)) }
 
 // observing reports whether nodeinit only reports on this node.
 func (d *decision) observing() bool {

@@ -80,20 +80,80 @@ func TestAfterTheRestart(t *testing.T) {
 }
 
 func TestAPodThatTurnsReadyAsKubeletRestartsIsDoubted(t *testing.T) {
+	const doubt = 15 * time.Second
+	for name, then := range map[string]func(*world){
+		"nothing more":    func(*world) {},
+		"no record":       func(w *world) { w.seen.Kubelet.Record = gate.Record{} },
+		"no state":        func(w *world) { w.saved, w.seen.Kubelet.Cap = gate.Saved{}.AfterLoss(), 0 },
+		"another restart": func(w *world) { w.pass(doubt - time.Second); w.startKubelet() },
+		"a crash loop": func(w *world) {
+			for range 10 {
+				w.pass(5 * time.Second)
+				w.startKubelet()
+				w.turn()
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := seemsReady(t)
+			then(w)
+			w.now = w.seen.Kubelet.Started.Add(doubt - time.Second)
+			w.settle()
+			w.wantPhase(gate.Holding, "may not have probed it yet")
+			w.now = w.want.WakeAt
+			w.settle()
+			w.wantPhase(gate.Released)
+		})
+	}
+	t.Run("but not again once it has been probed", func(t *testing.T) {
+		w := seemsReady(t)
+		w.pass(doubt)
+		w.startKubelet()
+		w.settle()
+		w.wantPhase(gate.Released)
+	})
+}
+
+// seemsReady has a pod with a probe period of 10 s, which failed its probe until kubelet was restarted.
+func seemsReady(t *testing.T) *world {
 	w := newWorld(t, "ns/cni").boot()
 	w.runPod("ns/cni", false)
+	pod := w.pod("ns/cni")
+	pod.Spec.Containers = []corev1.Container{{Name: "main", ReadinessProbe: &corev1.Probe{PeriodSeconds: 10}}}
+	pod.Status.ContainerStatuses[0].State.Running.StartedAt.Time = w.wallTime()
 	w.pass(time.Minute)
 	w.startKubelet()
 	w.runPod("ns/cni", true)
-	pod := w.pod("ns/cni")
-	pod.Spec.Containers = []corev1.Container{{Name: "main", ReadinessProbe: &corev1.Probe{PeriodSeconds: 10}}}
-	pod.Status.Conditions[0].LastTransitionTime.Time = w.seen.BootTime.Add(time.Duration(w.now))
-	w.pass(10 * time.Second)
-	w.settle()
-	w.wantPhase(gate.Holding, "may not have probed it yet")
-	w.now = w.want.WakeAt
-	w.settle()
-	w.wantPhase(gate.Released)
+	pod.Status.Conditions[0].LastTransitionTime.Time = w.wallTime()
+	w.turn()
+	return w
+}
+
+func TestALossOfThisBootsStateIsNoReboot(t *testing.T) {
+	w := newWorld(t, "ns/cni").release()
+	w.runPod("ns/cni", false)
+	w.saved.Boot = gate.Boot{}
+	w.turn()
+	w.wantNode(vendorPods)
+	w.reboot()
+	w.turn()
+	w.wantNode(vendorPods, status)
+}
+
+func TestAForgottenCapIsNotTakenForFullCapacity(t *testing.T) {
+	w := newWorld(t, "ns/cni").boot()
+	w.runAllPods()
+	w.pass(time.Minute)
+	w.saved, w.seen.Kubelet.Record = gate.Saved{}.AfterLoss(), gate.Record{}
+	w.startKubelet()
+	w.turn()
+	w.wantNode(16, startup)
+
+	t.Log("what the new kubelet reports counts, even if it is less than nodeinit worked out")
+	w.report()
+	w.seen.Kubelet.Capacity++
+	w.turn()
+	w.wantNode(vendorPods)
 }
 
 func TestStableForIsMeasuredInTime(t *testing.T) {

@@ -13,8 +13,6 @@ import (
 type Record struct {
 	// FirstStart is when kubelet first started with all its files in place.
 	FirstStart Instant `json:"firstStart,omitempty"`
-	// Restart is when it last started after that.
-	Restart Instant `json:"restart,omitempty"`
 	// Fresh says that kubelet had never held a pod at its first start.
 	Fresh bool `json:"fresh,omitempty"`
 	// Cap is the highest cap that kubelet has been given.
@@ -50,8 +48,6 @@ func Hook(cfg config.Config, launch Launch, saved Saved, now Instant) Flags {
 	first := launch.Record.FirstStart == 0
 	if first && launch.Startable {
 		flags.Record = Record{FirstStart: now, Fresh: launch.PodsOnDisk == 0}
-	} else if !first {
-		flags.Record.Restart = now
 	}
 	// Karpenter passes the taint itself if its NodePool declares it, and believes a reduced capacity either way.
 	if cfg.Mode == config.Observe || launch.Karpenter {

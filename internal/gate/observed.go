@@ -20,6 +20,9 @@ func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
 // Sub returns the time from earlier to i.
 func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
 
+// BootTimeDrift is how far Observed.BootTime may be off. It is in messages, so it moves only when the clock is stepped.
+const BootTimeDrift = 2 * time.Second
+
 // Observed is all that is known about the node. Decide changes none of it.
 type Observed struct {
 	// BootID is the kernel's id of this boot, and BootTime the wall time at which it began.
@@ -72,6 +75,8 @@ type Source struct {
 // Kubelet is what the host shows of kubelet.
 type Kubelet struct {
 	Running bool
+	// Started is when the running process began.
+	Started Instant
 	// Down says why it is not running.
 	Down Problem
 	// Startable says that its unit and the files that it needs exist.

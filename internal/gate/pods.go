@@ -18,6 +18,8 @@ const (
 	blip = 3 * time.Second
 	// kubeletStart is how long kubelet may take to get to its pods, and longestSync how long to look at one again.
 	kubeletStart, longestSync = 5 * time.Second, 90 * time.Second
+	// startsKept bounds the saved state when kubelet crashes in a loop.
+	startsKept = 16
 )
 
 // podsProblem is empty if any of a DaemonSet's pods is serving; there are two during a surge.
@@ -56,15 +58,30 @@ func (d *decision) serving(pod *corev1.Pod) bool {
 	return len(ids) > 0 && d.seen.RunningSource.Current && !slices.ContainsFunc(ids, func(id string) bool { return !d.seen.Running[id] })
 }
 
-// unprobed reports whether the pod may only seem Ready. A new kubelet's first
-// status has every running container ready, whatever its probe would say.
+// noteKubeletStart goes by the process, not by the hook's record, so that a restart shows even if nothing can be saved.
+func (d *decision) noteKubeletStart() {
+	starts, started := d.boot.KubeletStarts, d.seen.Kubelet.Started
+	if started != 0 && !slices.Contains(starts, started) {
+		d.boot.KubeletStarts = slices.Concat(starts[max(0, len(starts)+1-startsKept):], []Instant{started})
+	}
+}
+
+// unprobed reports whether the pod may only seem Ready. A new kubelet's first status has every running
+// container ready, whatever its probe would say, and that stands until one kubelet has run for long enough to probe it.
 func (d *decision) unprobed(pod *corev1.Pod) bool {
-	restart := d.seen.Kubelet.Record.Restart
-	if restart == 0 || d.wasReadyAtRestart(pod) {
+	if d.wasReadyAtRestart(pod) {
 		return false
 	}
-	period, doubtful := pods.ReadyAcross(pod, d.seen.BootTime.Add(time.Duration(restart)))
-	return doubtful && !d.reached(restart.Add(min(period, longestSync)+kubeletStart))
+	var probeDue Instant
+	var longest time.Duration
+	for _, start := range d.boot.KubeletStarts {
+		period, across := pods.ReadyAcross(pod, d.wallTime(start))
+		if across || start < probeDue {
+			longest = max(longest, period)
+			probeDue = start.Add(min(longest, longestSync) + kubeletStart)
+		}
+	}
+	return !d.reached(probeDue)
 }
 
 // wasReadyAtRestart reports whether the pod's containers were Ready when nodeinit restarted kubelet.

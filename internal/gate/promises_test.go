@@ -113,6 +113,9 @@ func (c *chaos) step() {
 		c.seen.Node, c.seen.Pods = nil, nil
 	case n == 193:
 		c.saved = gate.Saved{}.AfterLoss()
+	case n == 194 && c.podsOnDisk > 0:
+		// /run is lost. Before the first pod, that is only a new boot to the hook.
+		c.saved.Boot, c.seen.Kubelet.Record = gate.Boot{}, gate.Record{}
 	case n < 197:
 		c.seen.TaintWrite = pick(c, gate.Problem{}, gate.Problem{}, gate.Problem{Reason: "denied", Fix: "apply the manifests"})
 	case n < 200:
@@ -143,6 +146,7 @@ func (c *chaos) crowd() {
 
 func (c *chaos) checkedStart() {
 	before := c.seen.Kubelet
+	c.pass(time.Second) // Two kubelets' reports cannot be told apart within one second.
 	c.startKubelet()
 	switch limit := c.seen.Kubelet.Cap; {
 	case limit == 0:

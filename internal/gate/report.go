@@ -110,7 +110,7 @@ func (d *decision) holdingMessage() string {
 func (d *decision) waitingMessage() string {
 	var parts []string
 	for _, w := range d.Waiting[:min(len(d.Waiting), mostNamed)] {
-		since := d.seen.BootTime.Add(time.Duration(w.Since)).UTC().Format(time.RFC3339)
+		since := d.wallTime(w.Since).UTC().Format(time.RFC3339)
 		part := fmt.Sprintf("Waiting since %s for %s: %s", since, w.Name, w.Reason)
 		if w.Fix != "" {
 			part += " (" + w.Fix + ")"

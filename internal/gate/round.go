@@ -47,6 +47,8 @@ func (d *decision) recogniseNode() {
 // recogniseUntainted explains a Node that has no startup taint when it is first seen in this boot.
 func (d *decision) recogniseUntainted() {
 	switch kubelet := d.seen.Kubelet; {
+	case d.Saved.Released && d.Saved.ReleasedIn == d.seen.BootID:
+		d.admit(corev1.EventTypeNormal, "Adopted", "Adopted as released: the node was released earlier in this boot, but the details were lost.")
 	case d.Saved.Released:
 		d.round.Cause = Rebooted
 	case !kubelet.Running:
@@ -74,7 +76,8 @@ func (d *decision) watchedKubeletStart() bool {
 
 // admit ends the round.
 func (d *decision) admit(eventType, reason, summary string) {
-	d.Saved.Released, d.boot.Admitted, d.boot.AdmittedAt, d.boot.Summary = true, true, d.now, summary
+	d.Saved.Released, d.Saved.ReleasedIn = true, d.seen.BootID
+	d.boot.Admitted, d.boot.AdmittedAt, d.boot.Summary = true, d.now, summary
 	d.Events = append(d.Events, Event{Type: eventType, Reason: reason, Message: summary})
 }
 

@@ -11,6 +11,8 @@ type Saved struct {
 	NodeUID  types.UID `json:"nodeUID,omitempty"`
 	// Released says that this machine has been open to workloads, in any boot.
 	Released bool `json:"released,omitempty"`
+	// ReleasedIn is the id of the last such boot. It tells a reboot from a loss of Boot.
+	ReleasedIn string `json:"releasedIn,omitempty"`
 	// Lost says that earlier state could not be read, so the machine may have been.
 	Lost bool `json:"lost,omitempty"`
 	// Images are those of the node's DaemonSets, which the next boot can pull before it has credentials.
@@ -25,6 +27,8 @@ type Boot struct {
 	Began Instant `json:"began,omitempty"`
 	// KubeletStarted keeps nodeinit from starting a kubelet that someone has stopped.
 	KubeletStarted bool `json:"kubeletStarted,omitempty"`
+	// KubeletStarts are its latest starts while the node was held, oldest first.
+	KubeletStarts []Instant `json:"kubeletStarts,omitempty"`
 	// FilesMissed says that kubelet has lacked its unit or a file, and FilesSince is when it was first seen to have them all.
 	FilesMissed bool    `json:"filesMissed,omitempty"`
 	FilesSince  Instant `json:"filesSince,omitempty"`

@@ -76,12 +76,12 @@ func (w *world) addDaemonSet(key string) *appsv1.DaemonSet {
 func (w *world) startKubelet() {
 	k := &w.seen.Kubelet
 	flags := gate.Hook(w.cfg, gate.Launch{Vendor: k.Vendor, Startable: true, PodsOnDisk: w.podsOnDisk, Record: k.Record}, w.saved, w.now)
-	k.Running, k.Hooked, k.Cap, k.Record = true, true, flags.Cap, flags.Record
+	k.Running, k.Started, k.Hooked, k.Cap, k.Record = true, w.now, true, flags.Cap, flags.Record
 }
 
 func (w *world) stopKubelet() {
 	k := &w.seen.Kubelet
-	k.Running, k.Hooked, k.Cap = false, false, 0
+	k.Running, k.Started, k.Hooked, k.Cap = false, 0, false, 0
 }
 
 // report registers the Node if there is none, and updates its status.
@@ -104,7 +104,7 @@ func (w *world) report() {
 	w.edit(func(node *corev1.Node) {
 		node.Status.NodeInfo.BootID = w.seen.BootID
 		node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(pods), resource.DecimalSI)}
-		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.NewTime(w.wallTime())}}
 	})
 }
 
@@ -194,6 +194,8 @@ func (w *world) reboot() {
 	clear(w.seen.Checks)
 	w.saved.Boot, w.now = gate.Boot{}, gate.Instant(time.Second)
 }
+
+func (w *world) wallTime() time.Time { return w.seen.BootTime.Add(time.Duration(w.now)) }
 
 func (w *world) pass(d time.Duration) { w.now = w.now.Add(d) }
 

@@ -151,6 +151,7 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 		seen.Running = seen.Process.PID != 0
 	}
 	if seen.Running {
+		seen.Started = gate.Instant(seen.Process.Started)
 		seen.Hooked, seen.Cap, seen.Startable = seen.Process.Hooked, seen.Process.Cap, len(seen.Process.Settings.Missing) == 0
 		// The host's name may have changed since kubelet took it.
 		if seen.Hooked && seen.Record.NodeName != "" {

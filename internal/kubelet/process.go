@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/nodeinit/nodeinit/internal/service/syntax"
 )
@@ -21,10 +23,11 @@ var ErrStarting = errors.New("kubelet is starting or has exited")
 // Process is a running kubelet.
 type Process struct {
 	PID      int
-	Settings Settings // the vendor's, without the arguments that nodeinit added
-	Hooked   bool     // the hook ran for this start
-	Cap      int      // the --max-pods that nodeinit added, or 0
-	Env      []string // may hold credentials
+	Started  time.Duration // on the boot clock
+	Settings Settings      // the vendor's, without the arguments that nodeinit added
+	Hooked   bool          // the hook ran for this start
+	Cap      int           // the --max-pods that nodeinit added, or 0
+	Env      []string      // may hold credentials
 	Dir      string
 }
 
@@ -42,7 +45,8 @@ func inspect(proc string, pid int) (Process, error) {
 	argv, argvErr := readList(filepath.Join(dir, "cmdline"))
 	cwd, cwdErr := os.Readlink(filepath.Join(dir, "cwd"))
 	env, envErr := readList(filepath.Join(dir, "environ"))
-	switch err := errors.Join(exeErr, argvErr, cwdErr, envErr); {
+	started, statErr := readStart(filepath.Join(dir, "stat"))
+	switch err := errors.Join(exeErr, argvErr, cwdErr, envErr, statErr); {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ESRCH):
 		return Process{}, ErrStarting
 	case err != nil:
@@ -51,7 +55,7 @@ func inspect(proc string, pid int) (Process, error) {
 		return Process{}, ErrStarting
 	}
 
-	p := Process{PID: pid, Env: env, Dir: cwd}
+	p := Process{PID: pid, Started: started, Env: env, Dir: cwd}
 	for _, entry := range env {
 		if value, ok := strings.CutPrefix(entry, ArgsVariable+"="); ok {
 			p.Hooked = true
@@ -89,4 +93,19 @@ func readList(path string) ([]string, error) {
 		return nil, err
 	}
 	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00"), nil
+}
+
+// readStart reads the 22nd field of a process's stat file. The second is a name in brackets, which may hold anything.
+func readStart(path string) (time.Duration, error) {
+	const field, tick = 22 - 3, 10 * time.Millisecond // USER_HZ is 100 on all that Go supports.
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	if fields := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:])); len(fields) > field {
+		if ticks, err := strconv.ParseInt(fields[field], 10, 64); err == nil {
+			return time.Duration(ticks) * tick, nil
+		}
+	}
+	return 0, fmt.Errorf("%s has no start time", path)
 }

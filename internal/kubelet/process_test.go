@@ -7,12 +7,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func fakeProc(t *testing.T, exe, command string, env ...string) string {
 	t.Helper()
 	proc := tree(t, map[string]string{
 		"7/cmdline": strings.ReplaceAll(command, " ", "\x00"), "7/environ": strings.Join(env, "\x00"), "work/broken": "[",
+		"7/stat": "7 (a) 1 (b) S 1 7 7 0 -1 4194560 9 0 0 0 3 2 0 0 20 0 11 0 1234 99 5\n",
 	})
 	must(t, os.Symlink(exe, proc+"/7/exe"))
 	must(t, os.Symlink(proc+"/work", proc+"/7/cwd"))
@@ -35,7 +39,7 @@ func TestInspect(t *testing.T) {
 		{name: "broken config", command: "--config=broken --max-pods=9 " + ours, env: ArgsVariable + "=" + ours, hooked: true, cap: 16, maxPods: 9, fails: true},
 	} {
 		p, err := inspect(fakeProc(t, "/usr/bin/kubelet", "kubelet "+tt.command, tt.env), 7)
-		if (err != nil) != tt.fails || p.PID != 7 || p.Hooked != tt.hooked || p.Cap != tt.cap || p.Settings.MaxPods != tt.maxPods || p.Settings.Taints != nil {
+		if (err != nil) != tt.fails || p.PID != 7 || p.Started != 12340*time.Millisecond || p.Hooked != tt.hooked || p.Cap != tt.cap || p.Settings.MaxPods != tt.maxPods || p.Settings.Taints != nil {
 			t.Errorf("%s: got %+v, %v", tt.name, p, err)
 		}
 	}
@@ -61,6 +65,7 @@ func TestInspectRealProcess(t *testing.T) {
 	must(t, err)
 	stdout, err := cmd.StdoutPipe()
 	must(t, err)
+	before := bootClock(t).Truncate(10 * time.Millisecond)
 	must(t, cmd.Start())
 	_, err = stdout.Read(make([]byte, 1))
 	must(t, err)
@@ -69,9 +74,19 @@ func TestInspectRealProcess(t *testing.T) {
 	if err != nil || p.Cap != 5 || p.Settings.MaxPods != 40 || p.Dir != "/" || !slices.Equal(p.Env, cmd.Env) {
 		t.Errorf("got %+v, %v", p, err)
 	}
+	if now := bootClock(t); p.Started < before || p.Started > now {
+		t.Errorf("it started at %s, want between %s and %s", p.Started, before, now)
+	}
 	must(t, stdin.Close())
 	_ = cmd.Wait() // read fails at the end of its input
 	if _, err := Inspect(cmd.Process.Pid); !errors.Is(err, ErrStarting) {
 		t.Errorf("after its exit: got %v", err)
 	}
+}
+
+func bootClock(t *testing.T) time.Duration {
+	t.Helper()
+	var now unix.Timespec
+	must(t, unix.ClockGettime(unix.CLOCK_BOOTTIME, &now))
+	return time.Duration(now.Nano())
 }

@@ -118,7 +118,7 @@ func (n *simulated) startKubelet(ctx context.Context, then func(context.Context,
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	flags := gate.Hook(config.Default(), gate.Launch{Vendor: n.seen.Vendor, Startable: true, Record: n.seen.Record}, saved, host.Now())
-	n.seen.Running, n.seen.Hooked, n.seen.Cap, n.seen.Record = true, true, flags.Cap, flags.Record
+	n.seen.Running, n.seen.Started, n.seen.Hooked, n.seen.Cap, n.seen.Record = true, host.Now(), true, flags.Cap, flags.Record
 	n.changed()
 	time.AfterFunc(500*time.Millisecond, func() {
 		if err := then(ctx, flags); err != nil && ctx.Err() == nil {

@@ -88,7 +88,8 @@ func TestStateThatCannotBeKept(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t)
-			svc, crowd := s.service("cni", unready), s.crowd(4)
+			// Lost state drops the cap, and the new kubelet calls the service Ready for up to a probe period.
+			svc, crowd := s.service("cni", unready, probedEvery(5*time.Second)), s.crowd(4)
 			n := s.boot(withSmallCap(""))
 			svc.wantReady(n, false)
 			n.run("sh", "-c", "systemctl stop nodeinit && "+spoil+" && systemctl start nodeinit")
@@ -96,6 +97,7 @@ func TestStateThatCannotBeKept(t *testing.T) {
 			svc.setReady(n, true)
 			n.wantReleased()
 			crowd.wantRunning()
+			svc.setReady(n, false) // If the restart were taken for a reboot, this would keep the status taint on.
 			n.run("systemctl", "restart", "nodeinit", "kubelet")
 			s.consistently("the node to stay open", 3*time.Second, func() error { return n.isOpen(n.object()) })
 		})

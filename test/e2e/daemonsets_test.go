@@ -101,7 +101,7 @@ func TestOwnProbesDoNotWaitOutThePeriod(t *testing.T) {
 // A kubelet before 1.35 that has just started reports every running container as ready, until it has probed it.
 func TestARestartedKubeletIsNotBelievedAtOnce(t *testing.T) {
 	s := newScenario(t)
-	svc := s.service("cni", unready, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].ReadinessProbe.PeriodSeconds = 3 }))
+	svc := s.service("cni", unready, probedEvery(3*time.Second))
 	n := s.boot(withConfig("maxPods: {startup: none}"))
 	for range 2 {
 		svc.wantReady(n, false)

@@ -174,6 +174,10 @@ type serviceOption func(*service)
 // unready keeps the service unready on each node until setReady.
 func unready(svc *service) { svc.Unready = true }
 
+func probedEvery(period time.Duration) serviceOption {
+	return func(svc *service) { svc.ProbePeriod = period }
+}
+
 // notAwaited is for a service that nodeinit is right not to wait for, such as one that is ignored or given up.
 func notAwaited(svc *service) { svc.awaited = false }
 
