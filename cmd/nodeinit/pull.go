@@ -54,7 +54,7 @@ func runPull(c *cli.Context) error {
 		if limit < 2 || limit > 100 {
 			return invalid("--disk-limit %d is out of range; use a percentage from 2 to 100", limit)
 		}
-		process.Settings.ImageGCHighPercent = limit
+		process.Settings.ImageGCHighPercent, process.Settings.Eviction = limit, kubelet.Eviction{Hard: map[string]string{}}
 	}
 	refs, options, err := imagesToPull(c, cfg, process.Settings)
 	if err != nil {

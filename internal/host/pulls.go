@@ -29,5 +29,6 @@ func Pulls(pulls plan.Pulls, images config.Images, p kubelet.Process) pull.Want 
 		}
 		sources.Env = append(sources.Env, entry)
 	}
-	return pull.Want{Pulls: pulls, Credentials: sources, DiskLimit: p.Settings.ImageGCHighPercent}
+	percent, free := p.Settings.DiskLimit()
+	return pull.Want{Pulls: pulls, Credentials: sources, DiskLimit: pull.DiskLimit{Percent: percent, Free: free}}
 }

@@ -24,7 +24,7 @@ import (
 const maxConfigSize = 1 << 20
 
 // document is a config file's top level. Kubelet merges drop-ins as JSON merge
-// patches; no key read here is a map, so a later value simply replaces an earlier.
+// patches: a later value replaces an earlier, except in a map.
 type document map[string]json.RawMessage
 
 // readConfig applies --config and --config-dir. Either may be empty.
@@ -41,6 +41,7 @@ func (s *Settings) readConfig(file, dir string) error {
 			return fmt.Errorf("cannot read kubelet's config %s: it is empty", file)
 		}
 		maps.Copy(merged, doc)
+		s.Eviction = doc.eviction()
 	}
 	dropIns, err := s.findDropIns(dir)
 	if err != nil {
@@ -58,6 +59,7 @@ func (s *Settings) readConfig(file, dir string) error {
 			anchor = ""
 		}
 		maps.Copy(merged, doc)
+		s.Eviction.merge(doc.eviction())
 	}
 
 	c, err := merged.decode()
@@ -105,6 +107,7 @@ type fileConfig struct {
 	taints                         []corev1.Taint
 	maxPods, podsPerCore           int
 	imageGCHigh                    *int
+	eviction                       Eviction
 	staticPodPath                  string
 	runtimeEndpoint, imageEndpoint string
 }
@@ -118,6 +121,9 @@ func (d document) decode() (c fileConfig, err error) {
 		decodeKey(d, "maxPods", &c.maxPods),
 		decodeKey(d, "podsPerCore", &c.podsPerCore),
 		decodeKey(d, "imageGCHighThresholdPercent", &c.imageGCHigh),
+		decodeKey(d, "evictionHard", &c.eviction.Hard),
+		decodeKey(d, "evictionSoft", &c.eviction.Soft),
+		decodeKey(d, "mergeDefaultEvictionSettings", &c.eviction.MergeDefaults),
 		decodeKey(d, "staticPodPath", &c.staticPodPath),
 		decodeKey(d, "containerRuntimeEndpoint", &c.runtimeEndpoint),
 		decodeKey(d, "imageServiceEndpoint", &c.imageEndpoint),
@@ -126,6 +132,11 @@ func (d document) decode() (c fileConfig, err error) {
 		err = fmt.Errorf("kind is %q, not KubeletConfiguration", c.kind)
 	}
 	return c, err
+}
+
+func (d document) eviction() Eviction {
+	c, _ := d.decode() // readDocument has tried it.
+	return c.eviction
 }
 
 func decodeKey[T any](d document, key string, into *T) error {

@@ -88,6 +88,8 @@ func (s *Settings) setters() map[string]func(string) error {
 		"max-pods":                          setInt(&s.MaxPods),
 		"pods-per-core":                     setInt(&s.PodsPerCore),
 		"image-gc-high-threshold":           setInt(&s.ImageGCHighPercent),
+		"eviction-hard":                     setThresholds(&s.Eviction.Hard),
+		"eviction-soft":                     setThresholds(&s.Eviction.Soft),
 		"hostname-override":                 setString(&s.NodeName),
 		"serialize-image-pulls":             tunesPulls,
 		"registry-qps":                      tunesPulls,

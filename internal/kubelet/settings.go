@@ -36,11 +36,12 @@ type Settings struct {
 	RootDir             string `json:"rootDir"`
 	StaticPodPath       string `json:"staticPodPath,omitempty"`
 
-	RuntimeEndpoint          string `json:"runtimeEndpoint"`
-	ImageEndpoint            string `json:"imageEndpoint"` // the runtime's, unless set
-	CredentialProviderConfig string `json:"credentialProviderConfig,omitempty"`
-	CredentialProviderBinDir string `json:"credentialProviderBinDir,omitempty"`
-	ImageGCHighPercent       int    `json:"imageGCHighPercent"`
+	RuntimeEndpoint          string   `json:"runtimeEndpoint"`
+	ImageEndpoint            string   `json:"imageEndpoint"` // the runtime's, unless set
+	CredentialProviderConfig string   `json:"credentialProviderConfig,omitempty"`
+	CredentialProviderBinDir string   `json:"credentialProviderBinDir,omitempty"`
+	ImageGCHighPercent       int      `json:"imageGCHighPercent"`
+	Eviction                 Eviction `json:"eviction,omitzero"`
 	// PullsTuned says that the vendor has a setting for how many images kubelet pulls at a time.
 	PullsTuned bool `json:"pullsTuned,omitempty"`
 

@@ -1,7 +1,6 @@
 package pull
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,6 @@ import (
 )
 
 const (
-	// DefaultDiskLimit is kubelet's default imageGCHighThresholdPercent.
-	DefaultDiskLimit = 85
 	// diskMargin, in percent of the disk, is for what is written between two looks.
 	diskMargin = 1
 	// growth is what an image takes on disk for each compressed byte: the layer itself, and about twice that unpacked.
@@ -22,6 +19,16 @@ const (
 )
 
 var errNoRoom = errors.New("no room")
+
+// DiskLimit is where kubelet starts to remove images or evict pods: at Percent full, or with less than Free bytes left.
+type DiskLimit struct {
+	Percent int
+	Free    int64
+}
+
+func (l DiskLimit) percentOf(capacity int64) int {
+	return min(l.Percent, max(0, int(100*(1-float64(l.Free)/float64(capacity)))))
+}
 
 // A diskBudget keeps pulls that run together from each counting on the same free space.
 type diskBudget struct {
@@ -40,7 +47,7 @@ func (b *diskBudget) reserve(name string, bytes, used, capacity int64, limit int
 		expected += other
 	}
 	if share := 100 * float64(expected) / float64(capacity); share > float64(limit-diskMargin) {
-		return fmt.Errorf("%w: it would fill the disk to about %.0f%%, and kubelet removes images from %d%%", errNoRoom, share, limit)
+		return fmt.Errorf("%w: it would fill the disk to about %.0f%%, and kubelet frees space from %d%%", errNoRoom, share, limit)
 	}
 	if b.reserved == nil {
 		b.reserved = map[string]int64{}
@@ -68,7 +75,7 @@ func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, re
 		if capacity == 0 {
 			return nil
 		}
-		return r.disk.reserve(t.name, growth*(progress.Size-progress.Downloaded), used, capacity, cmp.Or(t.diskLimit, DefaultDiskLimit))
+		return r.disk.reserve(t.name, growth*(progress.Size-progress.Downloaded), used, capacity, t.diskLimit.percentOf(capacity))
 	}
 	progress := read(ctx)
 	if err := look(progress); err != nil {

@@ -71,8 +71,7 @@ type Options struct {
 type Want struct {
 	plan.Pulls
 	Credentials credentials.Sources
-	// DiskLimit is the percentage of the disk at which kubelet starts to remove images. 0 means its default.
-	DiskLimit int
+	DiskLimit   DiskLimit
 }
 
 // A task is one attempt at an image or an archive.
@@ -80,7 +79,7 @@ type task struct {
 	name string
 	// auths are tried in order. With none, the pull is anonymous.
 	auths     []credentials.Auth
-	diskLimit int
+	diskLimit DiskLimit
 	progress  func(Progress)
 }
 

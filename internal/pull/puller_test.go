@@ -376,3 +376,11 @@ func TestPullsShareTheFreeSpace(t *testing.T) {
 		}
 	}
 }
+
+func TestDiskLimitIsTheFirstThreshold(t *testing.T) {
+	for limit, want := range map[DiskLimit]int{{85, 0}: 85, {85, 100}: 85, {85, 255}: 74, {100, 0}: 100, {85, 2000}: 0} {
+		if got := limit.percentOf(1000); got != want {
+			t.Errorf("%+v of 1000 bytes: got %d%%, want %d%%", limit, got, want)
+		}
+	}
+}

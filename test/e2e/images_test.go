@@ -191,7 +191,7 @@ func TestImagesAndKubeletsGarbageCollection(t *testing.T) {
 	huge, unwanted := s.image("huge", 80<<20), s.image("unwanted", 0)
 	s.registry(registry.Rule{Repository: "huge", BytesPerSecond: 4 << 20})
 	n := s.boot(withUserData(idleUserData), withConfig("images: {pull: ["+huge+"]}"),
-		withKubeletConfig("imageGCHighThresholdPercent", 70), withKubeletConfig("imageGCLowThresholdPercent", 60), withKubeletConfig("imageMinimumGCAge", "1ms"),
+		withKubeletConfig("imageGCHighThresholdPercent", 75), withKubeletConfig("imageGCLowThresholdPercent", 60), withKubeletConfig("imageMinimumGCAge", "1ms"),
 		withKubeletConfig("evictionHard", map[string]string{"imagefs.available": "30%"}), withKubeletConfig("evictionPressureTransitionPeriod", "1s"))
 	disk, err := n.AttachDisk(s.ctx, "images", 256<<20)
 	must(t, err)
@@ -200,7 +200,7 @@ func TestImagesAndKubeletsGarbageCollection(t *testing.T) {
 	n.run(lab.BinaryPath, "pull", unwanted)
 	n.run(lab.BinaryPath, "install", "--start")
 
-	n.wantPull(huge, pull.Failed, "kubelet removes images from 70%")
+	n.wantPull(huge, pull.Failed, "kubelet frees space from 70%")
 	n.wantPull(later.Image, pull.Pulled)
 	svc.wantReady(n, false)
 	pinned := func() string { return n.images(`labels."io.cri-containerd.pinned"==pinned`) }

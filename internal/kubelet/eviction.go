@@ -1,0 +1,69 @@
+package kubelet
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Eviction has kubelet's thresholds by signal, such as "imagefs.available": "15%".
+type Eviction struct {
+	// Hard is nil for kubelet's defaults. Naming one signal drops the others' defaults, unless MergeDefaults is set.
+	Hard          map[string]string `json:"hard,omitempty"`
+	Soft          map[string]string `json:"soft,omitempty"`
+	MergeDefaults bool              `json:"mergeDefaults,omitempty"`
+}
+
+// DiskLimit says how full the image disk can get before kubelet removes images or evicts pods: up to so many percent,
+// and while so many bytes are free. The thresholds of kubelet's own disk count too, since it is usually the same one.
+func (s Settings) DiskLimit() (percent int, free int64) {
+	percent = cmp.Or(s.ImageGCHighPercent, defaultImageGCHigh)
+	for signal, byDefault := range map[string]string{"imagefs.available": "15%", "nodefs.available": "10%"} {
+		hard, set := s.Eviction.Hard[signal]
+		if !set && (s.Eviction.Hard == nil || s.Eviction.MergeDefaults) {
+			hard = byDefault
+		}
+		// Kubelet takes 100% for no threshold, and does not start with one that it cannot read.
+		for _, threshold := range []string{hard, s.Eviction.Soft[signal]} {
+			number, relative := strings.CutSuffix(threshold, "%")
+			if share, err := strconv.ParseFloat(number, 64); relative && err == nil && share > 0 && share < 100 {
+				percent = min(percent, max(1, 100-int(math.Ceil(share))))
+			} else if amount, err := resource.ParseQuantity(threshold); err == nil {
+				free = max(free, amount.Value())
+			}
+		}
+	}
+	return percent, free
+}
+
+// merge applies a drop-in, which kubelet does by key, after it has filled in the defaults.
+func (e *Eviction) merge(dropIn Eviction) {
+	e.MergeDefaults = e.MergeDefaults || (e.Hard == nil && dropIn.Hard != nil)
+	e.Hard, e.Soft = mergeThresholds(e.Hard, dropIn.Hard), mergeThresholds(e.Soft, dropIn.Soft)
+}
+
+func mergeThresholds(earlier, later map[string]string) map[string]string {
+	if earlier == nil {
+		return later
+	}
+	maps.Copy(earlier, later)
+	return earlier
+}
+
+// setThresholds reads a flag such as imagefs.available<15%,nodefs.available<1Gi. It replaces the config's map.
+func setThresholds(field *map[string]string) func(string) error {
+	given := map[string]string{}
+	return func(list string) error {
+		for pair := range strings.SplitSeq(list, ",") {
+			if signal, threshold, ok := strings.Cut(pair, "<"); ok {
+				given[strings.TrimSpace(signal)] = strings.TrimSpace(threshold)
+			}
+		}
+		*field = given
+		return nil
+	}
+}
