@@ -40,6 +40,7 @@ func runChecks(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	defer catchSignals(c)()
 	env, labels, closeAll := checkEnv(c.Context, cfg)
 	defer closeAll()
 	checks := slices.DeleteFunc(cfg.Checks, func(other config.Check) bool {

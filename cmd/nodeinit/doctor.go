@@ -31,6 +31,7 @@ func runDoctor(c *cli.Context) error {
 	if p.Config, p.ConfigErr = file.load(); p.ConfigErr != nil {
 		p.Config = config.Default()
 	}
+	defer catchSignals(c)()
 	if systemd, err := service.Connect(c.Context); err == nil {
 		defer systemd.Close()
 		p.Systemd = systemd

@@ -31,6 +31,7 @@ func installCommand() *cli.Command {
 			requireConfigFlag(),
 		},
 		Action: func(c *cli.Context) error {
+			defer catchSignals(c)()
 			if root := c.String("root"); root != "" && filepath.Clean(root) != "/" {
 				return installInImage(c, root)
 			}

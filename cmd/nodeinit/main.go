@@ -43,10 +43,14 @@ func invalid(format string, args ...any) error { return invalidError{fmt.Errorf(
 func main() {
 	// client-go's own log repeats, less clearly, the errors that it returns.
 	klog.SetLogger(klog.Logger{})
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	status := execute(ctx, os.Args, os.Stdout, os.Stderr)
-	stop()
-	os.Exit(status)
+	os.Exit(execute(context.Background(), os.Args, os.Stdout, os.Stderr))
+}
+
+// catchSignals makes SIGINT and SIGTERM end the command's context instead of the process, for work that must tidy up
+// or say how it leaves things. A command reads its input first: no context ends a read from a terminal or a pipe.
+func catchSignals(c *cli.Context) (stop func()) {
+	c.Context, stop = signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
+	return stop
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {

@@ -1,11 +1,23 @@
 package main
 
 import (
+	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 )
+
+// TestMain is nodeinit itself when it is started under that name.
+func TestMain(m *testing.M) {
+	if os.Args[0] == "nodeinit" {
+		main()
+	}
+	m.Run()
+}
 
 const configHead = "apiVersion: nodeinit/v1\nkind: Config\n"
 
@@ -21,12 +33,26 @@ func nodeinit(t *testing.T, args ...string) result {
 	return result{status, stdout.String(), stderr.String()}
 }
 
+// process is nodeinit as a process of its own, which is killed if it hangs.
+func process(t *testing.T, args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", args...)
+	cmd.Args[0] = "nodeinit"
+	return cmd
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func writeFile(t *testing.T, name, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -76,5 +102,33 @@ func TestInstallIntoAnImage(t *testing.T) {
 	}
 	if info, err := os.Stat(filepath.Join(root, binaryInImage)); err != nil || info.Mode().Perm() != 0o755 {
 		t.Errorf("the binary is %v, %v", info, err)
+	}
+}
+
+func TestASignalEndsAWaitForInput(t *testing.T) {
+	for _, args := range [][]string{
+		{"plan", "--config", writeFile(t, "c.yaml", configHead), "-f", "-"},
+		{"validate", "--config", "/dev/stdin"},
+	} {
+		cmd := process(t, args...)
+		stdin, err := cmd.StdinPipe()
+		must(t, err)
+		must(t, cmd.Start())
+		// More than a pipe holds, so that the write returns only once nodeinit is reading.
+		_, err = stdin.Write([]byte(strings.Repeat("# more\n", 20_000)))
+		must(t, err)
+		must(t, cmd.Process.Signal(syscall.SIGTERM))
+		if err := cmd.Wait(); cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGTERM {
+			t.Errorf("%q ended with %v, want SIGTERM", args, err)
+		}
+	}
+}
+
+func TestASignalLetsCheckTidyUp(t *testing.T) {
+	// The check's program sends the signal, and would outlive a nodeinit that died of it.
+	cfg := writeFile(t, "c.yaml", configHead+"checks: [{name: slow, timeout: 2m, exec: {command: [sh, -c, 'kill $PPID; exec sleep 120']}}]")
+	cmd := process(t, "check", "--config", cfg)
+	if out, err := cmd.Output(); cmd.ProcessState.ExitCode() != statusNo || !strings.Contains(string(out), "slow: the check was interrupted") {
+		t.Errorf("got %q, %v", out, err)
 	}
 }

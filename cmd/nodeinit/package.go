@@ -33,6 +33,7 @@ func packageRemovingCommand() *cli.Command {
 
 // packageInstalled enables nothing: a node that starts kubelet before the cluster has the manifests would be held.
 func packageInstalled(c *cli.Context) error {
+	defer catchSignals(c)()
 	in, installed, err := service.Installed("/")
 	switch {
 	case err != nil:

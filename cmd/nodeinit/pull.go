@@ -60,6 +60,7 @@ func runPull(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	defer catchSignals(c)()
 	runtime, err := pull.Dial(process.Settings.RuntimeEndpoint, process.Settings.ImageEndpoint)
 	if err != nil {
 		return invalidError{err}

@@ -41,6 +41,7 @@ func run(c *cli.Context) error {
 	if err := needRoot(); err != nil {
 		return err
 	}
+	defer catchSignals(c)()
 	ctx, log, file := c.Context, newLogger(c), hostConfigOf(c)
 	store, err := host.Store()
 	if err != nil {

@@ -28,6 +28,7 @@ func statusCommand() *cli.Command {
 				return err
 			}
 			if c.Bool("watch") {
+				defer catchSignals(c)()
 				return follow(c, store, true)
 			}
 			status, err := readStatus(store)

@@ -33,6 +33,7 @@ func uninstall(c *cli.Context) error {
 	if err := needRoot(); err != nil {
 		return err
 	}
+	defer catchSignals(c)()
 	if !service.Booted() {
 		_, err := service.Uninstall("/")
 		return err
