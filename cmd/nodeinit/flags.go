@@ -61,6 +61,19 @@ func hostConfigOf(c *cli.Context) configFile {
 	return configOf(c)
 }
 
+// pathFlag refuses an empty path, as from a script's unset variable, which would otherwise stand for the default.
+func pathFlag(name, usage, defaultText string) cli.Flag {
+	return &cli.StringFlag{
+		Name: name, Usage: usage, DefaultText: defaultText, TakesFile: true,
+		Action: func(_ *cli.Context, path string) error {
+			if path == "" {
+				return invalid("--%s is empty; give a path, or leave the flag out", name)
+			}
+			return nil
+		},
+	}
+}
+
 func requireConfigFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "require-config", Usage: "hold the node if there is no config file", DisableDefaultText: true}
 }

@@ -26,7 +26,7 @@ func installCommand() *cli.Command {
 		Name:  "install",
 		Usage: "install nodeinit's unit, and the generator that hooks kubelet's",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "root", Usage: "install, binary included, into the image at `DIR`", TakesFile: true},
+			pathFlag("root", "install, binary included, into the image at `DIR`", ""),
 			&cli.BoolFlag{Name: "start", Usage: "also enqueue the service's start, and return", DisableDefaultText: true},
 			requireConfigFlag(),
 		},

@@ -122,7 +122,7 @@ func refuseArguments(c *cli.Context) error {
 }
 
 func configFlag() cli.Flag {
-	return &cli.StringFlag{Name: "config", Usage: "read the config from `FILE`", DefaultText: config.DefaultPath + ", if it exists", TakesFile: true}
+	return pathFlag("config", "read the config from `FILE`", config.DefaultPath+", if it exists")
 }
 
 func buildVersion() string {

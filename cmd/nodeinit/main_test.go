@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/urfave/cli/v2"
 )
 
 // TestMain is nodeinit itself when it is started under that name.
@@ -87,6 +91,20 @@ func TestCommandLine(t *testing.T) {
 		if got.status != c.status || !strings.Contains(got.stdout, c.stdout) || !strings.Contains(got.stderr, c.stderr) ||
 			(c.stderr == "") != (got.stderr == "") || strings.Contains(got.stdout+got.stderr, "\x1b") {
 			t.Errorf("%q: got %+v, want status %d, %q and %q", c.args, got, c.status, c.stdout, c.stderr)
+		}
+	}
+}
+
+func TestAnEmptyPathIsRefused(t *testing.T) {
+	for _, line := range []string{"install --root=", "validate --config=", "--config= cloud-init", "plan --kubeconfig="} {
+		app := newApp(io.Discard, io.Discard)
+		// Or a failure of this test would install nodeinit on the machine.
+		for _, command := range app.Commands {
+			command.Action = func(*cli.Context) error { return nil }
+		}
+		err := app.RunContext(t.Context(), strings.Fields("nodeinit "+line))
+		if _, ok := errors.AsType[invalidError](err); !ok || !strings.Contains(err.Error(), "is empty") {
+			t.Errorf("%s: got %v", line, err)
 		}
 	}
 }

@@ -23,7 +23,7 @@ func planCommand() *cli.Command {
 			"with your kubeconfig, or on a node with kubelet's. Warnings go to stderr and leave the exit status 0.",
 		Flags: []cli.Flag{
 			filenameFlag(),
-			&cli.StringFlag{Name: "kubeconfig", Usage: "ask the cluster of the kubeconfig `FILE`", DefaultText: "$KUBECONFIG, ~/.kube/config, or kubelet's", TakesFile: true},
+			pathFlag("kubeconfig", "ask the cluster of the kubeconfig `FILE`", "$KUBECONFIG, ~/.kube/config, or kubelet's"),
 			&cli.StringFlag{Name: "context", Usage: "ask the cluster of the kubeconfig's context `NAME`"},
 			labelsFlag(), taintsFlag(),
 			&cli.StringFlag{
