@@ -14,6 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/service"
@@ -41,16 +42,13 @@ func runChecks(c *cli.Context) error {
 		return err
 	}
 	defer catchSignals(c)()
-	env, labels, closeAll := checkEnv(c.Context, cfg)
+	env, process, closeAll := checkEnv(c.Context, cfg)
 	defer closeAll()
-	checks := slices.DeleteFunc(cfg.Checks, func(other config.Check) bool {
-		// With no kubelet to ask, there is no telling which pool the machine is for.
-		if labels == nil || other.Selects(labels) {
-			return false
-		}
-		fmt.Fprintf(c.App.ErrWriter, "Left out %s: its nodeSelector does not fit this node.\n", other.Name)
-		return true
-	})
+	checks := cfg.Checks
+	// With no kubelet to ask, there is no telling which pool the machine is for.
+	if process != nil {
+		checks = checksFor(c.Context, *process, checks, c.App.ErrWriter)
+	}
 
 	results := checkResults{Checks: make([]report.Check, len(checks))}
 	var running sync.WaitGroup
@@ -83,37 +81,51 @@ func checkOnce(ctx context.Context, c config.Check, env check.Env) report.Check 
 	return report.Check{Name: c.Name, Healthy: true}
 }
 
-// checkEnv connects to as much as the checks need and the machine has. The labels are nil if it has no kubelet.
-func checkEnv(ctx context.Context, cfg config.Config) (env check.Env, labels map[string]string, closeAll func()) {
-	env.DiskWriter = diskWriter()
-	selective := slices.ContainsFunc(cfg.Checks, func(c config.Check) bool { return len(c.NodeSelector) > 0 })
+// checkEnv connects to as much as the checks need and the machine has. The process is nil if it has no kubelet, or none is needed.
+func checkEnv(ctx context.Context, cfg config.Config) (env check.Env, _ *kubelet.Process, closeAll func()) {
+	env.DiskWriter, closeAll = diskWriter(), func() {}
+	needsKubelet := slices.ContainsFunc(cfg.Checks, selective) || slices.ContainsFunc(cfg.Checks, config.Check.NeedsCluster)
+	if !needsKubelet && !slices.ContainsFunc(cfg.Checks, func(c config.Check) bool { return c.Systemd != nil }) {
+		return env, nil, closeAll
+	}
 	systemd, err := service.Connect(ctx)
 	if err != nil {
 		env.Systemd = noSystemd{err}
-		return env, nil, func() {}
+	} else {
+		env.Systemd, closeAll = systemd, systemd.Close
 	}
-	env.Systemd = systemd
-	if !selective && !slices.ContainsFunc(cfg.Checks, config.Check.NeedsCluster) {
-		return env, nil, systemd.Close
+	if !needsKubelet {
+		return env, nil, closeAll
 	}
 
 	process, err := host.FindKubelet(ctx, systemd, cfg.Kubelet.Unit)
 	if err != nil {
-		return env, nil, systemd.Close
+		return env, nil, closeAll
 	}
-	labels = process.Settings.Labels
-	runtime, err := pull.Dial(process.Settings.RuntimeEndpoint, process.Settings.ImageEndpoint)
-	if err != nil || process.Settings.Kubeconfig == "" {
-		return env, labels, systemd.Close
+	if runtime, err := pull.Dial(process.Settings.RuntimeEndpoint, process.Settings.ImageEndpoint); err == nil && process.Settings.Kubeconfig != "" {
+		env.Cluster = liveCluster{nodeClient(process), runtime}
 	}
-	client := nodeClient(process)
-	env.Cluster = liveCluster{client, runtime}
-	if selective {
-		if node, err := client.Node(ctx); err == nil {
+	return env, &process, closeAll
+}
+
+func selective(c config.Check) bool { return len(c.NodeSelector) > 0 }
+
+// checksFor picks as the service does: by the Node's labels, or by kubelet's own while that cannot be read.
+func checksFor(ctx context.Context, p kubelet.Process, all []config.Check, notes io.Writer) (checks []config.Check) {
+	labels := p.Settings.Labels
+	if p.Settings.Kubeconfig != "" && slices.ContainsFunc(all, selective) {
+		if node, err := nodeClient(p).Node(ctx); err == nil {
 			labels = node.Labels
 		}
 	}
-	return env, labels, systemd.Close
+	for _, c := range all {
+		if c.Selects(labels) {
+			checks = append(checks, c)
+		} else {
+			fmt.Fprintf(notes, "Left out %s: its nodeSelector does not fit this node.\n", c.Name)
+		}
+	}
+	return checks
 }
 
 // liveCluster makes a request for each question.
