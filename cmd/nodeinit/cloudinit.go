@@ -3,7 +3,6 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/userdata"
 )
 
@@ -30,9 +29,8 @@ func printUserData(c *cli.Context) (err error) {
 	if c.IsSet("binary-url") {
 		options.Binary = &userdata.Binary{URL: c.String("binary-url"), SHA256: c.String("sha256")}
 	}
-	file := configOf(c)
-	if _, options.Config, err = config.LoadText(file.path, file.required); err != nil {
-		return invalidError{err}
+	if _, options.Config, err = configOf(c).loadText(); err != nil {
+		return err
 	}
 	text, err := userdata.Render(options)
 	if err != nil {

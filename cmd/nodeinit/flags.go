@@ -22,11 +22,17 @@ type configFile struct {
 }
 
 func (f configFile) load() (config.Config, error) {
-	cfg, err := config.Load(f.path, f.required)
+	cfg, _, err := f.loadText()
+	return cfg, err
+}
+
+// loadText also returns the file as it is written, or nil if there is none.
+func (f configFile) loadText() (config.Config, []byte, error) {
+	cfg, text, err := config.LoadText(f.path, f.required)
 	if err != nil {
-		return cfg, invalidError{err}
+		return cfg, nil, invalidError{err}
 	}
-	return cfg, nil
+	return cfg, text, nil
 }
 
 // namedConfig returns --config, given before or after the command, or "".

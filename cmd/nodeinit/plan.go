@@ -49,8 +49,7 @@ func runPlan(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	file := hostConfigOf(c)
-	cfg, err := file.load()
+	cfg, written, err := hostConfigOf(c).loadText()
 	if err != nil {
 		return err
 	}
@@ -68,7 +67,7 @@ func runPlan(c *cli.Context) error {
 
 	format, text := c.String("output"), ""
 	if format == "config" {
-		text, err = plannedConfig(file.path, cfg, forecast)
+		text, err = plannedConfig(written, cfg, forecast)
 	} else {
 		text = planText(in, labels, source.name, forecast)
 	}

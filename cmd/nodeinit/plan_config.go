@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"os"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -11,11 +10,11 @@ import (
 	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
-// plannedConfig is the config at path with the plan's images and cap. It edits the file's own text, so that
+// plannedConfig is the config with the plan's images and cap. It edits the text as it was written, so that
 // comments stay and no default is spelt out.
-func plannedConfig(path string, cfg config.Config, f plan.Forecast) (string, error) {
+func plannedConfig(text []byte, cfg config.Config, f plan.Forecast) (string, error) {
 	cfg.Images.Pull = f.Images
-	doc := configTree(path)
+	doc := configTree(text)
 	root := doc.Content[0]
 	if len(f.Images) > 0 {
 		list := valueAt(valueAt(root, "images"), "pull")
@@ -42,35 +41,33 @@ func plannedConfig(path string, cfg config.Config, f plan.Forecast) (string, err
 		n.Kind, n.Tag, n.Style, n.Value = yaml.ScalarNode, "!!int", 0, strconv.Itoa(f.MaxPods)
 	}
 
+	const name = "the planned config"
 	var edited bytes.Buffer
 	encoder := yaml.NewEncoder(&edited)
 	encoder.SetIndent(2)
 	if encoder.Encode(doc) == nil && encoder.Close() == nil {
-		if got, err := config.Parse(path, edited.Bytes()); err == nil && got.Hash() == cfg.Hash() {
+		if got, err := config.Parse(name, edited.Bytes()); err == nil && got.Hash() == cfg.Hash() {
 			return edited.String(), nil
 		}
 	}
-	// The config came through a pipe, or an alias reaches into what was edited.
+	// The edit has changed more than it should, as when an alias reaches into it.
 	whole, err := cfg.Marshal()
 	if err == nil {
-		_, err = config.Parse("the planned config", whole)
+		_, err = config.Parse(name, whole)
 	}
 	return string(whole), err
 }
 
 // configTree returns the document of a config that has been loaded, or of an empty one.
-func configTree(path string) *yaml.Node {
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-		data, _ := os.ReadFile(path) // What cannot be read again is written whole by the caller.
-		if !bytes.Contains(data, []byte{0}) {
-			// The library puts a blank line after each comment that ends in CRLF.
-			data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-		}
-		stream := yaml.NewDecoder(bytes.NewReader(data))
-		for doc := new(yaml.Node); stream.Decode(doc) == nil; doc = new(yaml.Node) {
-			if len(doc.Content) > 0 && doc.Content[0].Kind == yaml.MappingNode {
-				return doc
-			}
+func configTree(text []byte) *yaml.Node {
+	if !bytes.Contains(text, []byte{0}) { // It is not UTF-16.
+		// The library puts a blank line after each comment that ends in CRLF.
+		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	}
+	stream := yaml.NewDecoder(bytes.NewReader(text))
+	for doc := new(yaml.Node); stream.Decode(doc) == nil; doc = new(yaml.Node) {
+		if len(doc.Content) > 0 && doc.Content[0].Kind == yaml.MappingNode {
+			return doc
 		}
 	}
 	root := new(yaml.Node)

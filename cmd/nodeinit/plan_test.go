@@ -91,6 +91,15 @@ func TestPlanAsConfig(t *testing.T) {
 	}
 }
 
+func TestPlanKeepsTheCommentsOfAPipedConfig(t *testing.T) {
+	const given = configHead + "# For now.\nmode: observe\n"
+	cmd := process(t, "plan", "--config", "/dev/stdin", "-f", writeFile(t, "sets.json", plannedSets), "-o", "config")
+	cmd.Stdin = strings.NewReader(given)
+	if out, err := cmd.Output(); err != nil || !strings.HasPrefix(string(out), given+"images:\n") {
+		t.Errorf("got %q, %v", out, err)
+	}
+}
+
 func TestPlanFromACluster(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/open/apis/apps/v1/daemonsets" || !strings.HasPrefix(r.UserAgent(), "nodeinit/") {

@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"io/fs"
-	"os"
 
 	"github.com/urfave/cli/v2"
 
@@ -26,14 +24,14 @@ func validateCommand() *cli.Command {
 		Flags:       []cli.Flag{outputFlag()},
 		Action: func(c *cli.Context) error {
 			file := configOf(c)
-			_, loadErr := file.load()
+			_, written, loadErr := file.loadText()
 			result := validation{File: file.path, Valid: loadErr == nil, Problems: []config.Problem{}}
 			text := report.Plain(file.path) + " is valid.\n"
 			if mistakes, ok := errors.AsType[*config.Error](loadErr); ok {
 				text, result.Problems = "", mistakes.Problems
 			} else if loadErr != nil {
 				text, result.Problems = "", []config.Problem{{Message: loadErr.Error()}}
-			} else if _, err := os.Stat(file.path); errors.Is(err, fs.ErrNotExist) {
+			} else if written == nil {
 				text = "There is no " + file.path + ", so the defaults apply.\n"
 			}
 			return errors.Join(output(c, result, text), loadErr)
