@@ -114,12 +114,9 @@ func imagesToPull(c *cli.Context, cfg config.Config, settings kubelet.Settings) 
 		if !ds.Lands {
 			fmt.Fprintln(c.App.ErrWriter, report.Plain(fmt.Sprintf("Left out %s/%s: it does not land on such a node; see --labels.", ds.Namespace, ds.Name)))
 		}
-		// The forecast leaves out a reference that cannot be read, which must fail here.
-		if ds.Lands {
-			fromDisk = append(fromDisk, ds.Images...)
-		}
 	}
-	return slices.Concat(forecast.Images, fromDisk), o, nil
+	// To plan, a reference that cannot be read is a warning. Here it is an image that is missing.
+	return slices.Concat(forecast.Images, forecast.Unreadable, fromDisk), o, nil
 }
 
 // imagesOnDisk are the static pods' and the last boot's.

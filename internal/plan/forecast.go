@@ -31,6 +31,8 @@ type Forecast struct {
 	DaemonSets []Entry `json:"daemonSets"`
 	// Images is what would be pulled, in order.
 	Images []string `json:"images"`
+	// Unreadable are the references that Images leaves out, since they are not valid.
+	Unreadable []string `json:"-"`
 	// MaxPods is the cap that fits the node's services, or 0 with the reason in NoCap.
 	MaxPods int    `json:"maxPods"`
 	NoCap   string `json:"-"`
@@ -113,7 +115,9 @@ func Predict(in Input) Forecast {
 
 	seen := map[string]bool{}
 	for _, ref := range slices.Concat(in.Config.Images.Pull, first, later) {
-		if name, err := Normalize(ref); err == nil && !seen[name] {
+		if name, err := Normalize(ref); err != nil {
+			f.Unreadable = append(f.Unreadable, ref)
+		} else if !seen[name] {
 			seen[name] = true
 			f.Images = append(f.Images, name)
 		}
