@@ -110,8 +110,10 @@ func (e *exam) registryCredentials(ctx context.Context) {
 	const name = "registry credentials"
 	images := e.Config.Images
 	keyring := credentials.New(host.Pulls(plan.Pulls{}, images, e.Kubelet).Credentials)
+	// A wildcard does not match a port, so no credential is counted for this name, and no provider is asked about it.
+	const noImage = "nodeinit.invalid:1/none"
 	found := 0
-	for _, ref := range append([]string{"nodeinit.invalid/none"}, images.Pull...) {
+	for _, ref := range append([]string{noImage}, images.Pull...) {
 		image, _ := plan.Normalize(ref) // The config has checked it.
 		auths, err := keyring.Lookup(ctx, image)
 		if err != nil {
