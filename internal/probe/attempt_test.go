@@ -17,6 +17,8 @@ import (
 	health "google.golang.org/grpc/health/grpc_health_v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 func listen(t *testing.T) net.Listener {
@@ -146,7 +148,12 @@ func TestTCP(t *testing.T) {
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the server read %v, want a clean close", err)
 	}
-	_ = listener.Close()
+	// A client's port is ours, so no other program can take it, and nothing listens on it.
+	client, err := dial(t.Context(), listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	tcp.port = client.LocalAddr().(*net.TCPAddr).Port
 	if attempt(t.Context(), tcp) == nil {
 		t.Error("a closed port passed")
 	}
@@ -204,15 +211,15 @@ func TestProberReachesARealServer(t *testing.T) {
 		ReadinessProbe: &corev1.Probe{ProbeHandler: handler, TimeoutSeconds: 600},
 	})
 	changes := make(chan struct{}, 1)
-	p := New(func() {
-		select {
-		case changes <- struct{}{}:
-		default:
-		}
-	})
+	p := New(func() { wake.Signal(changes) })
 	p.Follow(t.Context(), &node{ip: "127.0.0.1", containers: running("app-1")}, []*corev1.Pod{pod})
-	<-changes
-	if diff := cmp.Diff([]string{"app-1"}, p.Serving()[pod.UID]); diff != "" {
+	// On a busy machine a poll can run out of time, and nothing is serving until the next.
+	var serving []string
+	for len(serving) == 0 {
+		<-changes
+		serving = p.Serving()[pod.UID]
+	}
+	if diff := cmp.Diff([]string{"app-1"}, serving); diff != "" {
 		t.Error(diff)
 	}
 }
