@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -19,24 +20,26 @@ const (
 
 // tellConsole reports a long hold where a cloud's console log shows it. A node that never registers has no other voice.
 func tellConsole(ctx context.Context, store state.Store, after time.Duration) {
-	for pause := min(after, longHold); ; pause = consoleEvery {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for pause := min(after, longHold); wake.After(ctx, pause); pause = consoleEvery {
 		status, err := readStatus(store)
+		if err != nil {
+			continue
+		}
 		if _, released := status.FirstRelease(); released {
 			return
 		}
-		// With no console, or one that takes nothing, there is no one to tell.
-		if console, openErr := os.OpenFile("/dev/console", os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0); openErr == nil {
-			if err == nil {
-				_ = console.SetWriteDeadline(time.Now().Add(5 * time.Second))
-				status.Pulls, status.Checks = nil, nil
-				fmt.Fprint(console, "nodeinit: this node is not released.\n"+strings.ReplaceAll(status.Text(time.Now()), "\n\n", "\n"))
-			}
-			console.Close()
-		}
+		status.Pulls, status.Checks = nil, nil
+		writeConsole("nodeinit: this node is not released.\n" + strings.ReplaceAll(status.Text(time.Now()), "\n\n", "\n"))
 	}
+}
+
+// writeConsole cannot fail: with no console, or one that takes nothing, there is no one to tell.
+func writeConsole(text string) {
+	console, err := os.OpenFile("/dev/console", os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer console.Close()
+	_ = console.SetWriteDeadline(time.Now().Add(5 * time.Second))
+	fmt.Fprint(console, text)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/specs"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // pullResults is the JSON that pull prints.
@@ -141,9 +142,7 @@ func showPulls(c *cli.Context, puller *pull.Puller) error {
 	live := newScreen(progress)
 	var pulls []pull.Status
 	for done := false; !done; {
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-c.Done():
+		if !wake.After(c.Context, 100*time.Millisecond) {
 			return errors.New("stopped; what has been downloaded is kept for a day, and the next pull goes on from there")
 		}
 		earlier := pulls

@@ -20,6 +20,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 func runCommand() *cli.Command {
@@ -135,9 +136,7 @@ func awaitLock(ctx context.Context, store state.Store, notifier *service.Notifie
 		}
 		notifier.Status("Standing by: " + err.Error())
 		notifier.Alive()
-		select {
-		case <-time.After(250 * time.Millisecond):
-		case <-ctx.Done():
+		if !wake.After(ctx, 250*time.Millisecond) {
 			return nil, context.Cause(ctx)
 		}
 	}

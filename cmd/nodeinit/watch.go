@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // follow shows the running nodeinit's progress. It has no deadline: a person is watching, and sees what it waits for.
@@ -60,10 +61,7 @@ func watch(ctx context.Context, c *cli.Context, store state.Store, live *screen,
 		if last = status; ended || err != nil {
 			return last, err
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-		}
+		wake.After(ctx, 100*time.Millisecond)
 	}
 }
 
