@@ -39,6 +39,9 @@ func (l *lastLook) Pods(context.Context) ([]*corev1.Pod, error) {
 		return nil, errors.New(seen.PodSource.Reason)
 	case !seen.PodSource.Current:
 		return nil, errors.New("the node's pods are not known yet")
+	case seen.Node != nil && gate.KubeletSilent(seen.Node):
+		// The control plane then marks every pod as not Ready, though they run on.
+		return nil, errors.New("kubelet has stopped reporting")
 	default:
 		return seen.Pods, nil
 	}

@@ -53,6 +53,10 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 
 	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Checks: a.checks.Results(), TaintWrite: a.taints.problem}
 	seen.Files = a.observeFiles(kubelet)
+	if a.saved.Boot.Round.Cause == "" && !a.saved.Boot.Admitted {
+		onDisk, err := kubelet.Process.Settings.PodsOnDisk()
+		seen.PodsCame = err != nil || onDisk > kubelet.StaticPods
+	}
 	if a.Config.Err != nil && !a.Config.Kept {
 		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file; nodeinit keeps reading it"}
 	}

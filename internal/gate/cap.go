@@ -41,13 +41,15 @@ func (d *decision) decideCap() {
 // makeRoom raises a cap that is too low for the services, and drops one that other pods have filled.
 func (d *decision) makeRoom() {
 	kubelet := d.seen.Kubelet
-	needed := kubelet.StaticPods
+	needed, groups := kubelet.StaticPods, pods.ByDaemonSet(d.seen.Pods)
+	missing := d.cfg.Taint.LiftedBy == config.ByToken && groups[ownDaemonSet] == nil
+	// Those that are not waited for count too: a check may need them.
 	for _, ds := range d.landing {
 		if plan.Tolerates(ds, d.holdingTaint()) {
 			needed++
+			missing = missing || groups[plan.Key(ds)] == nil
 		}
 	}
-	tokenPodMissing := d.cfg.Taint.LiftedBy == config.ByToken && pods.ByDaemonSet(d.seen.Pods)[ownDaemonSet] == nil
 
 	switch raised := plan.Cap(len(d.landing), kubelet.StaticPods); {
 	case needed > d.boot.Cap && raised < kubelet.Capacity:
@@ -56,7 +58,7 @@ func (d *decision) makeRoom() {
 	case needed > d.boot.Cap:
 		d.tell(corev1.EventTypeNormal, "CapDropped", fmt.Sprintf("Dropping the cap of %d pods: the node's services need %d.", d.boot.Cap, needed))
 		d.boot.Uncapped = true
-	case d.full() && (d.podMissing || tokenPodMissing):
+	case d.full() && missing:
 		d.tell(corev1.EventTypeWarning, "CapDropped", fmt.Sprintf("Dropping the cap of %d pods: pods that tolerate the taint have filled it, and a service has no room.", d.boot.Cap))
 		d.boot.Uncapped = true
 	}

@@ -109,6 +109,14 @@ func (d *decision) judge(c config.Check, was Health) Health {
 	return is
 }
 
+// waiveChecks makes each check count only after it has passed.
+func (d *decision) waiveChecks() {
+	d.boot.Checks = map[string]Health{}
+	for _, c := range d.cfg.Checks {
+		d.boot.Checks[c.Name] = Health{Waived: true}
+	}
+}
+
 func (d *decision) checkedPods(c config.Check) []*corev1.Pod {
 	if c.DaemonSet == nil {
 		return nil
@@ -123,7 +131,10 @@ func (d *decision) awaitChecks() {
 		wait := Wait{Name: checkWait(c.Name), Problem: Problem{result.Reason, checkFix}, optional: c.Optional}
 		switch {
 		case result.passes(c):
-			continue
+			// The check takes kubelet's word, and only the gate knows when that is in doubt.
+			if wait.Problem = d.podsProblem(d.checkedPods(c)); wait.Problem == (Problem{}) {
+				continue
+			}
 		case !tried:
 			wait.Problem, wait.unanswered = Problem{Reason: "no answer yet"}, true
 		case result.Reason == "":

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -36,21 +37,17 @@ func (d *decision) awaitDaemonSets() {
 	if watched := d.awaitSource("pods", d.seen.PodSource); !listed || !watched {
 		return
 	}
-	groups := pods.ByDaemonSet(d.seen.Pods)
+	groups, landing := pods.ByDaemonSet(d.seen.Pods), keysOf(d.landing)
 	for _, ds := range d.landing {
 		d.awaitDaemonSet(plan.Key(ds), plan.Tolerates(ds, d.holdingTaint()), groups[plan.Key(ds)])
 	}
-
-	known := make(map[string]bool, len(d.seen.DaemonSets))
-	for _, ds := range d.seen.DaemonSets {
-		known[plan.Key(ds)] = true
-	}
-	// A pod is proof of a DaemonSet that was created since the last list.
+	// A pod is proof that its DaemonSet belongs here, though that may be newer than the list, or older than a taint.
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
-		if !known[key] {
+		if !landing[key] {
 			d.awaitDaemonSet(key, true, groups[key])
 		}
 	}
+	known := keysOf(d.seen.DaemonSets)
 	for _, key := range rules.Require {
 		if !known[key] && groups[key] == nil {
 			d.wait(Wait{Name: daemonSetWait(key), Problem: Problem{
@@ -76,11 +73,13 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 	var problem Problem
 	switch {
 	case len(group) > 0:
+		if d.cfg.DaemonSets.Readiness == config.ProbeReadiness {
+			d.Probe = append(d.Probe, group...)
+		}
 		if problem = d.podsProblem(group); problem != (Problem{}) {
 			problem = d.diagnose(key, group, problem)
 		}
 	case tolerant || d.observing():
-		d.podMissing = true
 		problem = d.noPodProblem(key)
 	default:
 		problem = Problem{"cannot get a pod here: it does not tolerate the taint " + d.holdingTaint().Key, d.tolerationFix()}
@@ -93,6 +92,14 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 func (d *decision) tolerationFix() string {
 	return fmt.Sprintf("add the tolerations {key: %s, operator: Exists} and {key: %s, operator: Exists} to its pod template",
 		d.cfg.Taint.Key, config.StatusTaintKey)
+}
+
+func keysOf(daemonSets []*appsv1.DaemonSet) map[string]bool {
+	keys := make(map[string]bool, len(daemonSets))
+	for _, ds := range daemonSets {
+		keys[plan.Key(ds)] = true
+	}
+	return keys
 }
 
 func daemonSetWait(key string) string { return "DaemonSet " + key }

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +18,9 @@ const (
 	OverrideRelease = "release"
 	OverrideHold    = "hold"
 )
+
+// lastingFault is longer than any source takes to answer again after an outage of the API server.
+const lastingFault = 90 * time.Second
 
 func (d *decision) override() string {
 	if d.seen.Node == nil {
@@ -55,13 +59,17 @@ func (d *decision) applyDeadlines() {
 
 	// A nodeinit that starts after the deadline looks before it acts.
 	unanswered := slices.ContainsFunc(d.Waiting, func(w Wait) bool { return w.unanswered })
-	stuck := len(d.Waiting) > 0 || d.seen.TaintWrite != (Problem{})
-	if !d.reachedDeadline(deadline.Required, d.round.Since) || unanswered || !stuck || d.heldByOperator() {
+	stuck := (len(d.Waiting) > 0 || d.seen.TaintWrite != (Problem{})) && !d.heldByOperator()
+	d.round.UselessSince = cmp.Or(d.round.UselessSince, d.now)
+	if !stuck || d.observing() || !d.surelyUnused() {
+		d.round.UselessSince = 0
+	}
+	if !d.reachedDeadline(deadline.Required, d.round.Since) || unanswered || !stuck {
 		return
 	}
 	d.warnOnce("deadline", "DeadlineExceeded", fmt.Sprintf("Not ready after %s; waiting for %s.", deadline.Required, d.stuckOn()))
-	// The command may end the machine, so it is only for one that has never had a workload.
-	if len(deadline.Run) > 0 && !d.round.DeadlineRan && !d.observing() && d.surelyUnused() {
+	// The command may end the machine, so it is only for one that has never had a workload, and not for a passing fault.
+	if len(deadline.Run) > 0 && !d.round.DeadlineRan && d.reachedDeadline(min(lastingFault, deadline.Required/2), d.round.UselessSince) {
 		d.round.DeadlineRan, d.RunDeadlineCommand = true, true
 	}
 	if deadline.Then == config.ThenRelease {
@@ -72,7 +80,7 @@ func (d *decision) applyDeadlines() {
 // surelyUnused reports whether the node is known never to have been open to workloads, and is not about to be.
 func (d *decision) surelyUnused() bool {
 	switch {
-	case d.Saved.Released, d.Saved.Lost, d.round.Ramp.Begun, !d.seen.Kubelet.Record.Fresh:
+	case d.Saved.Released, d.Saved.Lost, d.round.Ramp.Begun, d.round.Observed, !d.seen.Kubelet.Record.Fresh:
 		return false
 	case d.override() == OverrideRelease, d.fleetReleased():
 		return false
@@ -80,7 +88,8 @@ func (d *decision) surelyUnused() bool {
 		// Someone may have removed the taint while nodeinit could not see.
 		return d.seen.NodeSource.Current
 	}
-	return d.round.Cause == ""
+	// Kubelet may reach an API server that nodeinit cannot.
+	return d.round.Cause == "" && !d.seen.PodsCame
 }
 
 func (d *decision) stuckOn() string {

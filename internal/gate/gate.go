@@ -134,8 +134,6 @@ type decision struct {
 
 	// landing are the DaemonSets that belong on this node.
 	landing []*appsv1.DaemonSet
-	// podMissing says that a DaemonSet that is waited for has no pod here.
-	podMissing bool
 	// givenUp and intolerant name what the release does not wait for.
 	givenUp, intolerant []string
 	// failing names the checks that fail on a released node.

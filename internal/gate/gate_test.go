@@ -105,6 +105,16 @@ func TestAPodThatTurnsReadyAsKubeletRestartsIsDoubted(t *testing.T) {
 			w.wantPhase(gate.Released)
 		})
 	}
+	t.Run("by a check too", func(t *testing.T) {
+		w := seemsReady(t)
+		w.cfg.DaemonSets.Discover = false
+		w.addCheck("cni", config.Report).DaemonSet = &config.DaemonSetCheck{Name: "ns/cni"}
+		w.attempt("cni", passed, passed, passed)
+		w.wantPhase(gate.Holding, "check cni", "may not have probed it yet")
+		w.pass(doubt)
+		w.attempt("cni", passed, passed)
+		w.wantPhase(gate.Released)
+	})
 	t.Run("but not again once it has been probed", func(t *testing.T) {
 		w := seemsReady(t)
 		w.pass(doubt)
@@ -127,33 +137,6 @@ func seemsReady(t *testing.T) *world {
 	pod.Status.Conditions[0].LastTransitionTime.Time = w.wallTime()
 	w.turn()
 	return w
-}
-
-func TestALossOfThisBootsStateIsNoReboot(t *testing.T) {
-	w := newWorld(t, "ns/cni").release()
-	w.runPod("ns/cni", false)
-	w.saved.Boot = gate.Boot{}
-	w.turn()
-	w.wantNode(vendorPods)
-	w.reboot()
-	w.turn()
-	w.wantNode(vendorPods, status)
-}
-
-func TestAForgottenCapIsNotTakenForFullCapacity(t *testing.T) {
-	w := newWorld(t, "ns/cni").boot()
-	w.runAllPods()
-	w.pass(time.Minute)
-	w.saved, w.seen.Kubelet.Record = gate.Saved{}.AfterLoss(), gate.Record{}
-	w.startKubelet()
-	w.turn()
-	w.wantNode(16, startup)
-
-	t.Log("what the new kubelet reports counts, even if it is less than nodeinit worked out")
-	w.report()
-	w.seen.Kubelet.Capacity++
-	w.turn()
-	w.wantNode(vendorPods)
 }
 
 func TestStableForIsMeasuredInTime(t *testing.T) {
@@ -275,6 +258,48 @@ func TestDeadlines(t *testing.T) {
 			w.pass(time.Hour)
 			if w.decide(); w.commands != 0 {
 				t.Errorf("the command ran though %s", name)
+			}
+		}
+	})
+	t.Run("the command spares a node whose fault is passing", func(t *testing.T) {
+		down := gate.Source{Problem: gate.Problem{Reason: "cannot be reached"}}
+		for name, fault := range map[string]func(*world){
+			"the end of an outage": func(w *world) {
+				w.seen.NodeSource, w.seen.PodSource = down, down
+				w.decide()
+				w.pass(time.Hour)
+				w.seen.NodeSource = gate.Source{Current: true}
+			},
+			"the end of a hold": func(w *world) {
+				w.annotate(gate.OverrideHold)
+				w.decide()
+				w.pass(time.Hour)
+				w.annotate("")
+			},
+		} {
+			w := held(t, config.ThenHold)
+			fault(w)
+			w.decide()
+			w.pass(time.Minute)
+			if w.decide(); w.commands != 0 {
+				t.Errorf("the command ran at %s", name)
+			}
+			w.now = w.want.WakeAt
+			if w.decide(); w.commands != 1 {
+				t.Errorf("the command did not run for a fault that outlasted %s", name)
+			}
+		}
+	})
+	t.Run("with no Node to see, the command goes by kubelet's disk", func(t *testing.T) {
+		for podsCame, want := range map[bool]int{false: 1, true: 0} {
+			w := newWorld(t)
+			w.cfg.Deadline.Run = []string{"poweroff"}
+			w.seen.NodeSource, w.seen.PodsCame = gate.Source{Problem: gate.Problem{Reason: "refused"}}, podsCame
+			w.turn()
+			w.turn()
+			w.pass(time.Hour)
+			if w.turn(); w.commands != want {
+				t.Errorf("with pods on disk %t, it ran %d times", podsCame, w.commands)
 			}
 		}
 	})

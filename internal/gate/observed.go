@@ -38,6 +38,8 @@ type Observed struct {
 	// Pods are those bound to the node.
 	Pods      []*corev1.Pod
 	PodSource Source
+	// PodsCame stands in for them while there is no Node: kubelet's disk has more than its static pods, or cannot be read.
+	PodsCame bool
 	// DaemonSets are all of the cluster's.
 	DaemonSets      []*appsv1.DaemonSet
 	DaemonSetSource Source

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
@@ -25,9 +24,6 @@ const (
 // podsProblem is empty if any of a DaemonSet's pods is serving; there are two during a surge.
 func (d *decision) podsProblem(group []*corev1.Pod) Problem {
 	var problem Problem
-	if d.cfg.DaemonSets.Readiness == config.ProbeReadiness {
-		d.Probe = append(d.Probe, group...)
-	}
 	for _, pod := range group {
 		if problem = d.podProblem(pod); problem == (Problem{}) {
 			break

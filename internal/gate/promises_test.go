@@ -115,7 +115,7 @@ func (c *chaos) step() {
 		c.saved = gate.Saved{}.AfterLoss()
 	case n == 194 && c.podsOnDisk > 0:
 		// /run is lost. Before the first pod, that is only a new boot to the hook.
-		c.saved.Boot, c.seen.Kubelet.Record = gate.Boot{}, gate.Record{}
+		c.loseBoot()
 	case n < 197:
 		c.seen.TaintWrite = pick(c, gate.Problem{}, gate.Problem{}, gate.Problem{Reason: "denied", Fix: "apply the manifests"})
 	case n < 200:

@@ -41,16 +41,24 @@ func (d *decision) recogniseNode() {
 		d.admit(corev1.EventTypeWarning, "ReleasedEarly", "Released by someone else, who removed the startup taint while nodeinit was still waiting.")
 	case d.round.Cause == "":
 		d.recogniseUntainted()
+	case d.round.Observed && !d.observing():
+		d.admit(corev1.EventTypeNormal, "Adopted", "Adopted as released: the node was open to workloads while nodeinit only observed.")
 	}
+	d.round.Observed = d.round.Observed || (d.observing() && d.round.Cause != "" && !d.round.Tainted)
 }
 
 // recogniseUntainted explains a Node that has no startup taint when it is first seen in this boot.
 func (d *decision) recogniseUntainted() {
+	held := hasTaint(d.seen.Node.Spec.Taints, config.StatusTaintKey)
 	switch kubelet := d.seen.Kubelet; {
-	case d.Saved.Released && d.Saved.ReleasedIn == d.seen.BootID:
+	case d.Saved.Released && d.Saved.ReleasedIn == d.seen.BootID && !held:
 		d.admit(corev1.EventTypeNormal, "Adopted", "Adopted as released: the node was released earlier in this boot, but the details were lost.")
+		d.waiveChecks() // It may have been released without some.
 	case d.Saved.Released:
 		d.round.Cause = Rebooted
+	case held:
+		// A new machine that was rebooted while held, or one whose state is lost.
+		d.round.Cause = NewMachine
 	case !kubelet.Running:
 	case kubelet.Hooked && kubelet.Record.Fresh && d.observing():
 		d.round.Cause = NewNode

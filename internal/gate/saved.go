@@ -65,6 +65,10 @@ type Round struct {
 	// Tainted says that the Node was seen with the startup taint, and Key is that taint's.
 	Tainted bool   `json:"tainted,omitempty"`
 	Key     string `json:"key,omitempty"`
+	// Observed says that the Node has been open to workloads while nodeinit only observed.
+	Observed bool `json:"observed,omitempty"`
+	// UselessSince is when the node last began to be stuck, and known to have had no workload.
+	UselessSince Instant `json:"uselessSince,omitempty"`
 	// PassingSince is when everything last began to pass together.
 	PassingSince Instant `json:"passingSince,omitempty"`
 	// Outcome is the release's message, from the moment that the services are cleared.

@@ -150,3 +150,8 @@ func nodeCondition(node *corev1.Node, kind corev1.NodeConditionType) corev1.Node
 	}
 	return corev1.NodeCondition{}
 }
+
+// KubeletSilent reports whether the control plane has given up hearing from the Node's kubelet.
+func KubeletSilent(node *corev1.Node) bool {
+	return nodeCondition(node, corev1.NodeReady).Status == corev1.ConditionUnknown
+}
