@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -58,6 +59,19 @@ func TestKubeadmJoin(t *testing.T) {
 	second.run(lab.BinaryPath, "install", "--start")
 	second.wantReleased("Adopted")
 	must(t, unless(second.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
+
+	t.Log("from the example's user data, on an image with no nodeinit")
+	url, sum := s.serveBinary()
+	third := machine(withoutBinary)
+	third.writeFile(lab.UserDataPath, strings.NewReplacer(
+		"kube-system/cilium", svc.ID(), "registry.example/cilium:v1.18.2", svc.Image,
+		`"https://files.example/nodeinit"`, strconv.Quote(url), strings.Repeat("0", 64), sum,
+		`kubeadm, join, "api.example:6443", --token, TOKEN, --discovery-token-ca-cert-hash, "sha256:HASH"`, strings.Join(join, ", "),
+	).Replace(s.exampleUserData("kubeadm.yaml")))
+	third.run("cloud-init", "clean")
+	must(t, third.PowerOff())
+	third.powerOn()
+	third.wantHeldThenReleased(svc)
 }
 
 // As on EKS AL2023: a bootstrapper that runs after cloud-init writes kubelet's arguments, restarts containerd, and starts kubelet.

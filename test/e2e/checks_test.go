@@ -16,9 +16,9 @@ import (
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
-// withHAProxy configures haproxy to answer a health check. It does not start it.
-func withHAProxy(spec *nodeSpec) {
-	withFile("/etc/haproxy/haproxy.cfg", `
+// withHAProxy configures haproxy to answer a health check, and with more lines after that. It does not start it.
+func withHAProxy(more string) nodeOption {
+	return withFile("/etc/haproxy/haproxy.cfg", `
 defaults
   mode http
   timeout client 5s
@@ -27,7 +27,7 @@ defaults
 frontend health
   bind 127.0.0.1:8404
   monitor-uri /healthz
-`)(spec)
+`+more+"\n")
 }
 
 // check returns what nodeinit check says of each check, and its exit status.
@@ -57,7 +57,7 @@ func (n *node) wantStatusTaint(texts ...string) {
 func TestAHostServiceHoldsThenTaintsAndDrains(t *testing.T) {
 	s := newScenario(t)
 	svc, crowd := s.service("cni"), s.crowd(3)
-	n := s.boot(withHAProxy, withConfig(`
+	n := s.boot(withHAProxy(""), withConfig(`
 metrics: {textfile: /run/metrics/nodeinit.prom}
 checks:
   - {name: unit, systemd: {unit: haproxy.service}, interval: 1s}
@@ -183,4 +183,14 @@ func TestAConfigThatIsWrittenLate(t *testing.T) {
 	cni.setReady(n, true)
 	n.run("touch", "/late")
 	n.wantReleased()
+}
+
+func TestAStoppedKubeletFailsNoCheck(t *testing.T) {
+	s := newScenario(t)
+	cni := s.service("cni")
+	n := s.boot(withConfig("checks: [{name: cni, daemonSet: {name: " + cni.ID() + "}, whenFailing: taint, interval: 1s}]"))
+	n.wantReleased()
+	n.run("systemctl", "stop", "kubelet")
+	cni.wantReady(n, false) // The control plane's doing, when kubelet has been silent for long enough.
+	s.consistently("the node to stay untainted", 8*time.Second, func() error { return n.isOpen(n.object()) })
 }

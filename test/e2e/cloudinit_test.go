@@ -171,6 +171,20 @@ func TestAWrongChecksumInstallsNothing(t *testing.T) {
 	})
 }
 
+func TestTheBakedImageExample(t *testing.T) {
+	s := newScenario(t)
+	svc := s.service("cni", unready)
+	n := s.boot(withUserData(idleUserData))
+	n.awaitBoot()
+	n.run(lab.BinaryPath, "install", "--require-config")
+	n.writeFile(lab.UserDataPath, strings.ReplaceAll(s.exampleUserData("baked-image.yaml"), "kube-system/cilium", svc.ID()))
+	n.run("cloud-init", "clean")
+	must(t, n.PowerOff())
+	n.powerOn()
+	n.wantHeldThenReleased(svc)
+	must(t, contains(n.readFile(lab.ConfigPath), svc.ID()))
+}
+
 func TestTheWarmPoolExample(t *testing.T) {
 	s := newScenario(t)
 	svc := s.service("cni", unready)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
@@ -110,4 +111,25 @@ func TestADrainRespectsDisruptionBudgets(t *testing.T) {
 	n.wantLeases("taint")
 	must(t, unless(guardedPod() == before, "the guarded pod was %s, and is %s", before, guardedPod()))
 	free.wantPending()
+}
+
+func TestADrainWaitsForItsLease(t *testing.T) {
+	s := newScenario(t, ownCluster)
+	must(t, s.cluster.ApplyManifests(s.ctx, "--max-draining", "1"))
+	setHolder := func(holder string) {
+		s.kubectl("--namespace", manifests.LeaseNamespace, "patch", "lease", manifests.DrainPool.Lease(0), "--type=merge", "--patch",
+			fmt.Sprintf(`{"spec":{"holderIdentity":%s,"renewTime":%q}}`, holder, time.Now().UTC().Format(metav1.RFC3339Micro)))
+	}
+	crowd := s.crowd(1)
+	n := s.boot(withFileCheck("drain", ""))
+	crowd.wantRunning()
+
+	setHolder(`"another-node"`)
+	n.run("rm", "/ok")
+	n.wantStatusTaint("a Lease to drain", "none of the 1 is free")
+	s.consistently("the pod to stay", 2*time.Second, func() error { return crowd.all("Ready", lab.PodReady) })
+	setHolder("null")
+	n.wantEvent("Drained")
+	crowd.wantPending()
+	n.wantLeases("taint")
 }
