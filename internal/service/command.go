@@ -74,18 +74,21 @@ func (u UnitFile) Command() (argv []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, word := range append([]syntax.Word{{Text: e.program}}, e.args...) {
+	for _, word := range append([]syntax.Word{{Text: e.program}}, e.args...) {
 		text, err := u.specifiers(word.Text)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", e.place, err)
 		}
-		if i == 0 || e.has(":") {
-			argv = append(argv, text)
-		} else {
-			argv = append(argv, syntax.Expand(text, env)...)
-		}
+		argv = append(argv, text)
 	}
-	return argv, nil
+	if e.has(":") {
+		return argv, nil
+	}
+	args, err := syntax.ExpandAll(argv[1:], env)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", e.place, err)
+	}
+	return append(argv[:1], args...), nil
 }
 
 // variables returns the unit's environment. Files beat Environment=, whatever

@@ -32,6 +32,23 @@ func TestWords(t *testing.T) {
 	}
 }
 
+func TestExpandAllStopsAtTheKernelsLimit(t *testing.T) {
+	env := map[string]string{"LONG": strings.Repeat("x", 1<<16), "MANY": strings.Repeat("x ", 1<<10), "BLANK": strings.Repeat(" ", 1<<16)}
+	if got, err := ExpandAll(slices.Repeat([]string{"${LONG}", "$MANY"}, 50), env); err != nil || len(got) != 50*(1+1<<10) {
+		t.Errorf("within the limit: got %d arguments, %v", len(got), err)
+	}
+	for name, words := range map[string][]string{
+		"in one word":     {strings.Repeat("${LONG}", 1<<17)},
+		"in many words":   slices.Repeat([]string{"${LONG}"}, 1<<17),
+		"short arguments": slices.Repeat([]string{"$MANY"}, 1<<10),
+		"blanks":          slices.Repeat([]string{"$BLANK"}, 1<<17),
+	} {
+		if got, err := ExpandAll(words, env); err == nil || !strings.Contains(err.Error(), "6 MiB") {
+			t.Errorf("%s: got %d arguments, %v", name, len(got), err)
+		}
+	}
+}
+
 func TestExpand(t *testing.T) {
 	env := map[string]string{"A": `x "y z" a\ b \n`, "B": "p q", "OPEN": `'never closed`, "REF": "${B}"}
 	for word, want := range map[string][]string{

@@ -133,15 +133,48 @@ func Literal(text string) string {
 	return Quote(strings.NewReplacer("%", "%%", "$", "$$").Replace(text))
 }
 
+// maxCommand is the most that Linux takes as a command line, whatever the limit of the stack.
+// Each argument also takes perArgument, for its pointer and its closing NUL.
+const (
+	maxCommand  = 6 << 20
+	perArgument = 9
+)
+
+// ExpandAll expands a command's words, unless they come to more than could be started.
+func ExpandAll(words []string, env map[string]string) ([]string, error) {
+	var args []string
+	size := 0
+	for _, word := range words {
+		expanded, text := Expand(word, env), 0
+		for _, arg := range expanded {
+			text += len(arg) + perArgument
+		}
+		// Blanks give no argument, but take as long to split.
+		if name, ok := wholeVariable(word); ok {
+			text = max(text, len(env[name]))
+		}
+		if size += text; size > maxCommand {
+			return nil, fmt.Errorf("the command expands to more than the %d MiB that Linux can start; shorten its variables, or repeat them less", maxCommand>>20)
+		}
+		args = append(args, expanded...)
+	}
+	return args, nil
+}
+
+func wholeVariable(word string) (name string, ok bool) {
+	name, ok = strings.CutPrefix(word, "$")
+	return name, ok && !strings.HasPrefix(name, "{") && !strings.HasPrefix(name, "$")
+}
+
 // Expand replaces the variables in one word of a command. $NAME counts only as
 // a whole word, quoted or not, and gives any number of arguments. ${NAME} counts
-// anywhere and is never split.
+// anywhere and is never split. It stops once the word is so long that ExpandAll refuses it.
 func Expand(word string, env map[string]string) []string {
-	if name, ok := strings.CutPrefix(word, "$"); ok && !strings.HasPrefix(name, "{") && !strings.HasPrefix(name, "$") {
+	if name, ok := wholeVariable(word); ok {
 		return SplitVariable(env[name])
 	}
 	var b strings.Builder
-	for word != "" {
+	for word != "" && b.Len() <= maxCommand {
 		if rest, ok := strings.CutPrefix(word, "$$"); ok {
 			b.WriteByte('$')
 			word = rest
