@@ -105,12 +105,6 @@ func (m *Manager) Restart(ctx context.Context, unit string) error {
 	return m.job(ctx, "restart", unit, nil)
 }
 
-// RestartAndWait restarts a unit and waits for the job's end. Most kubelet
-// units are Type=simple, for which that means only that systemd has forked.
-func (m *Manager) RestartAndWait(ctx context.Context, unit string) error {
-	return m.job(ctx, "restart", unit, newResult())
-}
-
 // StopAndWait stops a unit, if it exists, and waits until it has stopped.
 func (m *Manager) StopAndWait(ctx context.Context, unit string) error {
 	if err := m.job(ctx, "stop", unit, newResult()); !isNoSuchUnit(err) {

@@ -53,9 +53,8 @@ func TestJobs(t *testing.T) {
 		{"start", "dead", "", (*Manager).Start, "ResetFailedUnit StartUnit", ""},
 		{"start skips RestartSec", "auto-restart", "", (*Manager).Start, "ResetFailedUnit RestartUnit", ""},
 		{"restart", "running", "", (*Manager).Restart, "ResetFailedUnit RestartUnit", ""},
-		{"restart and wait", "running", "done", (*Manager).RestartAndWait, "ResetFailedUnit RestartUnit", ""},
-		{"failed restart", "running", "failed", (*Manager).RestartAndWait, "ResetFailedUnit RestartUnit", "journalctl -u kubelet.service"},
 		{"stop", "running", "done", (*Manager).StopAndWait, "StopUnit", ""},
+		{"failed stop", "running", "failed", (*Manager).StopAndWait, "StopUnit", "journalctl -u kubelet.service"},
 		{"reload", "running", "", reload, "Reload", ""},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
@@ -118,11 +117,11 @@ func TestReexecEndsAWait(t *testing.T) {
 	f := &fakeSystemd{properties: map[string]any{}}
 	ctx, m := f.start(t)
 	result := make(chan error, 1)
-	go func() { result <- m.RestartAndWait(ctx, kubeletUnit) }()
+	go func() { result <- m.StopAndWait(ctx, kubeletUnit) }()
 	for enqueued := false; !enqueued; {
 		_, err := m.State(ctx, kubeletUnit)
 		must(t, err)
-		f.locked(func() { enqueued = len(f.calls) == 2 })
+		f.locked(func() { enqueued = len(f.calls) == 1 })
 	}
 	f.locked(f.reexec)
 	if err := <-result; err == nil || ctx.Err() != nil {
