@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
 // Marshal writes every key, defaults included, as YAML that Parse reads back equal. It fails if that
@@ -26,6 +28,9 @@ func (c Config) Marshal() ([]byte, error) {
 	}
 	if out.Len() > maxSize || !newDecoder().affords(root) {
 		return nil, errors.New("cannot write the configuration: with its defaults it comes to more than 1 MiB; use fewer values")
+	}
+	if yamltext.Entries(out.Bytes()) > maxEntries {
+		return nil, fmt.Errorf("cannot write the configuration: with its defaults it has more than %d keys, list items and commas; use fewer values", maxEntries)
 	}
 	return out.Bytes(), nil
 }

@@ -24,7 +24,7 @@ func wantRoundTrip(t *testing.T, text []byte) {
 		plain, _ := plainText(text)
 		lines := 2 + strings.Count(string(plain), "\n") + strings.Count(string(plain), "\u2028") + strings.Count(string(plain), "\u2029")
 		for _, p := range e.Problems {
-			wholeFile := strings.Contains(p.Message, "1 MiB") || strings.HasSuffix(p.Message, "mend those above first")
+			wholeFile := strings.Contains(p.Message, "1 MiB") || strings.HasPrefix(p.Message, "the file has more") || strings.HasSuffix(p.Message, "mend those above first")
 			if p.Line < 1 && !wholeFile || p.Line > lines && plain != nil || strings.ContainsFunc(p.Key+p.Message, unicode.IsControl) {
 				t.Fatalf("%#v, in a file of %d lines", p, lines)
 			}
@@ -92,9 +92,10 @@ func FuzzValues(f *testing.F) {
 func TestMarshalWritesNothingThatParseWouldRefuse(t *testing.T) {
 	for name, text := range map[string]string{
 		"escapes":  `deadline: {run: [a, "` + strings.Repeat("x\t", maxSize*2/5) + `"]}`,
-		"defaults": "deadline: {run: [a" + strings.Repeat(",a", (maxSize-200)/(nodeCost+1)) + "]}",
+		"defaults": "deadline: {run: [a" + strings.Repeat(","+strings.Repeat("a", 50), (maxSize-200)/(nodeCost+50)) + "]}",
+		"entries":  "deadline: {run: [a" + strings.Repeat(",a", maxEntries-10) + "]}",
 	} {
-		if out, err := mustParse(t, head+text).Marshal(); !strings.Contains(fmt.Sprint(err), "more than 1 MiB") {
+		if out, err := mustParse(t, head+text).Marshal(); !strings.Contains(fmt.Sprint(err), "with its defaults") {
 			t.Errorf("%s: got %d bytes, %v", name, len(out), err)
 		}
 	}
@@ -115,13 +116,15 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 	}{
 		"a byte too large":        {size: maxSize + 1, says: "larger than 1 MiB", mostMiB: 8},
 		"4 GiB":                   {size: 1 << 32, says: "larger than 1 MiB", mostMiB: 8},
+		"a dense list":            {text: "deadline: {run: [" + strings.Repeat("a,", maxSize/2-100) + "]}", says: "more than 20000 keys", mostMiB: 8},
+		"many documents":          {text: strings.Repeat("---\n", maxSize/4-100), says: "more than 20000 keys", mostMiB: 8},
 		"nested aliases":          {text: nested + "deadline: {run: *a60}", says: "not a list", mostMiB: 8},
 		"a long text, many times": {text: "deadline: {run: [&a " + strings.Repeat("x", 1<<16) + strings.Repeat(", *a", 1<<12) + "]}", says: "aliases", mostMiB: 8},
 		"merges":                  {text: merges, says: "aliases", mostMiB: 32},
 		"lists within lists": {
 			text: "checks: [&c {exec: {command: [" + strings.Repeat("a,", 1<<12) + "]}}" + strings.Repeat(", *c", 1<<12) + "]", says: "aliases", mostMiB: 64,
 		},
-		"unknown keys": {text: "checks: [&c {a: , b: , c: , d: }" + strings.Repeat(", *c", 1<<15) + "]", says: "aliases", mostMiB: 128},
+		"unknown keys": {text: "checks: [&c {a: , b: , c: , d: , e: , f: , g: , h: }" + strings.Repeat(", *c", 1<<14) + "]", says: "aliases", mostMiB: 128},
 	} {
 		path := filepath.Join(t.TempDir(), "c.yaml")
 		if err := errors.Join(os.WriteFile(path, []byte(head+c.text), 0o600), os.Truncate(path, max(c.size, int64(len(head+c.text))))); err != nil {

@@ -12,10 +12,16 @@ import (
 	"syscall"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
-// maxSize bounds a file, and also what its aliases expand to.
-const maxSize = 1 << 20
+const (
+	// maxSize bounds a file, and also what its aliases expand to.
+	maxSize = 1 << 20
+	// maxEntries bounds a file's keys and list items, since a dense one's tree is 200 times its size.
+	maxEntries = 20_000
+)
 
 // Load reads the file at path. If there is none and none is required, it returns the defaults.
 // Mistakes in the file are returned as an *Error.
@@ -111,6 +117,10 @@ func document(data []byte) (*yaml.Node, *Problem) {
 	text, problem := plainText(data)
 	if problem != nil {
 		return nil, problem
+	}
+	if yamltext.Entries(text) > maxEntries {
+		return nil, &Problem{Message: fmt.Sprintf(
+			"the file has more than %d keys, list items and commas; shorten its lists, and keep scripts in files of their own", maxEntries)}
 	}
 	var root *yaml.Node
 	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {

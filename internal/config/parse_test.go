@@ -234,7 +234,7 @@ func TestLimits(t *testing.T) {
 		"size":        {strings.Repeat("#", maxSize), "larger than 1 MiB"},
 		"merge bomb":  {merges, "aliases"},
 		"scalar bomb": {"deadline: {run: [&a " + strings.Repeat("x", 1<<16) + strings.Repeat(", *a", 1<<12) + "]}", "aliases"},
-		"depth":       {"mode: " + strings.Repeat("[", 1<<15), "not valid YAML"},
+		"depth":       {"mode: " + strings.Repeat("[", 1<<14), "not valid YAML"},
 		"problems":    {"images: {pull: [" + strings.Repeat("A,", 150) + "]}", "and 50 more"},
 		"names":       {"daemonSets: {require: [" + strings.Repeat("a/b,", 1001) + "]}", "at most 1000"},
 	} {

@@ -2,32 +2,21 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
 // plainText turns a file as editors save it into UTF-8 with LF line ends. Bytes of another encoding
 // become U+FFFD, which does no harm in a comment and is refused in a value.
 func plainText(data []byte) ([]byte, *Problem) {
-	if len(data) >= 2 {
-		switch head := string(data[:2]); {
-		case head == "\xff\xfe", head[0] != 0 && head[1] == 0:
-			data = fromUTF16(data, binary.LittleEndian)
-		case head == "\xfe\xff", head[0] == 0 && head[1] != 0:
-			data = fromUTF16(data, binary.BigEndian)
-		}
-	}
-	data = bytes.ToValidUTF8(data, []byte(string(utf8.RuneError)))
-	data = bytes.TrimLeft(data, "\ufeff")
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	data = bytes.ToValidUTF8(yamltext.Plain(data), []byte(string(utf8.RuneError)))
 
 	// The YAML library refuses these too, but does not say where they are.
 	at := bytes.IndexFunc(data, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' })
@@ -54,17 +43,6 @@ func plainEscapes(data []byte) []byte {
 		}
 		return []byte(s)
 	})
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, 0, len(data)/2+1)
-	for ; len(data) >= 2; data = data[2:] {
-		units = append(units, order.Uint16(data))
-	}
-	if len(data) > 0 {
-		units = append(units, utf8.RuneError)
-	}
-	return []byte(string(utf16.Decode(units)))
 }
 
 // syntaxProblem restates an error of the YAML library, whose line is only to be had from its text.

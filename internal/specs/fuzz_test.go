@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
 // Each complaint names a line and is fit for a terminal, and each DaemonSet that is read can be written and read again.
@@ -51,7 +53,7 @@ func FuzzRead(f *testing.F) {
 			ds.Kind = "DaemonSet"
 			written, err := json.Marshal(ds)
 			must(t, err)
-			if bytes.Contains(written, []byte(bom)) {
+			if bytes.Contains(written, []byte(yamltext.BOM)) {
 				continue // It was escaped, and now would be taken for a file's mark.
 			}
 			again, err := Read(bytes.NewReader(written), "-")

@@ -74,6 +74,14 @@ type skipped struct{}
 
 func (*skipped) UnmarshalJSON([]byte) error { return nil }
 
+// present is a value of which it only matters that it is there.
+type present bool
+
+func (p *present) UnmarshalJSON([]byte) error {
+	*p = true
+	return nil
+}
+
 // span is a value within the text that is being unmarshalled. Unlike a json.RawMessage it is no copy.
 type span []byte
 

@@ -67,7 +67,7 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 		"merges":                  {a + merges, "aliases expand"},
 		"a long text, many times": {a + long, "aliases expand"},
 		"in a list":               {"kind: List\nitems:\n" + item(a+long), "aliases expand"},
-		"empty containers":        {fmt.Sprintf(pod, strings.Repeat("{},", 2*maxItems)+"{}"), "lists have more than 50000 items"},
+		"empty containers":        {fmt.Sprintf(pod, strings.Repeat("{},", 2*maxItems)+"{}"), "more than 50000 keys"},
 		"a tiny quantity":         {a + `        resources: {limits: {cpu: "1e-999999999"}}`, `:1: the quantity "limits.cpu" is out of range`},
 		"as a number":             {fmt.Sprintf(pod, `{"resources": {"requests": {"cpu": 1e-999999999, "cpu": 1}}}`), "out of range"},
 		"a long quantity":         {a + "      volumes: [{emptyDir: {sizeLimit: " + strings.Repeat("9", 1<<16) + "Ki}}]", "out of range"},
@@ -79,10 +79,58 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 	}
 }
 
+func TestDenseTextIsRefusedUnparsed(t *testing.T) {
+	a, dense := yamlSet("a", "i"), strings.Repeat("0,", 1<<20)
+	for name, c := range map[string]struct{ text, want string }{
+		"a flow list":     {a + "x: [" + dense + "]", ":1: the YAML here"},
+		"a flow mapping":  {a + "x: {" + dense + "}", ":1: the YAML here"},
+		"a block list":    {a + "x:\n" + strings.Repeat("-\n", 1<<20), ":1: the YAML here"},
+		"a List's item":   {"kind: List\nitems:\n" + item(a) + item(a+"x: ["+dense+"]"), ":13: the YAML here"},
+		"beside items":    {"kind: List\nitems:\n" + item(a) + "x: [" + dense + "]", ":1: the YAML here"},
+		"two item lists":  {"kind: List\nitems:\n- [" + dense + "]\nitems: []", ":1: the YAML here"},
+		"broken JSON":     {`{"a": [` + dense + "}", ":1: not valid JSON"},
+		"a long JSON one": {"[" + dense + "0]", "more than 50000 items"},
+	} {
+		path := filepath.Join(tree(t, map[string]string{"all": c.text}), "all")
+		var err error
+		if used := allocated(func() { _, err = Read(nil, path) }); !strings.Contains(fmt.Sprint(err), c.want) || used > 6*len(c.text) {
+			t.Errorf("%s: got %.200v, with %d bytes allocated", name, err, used)
+		}
+	}
+}
+
+func TestALongListIsReadItemByItem(t *testing.T) {
+	// Any two of these are too much to parse at once.
+	long := func(name string) string { return item(yamlSet(name, "i") + "#" + strings.Repeat(",", maxItems/2)) }
+	items := long("a") + long("b") // 22 lines
+	for name, c := range map[string]struct{ text, want, err string }{
+		"kubectl's":     {"apiVersion: v1\nitems:\n" + items + "- kind: Service\n  a: [\nkind: List\nmetadata: {}\n", "a=i b=i", ""},
+		"indented":      {"kind: List\nitems:\n  " + strings.ReplaceAll(items, "\n", "\n  "), "a=i b=i", ""},
+		"bare dashes":   {"kind: List\nitems:\n" + strings.ReplaceAll(items, "- api", "-\n  api") + "-\n", "a=i b=i", ""},
+		"implied kind":  {"kind: DaemonSetList\nitems:\n" + strings.ReplaceAll(items, "  kind: DaemonSet\n", ""), "a=i b=i", ""},
+		"nested":        {"kind: List\nitems:\n" + items + item("kind: List\nitems:\n"+item(yamlPod("p"))), "a=i b=i pod:p", ""},
+		"in a string":   {"kind: List\nx: '\nitems:\n" + items + "'\n", "", ""},
+		"a mistake":     {"kind: List\nitems:\n" + items + item(yamlSet("c", "1")), "a=i b=i", ":34: spec.template.spec.containers.image must be text"},
+		"shared anchor": {"kind: List\nitems:\n" + items + item(yamlSet("c", "&k k")) + long("a") + item(yamlSet("d", "*k")), "a=i b=i c=k", ":46: an alias from here on has no anchor"},
+	} {
+		set, err := Read(strings.NewReader(c.text), "-")
+		if summary(set) != c.want || (err == nil) != (c.err == "") || !strings.Contains(fmt.Sprint(err), c.err) {
+			t.Errorf("%s: got %q, %.200v; want %q, %q", name, summary(set), err, c.want, c.err)
+		}
+	}
+}
+
+func TestParsingIsBoundedInAll(t *testing.T) {
+	doc := yamlSet("a", "i") + "#" + strings.Repeat(",", maxItems-100) + "\n---\n"
+	if _, err := Read(strings.NewReader(strings.Repeat(doc, maxAllParsed/maxItems+1)), "-"); !strings.Contains(fmt.Sprint(err), "items in all") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLimitsCountAcrossDocuments(t *testing.T) {
 	for want, doc := range map[string]string{
 		"aliases expand": yamlSet("a", "&a "+strings.Repeat("x", 1<<16)) + "        args: [*a, *a, *a, *a]\n",
-		"items in all":   strings.Replace(jsonSet("a"), `"name": "c"`, `"args": [""`+strings.Repeat(`,""`, maxItems-10)+"]", 1) + "\n",
+		"MiB of memory":  strings.Replace(jsonSet("a"), `"name": "c"`, `"args": [""`+strings.Repeat(`,""`, maxItems-20)+"]", 1) + "\n",
 	} {
 		set, err := Read(strings.NewReader(strings.Repeat(doc+"---\n", 21)), "-")
 		if !strings.Contains(fmt.Sprint(err), want) || len(set.DaemonSets) != 1 {

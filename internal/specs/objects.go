@@ -48,6 +48,9 @@ func (r *reader) items(list source, array []byte, implied string, depth int) {
 		r.fail(list.at, "the list has more than %d items; keep only the DaemonSets in it", maxItems)
 	} else if err := json.Unmarshal(array, &elements); err != nil {
 		r.fail(list.at, "items is not a list; start each item with a dash")
+	} else if list.cut != nil {
+		r.cutItems(list, len(elements), implied, depth)
+		return
 	}
 	for _, item := range list.items(elements) {
 		r.value(item, implied, depth+1)
@@ -56,8 +59,11 @@ func (r *reader) items(list source, array []byte, implied string, depth int) {
 
 // tooManyElements keeps a huge list of tiny values from filling the memory.
 func tooManyElements(array []byte) bool {
-	var elements []skipped // These take no room.
-	return len(array) > maxItems && json.Unmarshal(array, &elements) == nil && len(elements) > maxItems
+	if len(array) <= maxItems {
+		return false
+	}
+	var elements [maxItems + 1]present // What an array has no room for is passed over.
+	return json.Unmarshal(array, &elements) == nil && bool(elements[maxItems])
 }
 
 func (r *reader) object(s source, implied string, depth int) {
@@ -159,11 +165,11 @@ func (r *reader) affordable(s source) bool {
 		return false
 	}
 	w := weigh(s.json)
-	switch r.kept += w.items; {
+	switch r.kept += w.bytes; {
 	case w.items > maxItems:
-		r.fail(s.at, "the object's lists have more than %d items; make it smaller", maxItems)
+		r.fail(s.at, "the object has more than %d keys and list items; make it smaller", maxItems)
 	case r.kept > maxKept:
-		r.stop(s.at, "the objects' lists have more than %d items in all; keep only this cluster's DaemonSets", maxKept)
+		r.stop(s.at, "the objects would take more than %d MiB of memory; keep only this cluster's DaemonSets", maxKept>>20)
 	case w.wild != "":
 		r.fail(s.at, "the quantity %.100q is out of range; write one such as 100m or 5Gi", w.wild)
 	default:

@@ -2,6 +2,7 @@ package specs
 
 import (
 	"bytes"
+	"iter"
 	"regexp"
 )
 
@@ -28,33 +29,88 @@ func foreign(block []byte, column int) bool {
 	return found
 }
 
-// thinned returns a List with its foreign items emptied, and every other line where it was.
-func thinned(doc []byte) []byte {
+// listItem is the lines of one item of a List.
+type listItem struct {
+	text []byte
+	// start and line are the bytes and the lines before it in its document.
+	start, line int
+	// dash and column are the columns of its dash and of its keys.
+	dash, column int
+}
+
+func (i listItem) foreign() bool { return foreign(i.text, i.column) }
+
+// listItems yields the items under a document's key "items", if they are written with dashes.
+func listItems(doc []byte) iter.Seq[listItem] {
+	return func(yield func(listItem) bool) {
+		var item listItem
+		offset, number := 0, 0
+		inItems, open := false, false
+		for line := range bytes.Lines(doc) {
+			text := bytes.TrimLeft(line, " ")
+			if indent := len(line) - len(text); isBlank(text) || open && indent > item.dash {
+				item.text = doc[item.start : offset+len(line)]
+			} else {
+				if open && !yield(item) {
+					return
+				}
+				dashed := bytes.HasPrefix(text, []byte("- ")) || string(text) == "-\n"
+				if open = inItems && dashed && (!open || indent == item.dash); open {
+					item = listItem{line, offset, number, indent, len(line) - len(bytes.TrimLeft(text[1:], " "))}
+				} else {
+					inItems = string(bytes.TrimRight(line, " \n")) == "items:"
+				}
+			}
+			offset += len(line)
+			number++
+		}
+		if open {
+			yield(item)
+		}
+	}
+}
+
+// batchSize is about how much of a long List is parsed at once. One by one, small items would cost half as much again.
+const batchSize = 16 << 10
+
+// batches yields runs of a List's items that are not foreign, each with the number of lines before it.
+func batches(doc []byte) iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		line, start, end := 0, 0, 0
+		for item := range listItems(doc) {
+			if item.foreign() {
+				continue
+			}
+			if item.start != end || end-start+len(item.text) > batchSize {
+				if end > start && !yield(line, doc[start:end]) {
+					return
+				}
+				line, start = item.line, item.start
+			}
+			end = item.start + len(item.text)
+		}
+		if end > start {
+			yield(line, doc[start:end])
+		}
+	}
+}
+
+// emptied returns a List with the chosen items emptied, and every other line where it was.
+// It makes no copy that would still be too large to parse.
+func emptied(doc []byte, chosen func(listItem) bool) []byte {
 	var out []byte
-	copied, offset := 0, 0
-	inItems, dash, start, column := false, -1, -1, 0
-	endItem := func() {
-		if start >= 0 && foreign(doc[start:offset], column) {
-			out = append(append(out, doc[copied:start+dash+1]...), bytes.Repeat([]byte("\n"), countLines(doc[start:offset]))...)
-			copied = offset
+	copied := 0
+	for item := range listItems(doc) {
+		if !chosen(item) {
+			continue
 		}
-		start = -1
-	}
-	for line := range bytes.Lines(doc) {
-		text := bytes.TrimLeft(line, " ")
-		switch indent := len(line) - len(text); {
-		case isBlank(text), inItems && dash >= 0 && indent > dash:
-		case inItems && bytes.HasPrefix(text, []byte("- ")) && (dash < 0 || indent == dash):
-			endItem()
-			dash, start, column = indent, offset, len(line)-len(bytes.TrimLeft(text[1:], " "))
-		default:
-			endItem()
-			inItems, dash = string(bytes.TrimRight(line, " \n")) == "items:", -1
+		if len(out)+item.start-copied > maxParsed {
+			return doc
 		}
-		offset += len(line)
+		out = append(append(out, doc[copied:item.start+item.dash+1]...), bytes.Repeat([]byte("\n"), countLines(item.text))...)
+		copied = item.start + len(item.text)
 	}
-	endItem()
-	if copied == 0 {
+	if copied == 0 || len(out)+len(doc)-copied > maxParsed {
 		return doc
 	}
 	return append(out, doc[copied:]...)

@@ -15,6 +15,8 @@ type source struct {
 	// node is the YAML that the JSON was made from, if it was, in the document that starts at top.
 	node *yaml.Node
 	top  place
+	// cut is the text of a long List whose items were emptied, to be parsed a few at a time.
+	cut []byte
 }
 
 func (s source) trimmed() source {

@@ -21,10 +21,13 @@ const (
 	maxObject = 3 << 20
 	// maxParsed bounds the YAML that is parsed in one piece, since its tree is many times its size.
 	maxParsed = 4 << 20
-	// maxItems bounds the documents and list items that are parsed, and the items in one object's lists.
+	// maxItems bounds the documents and list items that are read, and the keys and list items of one
+	// object or one piece of YAML. A large DaemonSet has a thousand.
 	maxItems = 50_000
-	// maxKept bounds the items in the lists of all DaemonSets and Pods together.
-	maxKept = 1_000_000
+	// maxAllParsed bounds the keys and list items of all YAML that is parsed, and with them the time.
+	maxAllParsed = 2_000_000
+	// maxKept bounds the memory of all DaemonSets and Pods together, their text aside.
+	maxKept = 64 << 20
 	// maxAliased bounds what aliases add to all documents together.
 	maxAliased = 4 << 20
 	// maxProblems is the number of errors at which reading stops.
@@ -79,7 +82,7 @@ type reader struct {
 	// static reads only the first object of each file, as kubelet does.
 	static bool
 
-	entries, bytes, values, kept, aliased int
+	entries, bytes, values, parsed, kept, aliased int
 	// objects counts those of every kind, and others the documents that are none.
 	objects, others int
 	stopped         bool

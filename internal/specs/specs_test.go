@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
 func yamlSet(name, image string) string {
@@ -81,7 +83,7 @@ func TestFormats(t *testing.T) {
 	a, b := yamlSet("a", "i"), yamlSet("b", "j")
 	for name, c := range map[string]struct{ text, want string }{
 		"chart":          {chart, both},
-		"BOM and CRLF":   {bom + strings.ReplaceAll(chart, "\n", "\r\n"), both},
+		"BOM and CRLF":   {yamltext.BOM + strings.ReplaceAll(chart, "\n", "\r\n"), both},
 		"UTF-16LE":       {utf16(unicode.LittleEndian, unicode.UseBOM), both},
 		"UTF-16BE, bare": {utf16(unicode.BigEndian, unicode.IgnoreBOM), both},
 		"helm install":   {"NAME: net\nLAST DEPLOYED: now: ish\nMANIFEST:\n" + chart + "\nNOTES:\nRun: this: {\n---\n\t[", both},
@@ -138,6 +140,7 @@ func TestMistakes(t *testing.T) {
 		{a + "# " + strings.Repeat("x", maxParsed), "larger than 4 MiB"},
 		{jsonSet(strings.Repeat("x", maxObject)), "larger than the 3 MiB"},
 		{"[" + strings.Repeat("0,", maxItems) + "0]", "more than 50000 items"},
+		{`{"kind": "Pod", "metadata": {"labels": {` + strings.Repeat(`"":"",`, maxItems) + `"":""}}}`, "more than 50000 keys"},
 		{strings.Repeat("{}", maxItems+1), "more than 50000 objects"},
 		{strings.Repeat("[", 20) + strings.Repeat("]", 20), "nested more than"},
 		{strings.Repeat("metadata: {}\n---\n", 2*maxProblems), "stopped after 100 mistakes"},

@@ -5,10 +5,8 @@ import (
 	"iter"
 	"regexp"
 
-	"golang.org/x/text/encoding/unicode"
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
-
-const bom = "\ufeff"
 
 // content reads the documents of one file.
 func (r *reader) content(at place, data []byte, named bool) {
@@ -35,23 +33,13 @@ func (r *reader) content(at place, data []byte, named bool) {
 	}
 }
 
-// plainText turns a file as editors and PowerShell save it into UTF-8 with LF line ends. A clean one is not copied.
+// plainText also drops the marks within, of which files that were joined with cat have one each.
 func plainText(data []byte) []byte {
-	if len(data) >= 2 {
-		head := string(data[:2])
-		little, big := head == "\xff\xfe" || (head[0] != 0 && head[1] == 0), head == "\xfe\xff" || (head[0] == 0 && head[1] != 0)
-		if little || big {
-			// The decoder replaces what it cannot read, and so never fails.
-			data, _ = unicode.UTF16(unicode.Endianness(little), unicode.IgnoreBOM).NewDecoder().Bytes(data)
-		}
+	text := yamltext.Plain(data)
+	if mark := []byte(yamltext.BOM); bytes.Contains(text, mark) {
+		return bytes.ReplaceAll(text, mark, nil)
 	}
-	// Files that were joined with cat have a mark each.
-	for _, pair := range [][2]string{{bom, ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
-		if bytes.Contains(data, []byte(pair[0])) {
-			data = bytes.ReplaceAll(data, []byte(pair[0]), []byte(pair[1]))
-		}
-	}
-	return data
+	return text
 }
 
 // documents yields each document that has more than comments, from its first such line, with that line's number.

@@ -13,10 +13,10 @@ import (
 	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/nodeinit/nodeinit/internal/alias"
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
-// yamlDocument reads one document. Its tree gives the lines and the cost of aliases, but its values
-// come from kubectl's own library, which has other rules for words such as "yes".
+// yamlDocument reads one document, and parses no more of it at once than it must.
 func (r *reader) yamlDocument(at place, doc []byte) {
 	if foreign(doc, len(doc)-len(bytes.TrimLeft(doc, " "))) {
 		r.objects++
@@ -26,43 +26,93 @@ func (r *reader) yamlDocument(at place, doc []byte) {
 	if !utf8.Valid(doc) {
 		doc = bytes.ToValidUTF8(doc, []byte(string(utf8.RuneError)))
 	}
-	text := thinned(doc)
+	text, cut := emptied(doc, listItem.foreign), []byte(nil)
+	if tooLarge(text) {
+		text, cut = emptied(doc, func(listItem) bool { return true }), doc
+	}
 	root, err := parse(text)
-	if err != nil && len(text) < len(doc) && strings.Contains(err.Error(), "unknown anchor") {
-		text = doc
+	if len(text) < len(doc) && unknownAnchor(err) {
+		text, cut = doc, nil
 		root, err = parse(text)
 	}
+	if s, ok := r.converted(at, text, root, err); ok {
+		s.cut = cut
+		r.value(s, "", 0)
+	}
+}
+
+// cutItems reads the items that were cut from a long List, in which the parser found count empty ones.
+func (r *reader) cutItems(list source, count int, implied string, depth int) {
+	for range listItems(list.cut) {
+		count--
+	}
+	if count != 0 {
+		r.failTooLarge(list.at)
+		return
+	}
+	for line, text := range batches(list.cut) {
+		if r.stopped {
+			return
+		}
+		at := list.top.down(line)
+		if root, err := parse(text); unknownAnchor(err) {
+			r.fail(at, "an alias from here on has no anchor in its item, and the List is too long for items to share one; write the value out")
+		} else if s, ok := r.converted(at, text, root, err); ok {
+			r.items(s, s.json, implied, depth)
+		}
+	}
+}
+
+func unknownAnchor(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "unknown anchor")
+}
+
+// converted takes what parse made of a text. The tree gives the lines and the cost of aliases, but the
+// values come from kubectl's own library, which has other rules for words such as "yes".
+func (r *reader) converted(at place, text []byte, root *yaml.Node, err error) (source, bool) {
 	if errors.Is(err, errTooLarge) {
-		r.fail(at, "this document is larger than %d MiB; split it with --- lines, or give it as JSON", maxParsed>>20)
-		return
-	} else if err != nil {
+		r.failTooLarge(at)
+		return source{}, false
+	}
+	if r.parsed += yamltext.Entries(text); r.parsed > maxAllParsed {
+		r.stop(at, "the YAML has more than %d keys and list items in all; keep only this cluster's DaemonSets", maxAllParsed)
+		return source{}, false
+	}
+	if err != nil {
 		r.failSyntax(at, text, err)
-		return
+		return source{}, false
 	}
 	if key := repeatedKey(root); key != nil {
 		if !r.failTemplate(at, text) {
 			r.fail(at.down(key.Line-1), "the key %.60q comes twice; put a --- line between two objects", key.Value)
 		}
-		return
+		return source{}, false
 	}
 	cost := alias.Cost(root, maxAliased)
 	if r.aliased+cost > maxAliased {
 		r.fail(at, "its aliases expand to more than %d MiB; use fewer", maxAliased>>20)
-		return
+		return source{}, false
 	}
 	r.aliased += cost
 	data, err := kubeyaml.YAMLToJSON(text)
 	if err != nil {
 		r.failSyntax(at, text, err)
-		return
+		return source{}, false
 	}
-	r.value(source{at: at, json: data, node: root, top: at}, "", 0)
+	return source{at: at, json: data, node: root, top: at}, true
 }
 
 var errTooLarge = errors.New("too large")
 
+func tooLarge(text []byte) bool { return len(text) > maxParsed || yamltext.Entries(text) > maxItems }
+
+func (r *reader) failTooLarge(at place) {
+	r.fail(at, "the YAML here is larger than %d MiB, or has more than %d keys, list items and commas; split it with --- lines, or give it as JSON",
+		maxParsed>>20, maxItems)
+}
+
 func parse(text []byte) (*yaml.Node, error) {
-	if len(text) > maxParsed {
+	if tooLarge(text) {
 		return nil, errTooLarge
 	}
 	var doc yaml.Node
