@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"time"
 
@@ -43,7 +42,7 @@ type sources struct {
 // identity is what a client for the API server is made from.
 type identity struct {
 	nodeName, kubeconfig string
-	proxy                []string
+	proxy                cluster.Proxy
 }
 
 func (a *Agent) observe(ctx context.Context) gate.Observed {
@@ -93,8 +92,8 @@ func (a *Agent) bootTime() time.Time {
 
 func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 	s := &a.sources
-	id := identity{p.Settings.NodeName, p.Settings.Kubeconfig, cluster.ProxySettings(p.Env)}
-	if id.kubeconfig == "" || reflect.DeepEqual(id, s.identity) {
+	id := identity{p.Settings.NodeName, p.Settings.Kubeconfig, cluster.ProxyOf(p.Env)}
+	if id.kubeconfig == "" || id == s.identity {
 		return
 	}
 	if s.client != nil {

@@ -6,15 +6,10 @@ package cluster
 
 import (
 	"fmt"
-	"net/http"
-	"net/url"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/http/httpproxy"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -47,42 +42,12 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 			return nil, fmt.Errorf("cannot use %s: %w", path, err)
 		}
 		cfg.UserAgent = userAgent
-		if proxy := proxyFrom(env); cfg.Proxy == nil && proxy != nil {
-			cfg.Proxy = proxy
+		// The default is this process's own, and only with that does client-go share connections.
+		if proxy := ProxyOf(env); cfg.Proxy == nil && proxy != ProxyOf(nil) {
+			cfg.Proxy = proxy.forRequest
 		}
 		return cfg, nil
 	}
-}
-
-// ProxySettings picks from an environment the entries that Kubeconfig goes by.
-func ProxySettings(env []string) []string {
-	var settings []string
-	for _, entry := range env {
-		if name, _, _ := strings.Cut(entry, "="); strings.EqualFold(name, "HTTPS_PROXY") || strings.EqualFold(name, "NO_PROXY") {
-			settings = append(settings, entry)
-		}
-	}
-	return settings
-}
-
-// proxyFrom reads the proxy from kubelet's environment, which nodeinit's unit does not share.
-func proxyFrom(env []string) func(*http.Request) (*url.URL, error) {
-	get := func(name string) string {
-		for _, spelling := range []string{name, strings.ToLower(name)} {
-			for _, entry := range slices.Backward(env) {
-				if value, ok := strings.CutPrefix(entry, spelling+"="); ok && value != "" {
-					return value
-				}
-			}
-		}
-		return ""
-	}
-	settings := httpproxy.Config{HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}
-	if settings.HTTPSProxy == "" {
-		return nil
-	}
-	proxy := settings.ProxyFunc()
-	return func(r *http.Request) (*url.URL, error) { return proxy(r.URL) }
 }
 
 // Client acts for one Node.
