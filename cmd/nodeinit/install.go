@@ -44,6 +44,9 @@ func installation(c *cli.Context) (service.Installation, error) {
 	in := service.Installation{RequireConfig: c.Bool("require-config")}
 	var err error
 	if path := namedConfig(c); path != "" {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			return in, invalid("--config %s is not a regular file, and the service must read it again; save the config in one", path)
+		}
 		if in.Config, err = filepath.Abs(path); err != nil {
 			return in, err
 		}
@@ -102,7 +105,7 @@ func installHere(c *cli.Context) error {
 	}
 	fmt.Fprintf(c.App.Writer, "Installed %s.\n", service.Unit)
 	if configErr != nil {
-		fmt.Fprintf(c.App.ErrWriter, "Warning: a new node is held until its config can be read. See nodeinit validate.\n")
+		fmt.Fprintf(c.App.ErrWriter, "Warning: a new node is held until its config can be read: %v\n", configErr)
 	}
 	return nil
 }

@@ -95,15 +95,18 @@ func TestCommandLine(t *testing.T) {
 	}
 }
 
-func TestAnEmptyPathIsRefused(t *testing.T) {
-	for _, line := range []string{"install --root=", "validate --config=", "--config= cloud-init", "plan --kubeconfig="} {
+func TestAnEmptyValueIsRefused(t *testing.T) {
+	for line, want := range map[string]string{
+		"install --root=": "is empty", "validate --config=": "is empty", "--config= cloud-init": "is empty", "plan --kubeconfig=": "is empty",
+		"uninstall --timeout=-1s": "leaves no time",
+	} {
 		app := newApp(io.Discard, io.Discard)
 		// Or a failure of this test would install nodeinit on the machine.
 		for _, command := range app.Commands {
 			command.Action = func(*cli.Context) error { return nil }
 		}
 		err := app.RunContext(t.Context(), strings.Fields("nodeinit "+line))
-		if _, ok := errors.AsType[invalidError](err); !ok || !strings.Contains(err.Error(), "is empty") {
+		if _, ok := errors.AsType[invalidError](err); !ok || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", line, err)
 		}
 	}
@@ -111,6 +114,9 @@ func TestAnEmptyPathIsRefused(t *testing.T) {
 
 func TestInstallIntoAnImage(t *testing.T) {
 	root := t.TempDir()
+	if got := nodeinit(t, "install", "--root", root, "--config", os.DevNull); got.status != 2 || !strings.Contains(got.stderr, "not a regular file") {
+		t.Errorf("with a config that cannot be read twice: got %+v", got)
+	}
 	if got := nodeinit(t, "install", "--root", root, "--require-config"); got.status != 0 {
 		t.Fatalf("got %+v", got)
 	}

@@ -22,7 +22,7 @@ func uninstallCommand() *cli.Command {
 		Usage:       "give the node its full capacity, remove nodeinit's taints and reports, then its unit",
 		Description: "The binary and the config stay. If the Node cannot be put right, so does all the rest.",
 		Flags: []cli.Flag{
-			&cli.DurationFlag{Name: "timeout", Value: time.Minute, Usage: "how long to try to put the Node right"},
+			&cli.DurationFlag{Name: "timeout", Value: time.Minute, Usage: "how long to try to put the Node right", Action: checkTimeout},
 			&cli.BoolFlag{Name: "force", Usage: "uninstall even if that fails, which may leave a taint on the Node", DisableDefaultText: true},
 		},
 		Action: uninstall,
@@ -142,6 +142,13 @@ func checkUntainted(ctx context.Context, old kubelet.Process, key string) error 
 		if _, tainted := cluster.MergeTaints(node, []string{key}, nil); tainted {
 			return fmt.Errorf("uninstalled, but kubelet has registered with the taint meanwhile; run: kubectl taint node %s %s-", name, key)
 		}
+	}
+	return nil
+}
+
+func checkTimeout(_ *cli.Context, timeout time.Duration) error {
+	if timeout <= 0 {
+		return invalid("--timeout %s leaves no time; give one such as 30s", timeout)
 	}
 	return nil
 }
