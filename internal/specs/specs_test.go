@@ -122,6 +122,7 @@ func TestMistakes(t *testing.T) {
 		{yamlSet(`"{{ .Name }}"`, "i"), ":12: this is a template"},
 		{a + "\tbad: 1\n", "indent with spaces"},
 		{a + "```\n", "remove the ``` lines"},
+		{"// exported\n{\n\"kind\": \"List\"}", "remove the // comment"},
 		{a + a, `:22: the key "apiVersion" comes twice`},
 		{a + "        env:\n        - {name: A, value: a}\n        - {name: B, value: 1}\n", ":24: spec.template.spec.containers.env.value must be text"},
 		{"kind: List\nitems:\n- kind: Service\n  a: b\n" + item(a+"      hostNetwork: $ON\n"), ":26: spec.template.spec.hostNetwork must be true or false"},

@@ -174,6 +174,8 @@ func (r *reader) failSyntax(at place, text []byte, err error) {
 	switch nbsp := noBreakSpace.FindIndex(text); {
 	case bytes.HasPrefix(text, []byte("```")), bytes.Contains(text, []byte("\n```")):
 		fix = "remove the ``` lines around the manifest"
+	case bytes.HasPrefix(text, []byte("//")):
+		line, fix = 1, "remove the // comment, which neither JSON nor YAML allows"
 	case nbsp != nil:
 		line, fix = 1+countLines(text[:nbsp[0]]), "replace the no-break space (U+00A0) on this line with a plain one"
 	case strings.Contains(message, "anchor"):
