@@ -18,7 +18,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/alias"
+	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
 const maxConfigSize = 1 << 20
@@ -199,7 +199,7 @@ func convert(data []byte) ([]byte, error) {
 		if err := yaml.Unmarshal(data, &root); err != nil {
 			return nil, err
 		}
-		if alias.Cost(&root, maxConfigSize) > maxConfigSize {
+		if yamltext.AliasCost(&root, maxConfigSize) > maxConfigSize {
 			return nil, errors.New("its aliases expand to more than 1 MiB; use fewer")
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"go.yaml.in/yaml/v3"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/alias"
 	"github.com/nodeinit/nodeinit/internal/yamltext"
 )
 
@@ -88,7 +87,7 @@ func (r *reader) converted(at place, text []byte, root *yaml.Node, err error) (s
 		}
 		return source{}, false
 	}
-	cost := alias.Cost(root, maxAliased)
+	cost := yamltext.AliasCost(root, maxAliased)
 	if r.aliased+cost > maxAliased {
 		r.fail(at, "its aliases expand to more than %d MiB; use fewer", maxAliased>>20)
 		return source{}, false

@@ -1,14 +1,13 @@
-// Package alias tells what a YAML document's aliases would expand to, without expanding them. The
-// libraries' own guard counts values, not bytes, and so lets a long text be repeated without end.
-package alias
+package yamltext
 
 import "go.yaml.in/yaml/v3"
 
 // perNode is what a value costs beyond its text, so that empty ones are not free.
 const perNode = 16
 
-// Cost is about how many bytes the aliases below root add once expanded, or limit+1 if that is less.
-func Cost(root *yaml.Node, limit int) int {
+// AliasCost is about how many bytes the aliases below root add once expanded, or limit+1 if that is less.
+// The libraries' own guard counts values, not bytes, and so lets a long text be repeated without end.
+func AliasCost(root *yaml.Node, limit int) int {
 	return meter{over: limit + 1, sizes: map[*yaml.Node]int{}}.cost(root)
 }
 

@@ -1,4 +1,4 @@
-package alias
+package yamltext
 
 import (
 	"strings"
@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-func TestCost(t *testing.T) {
+func TestAliasCost(t *testing.T) {
 	const limit = 1000
 	for text, want := range map[string]int{
 		"[&a unused, '*a']":                             0,
@@ -21,7 +21,7 @@ func TestCost(t *testing.T) {
 		if err := yaml.Unmarshal([]byte(text), &root); err != nil {
 			t.Fatal(err)
 		}
-		if got := Cost(&root, limit); got != want {
+		if got := AliasCost(&root, limit); got != want {
 			t.Errorf("%.40s: got %d, want %d", text, got, want)
 		}
 	}
