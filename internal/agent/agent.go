@@ -60,11 +60,11 @@ type Kubelet interface {
 // Agent looks after one node. Call one of Run, RunOnce, Leave and Preview, once.
 type Agent struct {
 	Options
-	configHash string
-	wiring     wiring
-	nextConfig atomic.Pointer[state.Loaded]
-	saved      gate.Saved
-	wakes      chan struct{}
+	configHash    string
+	wiring        wiring
+	nextConfig    atomic.Pointer[state.Loaded]
+	loaded, saved gate.Saved
+	wakes         chan struct{}
 	// wakeAt is the earliest moment that something in this turn asked for.
 	wakeAt gate.Instant
 

@@ -14,6 +14,7 @@ func (a *Agent) load() {
 		a.Log.Warn("saved state is lost; going by what can be observed, with no cap", "err", err)
 		a.saved = a.saved.AfterLoss()
 	}
+	a.loaded = a.saved
 	a.keepConfig()
 }
 
@@ -35,7 +36,7 @@ func (a *Agent) save(want gate.Desired) {
 		return
 	}
 	a.saved = want.Saved
-	err := a.Store.Save(a.saved)
+	err := a.Store.Save(a.toStore())
 	if err != nil {
 		a.wakeBy(a.Now().Add(10 * time.Second))
 		if a.saveErr == nil {
@@ -43,6 +44,16 @@ func (a *Agent) save(want gate.Desired) {
 		}
 	}
 	a.saveErr = err
+}
+
+// toStore keeps from an uninstall only what the hook must hear of. If that fails, the service goes on where it was.
+func (a *Agent) toStore() gate.Saved {
+	if !a.leaving {
+		return a.saved
+	}
+	kept := a.loaded
+	kept.Boot.Uncapped = a.saved.Boot.Uncapped
+	return kept
 }
 
 // logProgress writes one line for each change of phase, and for each wait that begins or ends.

@@ -104,8 +104,9 @@ func (d *decision) fullCapacity() bool {
 	}
 	// Kubelet may count cores otherwise than nodeinit does, so anything above the cap will do.
 	slots := int(node.Status.Allocatable.Pods().Value())
-	if d.boot.Cap == 0 && slots < kubelet.Capacity {
-		return d.reportedSinceStart() // Or it may be a cap that was forgotten with the state.
+	// Without the record of a first boot, a cap may have been forgotten.
+	if d.boot.Cap == 0 && slots < kubelet.Capacity && !kubelet.Record.Fresh && !d.Saved.Released {
+		return d.reportedSinceStart()
 	}
 	return slots > d.boot.Cap || slots == kubelet.Capacity
 }

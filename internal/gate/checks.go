@@ -47,6 +47,8 @@ type Health struct {
 	Failing bool `json:"failing,omitempty"`
 	// Waived says that the node was released in spite of the check, which so counts only after it has passed.
 	Waived bool `json:"waived,omitempty"`
+	// Passed says that it has passed in this boot. One that never has may just be mistyped.
+	Passed bool `json:"passed,omitempty"`
 	// Intolerant says that the last pod of the check's DaemonSet did not tolerate the status taint.
 	Intolerant bool `json:"intolerant,omitempty"`
 }
@@ -81,7 +83,7 @@ func (d *decision) judge(c config.Check, was Health) Health {
 	is := was
 	switch result := d.seen.Checks[c.Name]; {
 	case result.passes(c):
-		is = Health{Status: corev1.ConditionTrue, Intolerant: was.Intolerant}
+		is = Health{Status: corev1.ConditionTrue, Passed: true, Intolerant: was.Intolerant}
 	// After an outage of the API server, a whole fleet would otherwise write Unknown and take it back.
 	case result.Unknowns >= threshold && (!result.Offline || !d.boot.Admitted):
 		is.Status, is.Reason = corev1.ConditionUnknown, result.Reason

@@ -262,3 +262,16 @@ func TestANodeThatRegainsItsLeaseDrainsAgain(t *testing.T) {
 	w.settle()
 	w.wantEvictions("app")
 }
+
+func TestACheckThatHasNeverPassedDrainsNothing(t *testing.T) {
+	w := newWorld(t).release()
+	w.addWorkload("app")
+	w.seen.TaintLease.Held, w.seen.DrainLease.Held = true, true
+	w.addCheck("a", config.DrainNode)
+	w.attempt("a", failed, failed, failed, failed)
+	w.wantPhase(gate.Degraded, "has never passed here")
+	w.wantNode(vendorPods, status)
+	w.wantEvictions()
+	w.attempt("a", passed, failed, failed, failed)
+	w.wantEvictions("app")
+}

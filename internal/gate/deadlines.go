@@ -61,7 +61,9 @@ func (d *decision) applyDeadlines() {
 	unanswered := slices.ContainsFunc(d.Waiting, func(w Wait) bool { return w.unanswered })
 	stuck := (len(d.Waiting) > 0 || d.seen.TaintWrite != (Problem{})) && !d.heldByOperator()
 	d.round.UselessSince = cmp.Or(d.round.UselessSince, d.now)
-	if !stuck || d.observing() || !d.surelyUnused() {
+	// A pass that does not last for stableFor is no way out.
+	stable := !stuck && d.now.Sub(cmp.Or(d.round.PassingSince, d.now)) >= d.cfg.StableFor
+	if stable || d.heldByOperator() || d.observing() || !d.surelyUnused() {
 		d.round.UselessSince = 0
 	}
 	if !d.reachedDeadline(deadline.Required, d.round.Since) || unanswered || !stuck {

@@ -290,6 +290,18 @@ func TestDeadlines(t *testing.T) {
 			}
 		}
 	})
+	t.Run("a pass that does not last for stableFor does not put the command off", func(t *testing.T) {
+		w := held(t, config.ThenHold)
+		w.cfg.StableFor = 30 * time.Second
+		for i := range 150 {
+			w.pass(5 * time.Second)
+			w.runPod("ns/cni", i%12 == 0)
+			w.turn()
+		}
+		if w.commands != 1 {
+			t.Errorf("the command ran %d times", w.commands)
+		}
+	})
 	t.Run("with no Node to see, the command goes by kubelet's disk", func(t *testing.T) {
 		for podsCame, want := range map[bool]int{false: 1, true: 0} {
 			w := newWorld(t)

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ const settling = 10 * time.Minute
 // decidePulls lists the images from every source, in the order in which the node will need them.
 func (d *decision) decidePulls() {
 	d.Pulls.Start = d.pullsMayStart() && d.reached(d.boot.Began.Add(share(d.cfg.Images.StartJitter, d.seen.BootID)))
-	refs := d.cfg.Images.Pull
+	refs := d.listedImages()
 	if d.boot.Admitted && d.reached(d.boot.AdmittedAt.Add(settling)) {
 		d.rememberRunningImages()
 	} else {
@@ -28,6 +29,22 @@ func (d *decision) decidePulls() {
 	for _, ref := range refs {
 		d.Pulls.Images = append(d.Pulls.Images, plan.Image{Ref: ref, Secrets: secrets[ref]})
 	}
+}
+
+// listedImages puts off an image that a reload adds, which a whole fleet would otherwise pull at once.
+func (d *decision) listedImages() (refs []string) {
+	before, jitter := d.boot.ListedAt, share(d.cfg.Images.StartJitter, d.seen.BootID)
+	if d.boot.ListedAt = nil; jitter == 0 || len(d.cfg.Images.Pull) == 0 {
+		return d.cfg.Images.Pull
+	}
+	d.boot.ListedAt = map[string]Instant{}
+	for _, ref := range d.cfg.Images.Pull {
+		since := cmp.Or(before[ref], d.now)
+		if d.boot.ListedAt[ref] = since; !d.boot.Admitted || d.reached(since.Add(jitter)) {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
 }
 
 func (d *decision) expectedImages() []string {

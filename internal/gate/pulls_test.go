@@ -72,3 +72,16 @@ func TestNodeinitsOwnProbesCountWhileTheirContainersRun(t *testing.T) {
 		t.Errorf("it still probes %v", w.want.Probe)
 	}
 }
+
+func TestStartJitterPutsOffAnImageThatAReloadAdds(t *testing.T) {
+	w := newWorld(t)
+	w.cfg.Images.StartJitter, w.cfg.Images.Pull = time.Minute, []string{"old:1"}
+	w.release().pass(time.Hour)
+	w.cfg.Images.Pull = []string{"old:1", "new:1"}
+	if images := w.decide().Pulls.Images; len(images) != 1 || images[0].Ref != "old:1" || w.want.WakeAt.Sub(w.now) > time.Minute {
+		t.Fatalf("at first it pulls %v, and looks again in %s", images, w.want.WakeAt.Sub(w.now))
+	}
+	if w.now = w.want.WakeAt; len(w.decide().Pulls.Images) != 2 {
+		t.Errorf("then it pulls %v", w.want.Pulls.Images)
+	}
+}

@@ -43,13 +43,16 @@ func (d *decision) respond() {
 			continue
 		}
 		d.failing = append(d.failing, checkWait(c.Name))
+		if c.WhenFailing == config.DrainNode && !health.Passed {
+			health.Reason += "; it has never passed here, so it drains nothing"
+		}
 		d.wait(Wait{Name: checkWait(c.Name), Problem: Problem{health.Reason, checkFix}})
 		// The taint would keep away the very pod that could end the failure.
 		if health.Intolerant && d.seen.PodSource.Current && len(d.checkedPods(c)) == 0 {
 			continue
 		}
 		taint = taint || c.WhenFailing != config.Report
-		if result := d.seen.Checks[c.Name]; c.WhenFailing == config.DrainNode {
+		if result := d.seen.Checks[c.Name]; c.WhenFailing == config.DrainNode && health.Passed {
 			drain, confirmed = true, confirmed || (result.Failures > 0 && result.Unknowns == 0)
 		}
 	}

@@ -126,3 +126,13 @@ func TestAFullCapIsDroppedForAPodThatOnlyACheckNeeds(t *testing.T) {
 	w.settle()
 	w.wantNode(vendorPods, startup)
 }
+
+func TestASteppedClockHoldsNoNodeThatWasNeverCapped(t *testing.T) {
+	w := newWorld(t, "ns/cni")
+	w.cfg.MaxPods.Startup = config.CapNone
+	w.boot().runAllPods()
+	w.seen.Kubelet.Capacity++
+	w.seen.BootTime = w.seen.BootTime.Add(time.Minute)
+	w.turn()
+	w.wantNode(vendorPods)
+}

@@ -38,6 +38,8 @@ type Boot struct {
 	Uncapped bool `json:"uncapped,omitempty"`
 	// Listed says that the saved images are this boot's.
 	Listed bool `json:"listed,omitempty"`
+	// ListedAt has the moment at which each of images.pull was first seen, if there is a startJitter.
+	ListedAt map[string]Instant `json:"listedAt,omitempty"`
 	// Admitted says that the last round has ended, AdmittedAt when, and Summary how.
 	AdmittedAt Instant `json:"admittedAt,omitempty"`
 	Admitted   bool    `json:"admitted,omitempty"`

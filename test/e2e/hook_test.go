@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
@@ -97,4 +99,18 @@ func TestUninstallOnAHeldNode(t *testing.T) {
 	must(t, unless(n.unit("nodeinit", "LoadState") == "not-found" && n.unit("nodeinit", "MainPID") == "0", "the service is still there"))
 	crowd.wantRunning()
 	n.run(lab.BinaryPath, "uninstall")
+}
+
+func TestAFailedUninstallChangesNothing(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(withConfig(`
+deadline: {optional: 1s}
+checks: [{name: absent, file: {path: /absent}, optional: true, whenFailing: taint, interval: 100ms}]`))
+	n.wantReleased("Gave up on check absent")
+	must(t, n.SetNetwork(false))
+	result := n.nodeinit("uninstall", "--timeout", "2s")
+	must(t, errors.Join(unless(result.Code == 1, "it exited with %d", result.Code), contains(result.Stderr, "stays installed")))
+	must(t, n.SetNetwork(true))
+	s.eventually("the service to be back", func() error { return contains(n.unit("nodeinit", "StatusText"), "Released after") })
+	s.consistently("the check to stay set aside", 3*time.Second, func() error { return contains(n.nodeinit("status").Stdout, "Phase: Released") })
 }
