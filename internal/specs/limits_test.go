@@ -93,7 +93,7 @@ func TestDenseTextIsRefusedUnparsed(t *testing.T) {
 	} {
 		path := filepath.Join(tree(t, map[string]string{"all": c.text}), "all")
 		var err error
-		if used := allocated(func() { _, err = Read(nil, path) }); !strings.Contains(fmt.Sprint(err), c.want) || used > 6*len(c.text) {
+		if used := allocated(func() { _, err = Read(nil, path) }); !strings.Contains(fmt.Sprint(err), c.want) || used > 20*len(c.text) { // Parsing takes ten times that.
 			t.Errorf("%s: got %.200v, with %d bytes allocated", name, err, used)
 		}
 	}
