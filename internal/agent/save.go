@@ -2,6 +2,7 @@ package agent
 
 import (
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/gate"
@@ -91,6 +92,9 @@ func (a *Agent) report(seen gate.Observed, want gate.Desired) {
 	}
 	if hook := seen.Kubelet.NoHook; hook != "" {
 		status.Warnings = append(status.Warnings, "kubelet's unit has no hook: "+hook)
+	}
+	if paused := want.Schedule.Paused; len(paused) > 0 && !seen.Kubelet.Running {
+		status.Warnings = append(status.Warnings, "paused while kubelet is not running: check "+strings.Join(paused, ", check "))
 	}
 	if trouble := seen.NodeSource.Reason; trouble != "" && want.Saved.Boot.Admitted {
 		status.Warnings = append(status.Warnings, trouble)

@@ -73,6 +73,11 @@ func TestDaemonSet(t *testing.T) {
 	ready, unready, running := pod("net", "cni-b", "True"), pod("net", "cni-a", "False"), map[string]bool{"id": true}
 	leaving := ready.DeepCopy()
 	leaving.DeletionTimestamp = &metav1.Time{}
+	marked := unready.DeepCopy()
+	marked.Status.ContainerStatuses[0].Ready = true
+	marked.Status.Conditions = append(marked.Status.Conditions, corev1.PodCondition{Type: corev1.ContainersReady, Status: "True"})
+	gated := marked.DeepCopy()
+	gated.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.com/attached"}}
 	for _, tc := range []struct {
 		cluster fakeCluster
 		want    string
@@ -80,6 +85,8 @@ func TestDaemonSet(t *testing.T) {
 		{fakeCluster{pods: []*corev1.Pod{ready}, running: running}, "pass"},
 		{fakeCluster{pods: []*corev1.Pod{unready, ready}, running: running}, "pass"},
 		{fakeCluster{pods: []*corev1.Pod{unready}, running: running}, "fail: cni-a"},
+		{fakeCluster{pods: []*corev1.Pod{marked}, running: running}, "unknown: cni-a was marked not Ready with its Node"},
+		{fakeCluster{pods: []*corev1.Pod{gated}, running: running}, "fail: cni-a"},
 		{fakeCluster{pods: []*corev1.Pod{leaving, pod("other", "cni-c", "True")}, running: running}, "fail: net/cni has no pod"},
 		{fakeCluster{pods: []*corev1.Pod{ready}}, "fail: its containers are not running"},
 		{fakeCluster{pods: []*corev1.Pod{ready}, runtimeErr: errors.New("down")}, "unknown: cannot be confirmed"},

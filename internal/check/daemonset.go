@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,6 +35,10 @@ func (c daemonSetCheck) attempt(ctx context.Context) error {
 	slices.SortFunc(group, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	ready := slices.IndexFunc(group, pods.Ready)
 	if ready < 0 {
+		if marked := slices.IndexFunc(group, pods.MarkedUnready); marked >= 0 {
+			reason, _ := pods.Explain(group[marked])
+			return offline(errors.New(reason))
+		}
 		reason, fix := pods.Explain(group[0])
 		return fmt.Errorf("%s; %s", reason, fix)
 	}

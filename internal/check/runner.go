@@ -62,13 +62,14 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 	}
 	retimed := schedule.Eager != r.schedule.Eager || schedule.Again != r.schedule.Again
 	r.schedule = schedule
-	r.keepOnly(schedule.Checks)
+	active := schedule.Active()
+	r.keepOnly(active)
 	for _, run := range r.runs {
 		if retimed {
 			wake.Signal(run.rescheduled)
 		}
 	}
-	for _, c := range schedule.Checks {
+	for _, c := range active {
 		if _, running := r.runs[c.Name]; !running {
 			ctx, stop := context.WithCancel(ctx)
 			r.runs[c.Name] = run{c, stop, make(chan struct{}, 1)}

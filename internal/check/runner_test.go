@@ -119,6 +119,21 @@ func TestThePaceFollowsTheSchedule(t *testing.T) {
 	})
 }
 
+func TestAPausedCheckCountsAfresh(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.err = errors.New("down")
+		r.follow(false, 0)
+		r.after(15*time.Second, 2, 2)
+		r.Follow(t.Context(), gate.Schedule{Checks: r.checks, Paused: []string{"c"}})
+		r.after(time.Minute, 0, 0)
+		r.follow(false, 0)
+		r.after(0, 1, 1)
+		if got := r.Results()["c"].Failures; got != 1 {
+			t.Errorf("got %d failures, want 1", got)
+		}
+	})
+}
+
 func TestResultsAreNewsUpToTheirThreshold(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.follow(false, 0)

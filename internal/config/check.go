@@ -55,6 +55,14 @@ func (c Check) NeedsCluster() bool {
 	return c.Resource != nil || c.NodeCondition != nil || c.DaemonSet != nil || (c.CSI != nil && c.CSI.Driver != "")
 }
 
+// kubeletConditions are the Node conditions that kubelet writes.
+var kubeletConditions = []string{"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
+
+// TakesKubeletsWord reports whether the check goes by what kubelet has told the API server.
+func (c Check) TakesKubeletsWord() bool {
+	return c.NeedsCluster() && (c.NodeCondition == nil || slices.Contains(kubeletConditions, c.NodeCondition.Type))
+}
+
 // MayHoldCredential reports whether the check sends a user name, a query or a header that could be one.
 func (c Check) MayHoldCredential() bool {
 	if c.HTTP == nil {

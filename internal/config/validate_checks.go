@@ -137,7 +137,7 @@ func checkConditionType(name string) error {
 // checkOwnCondition says why a check cannot write this condition.
 func checkOwnCondition(name string) error {
 	// The node lifecycle controller turns each of these into a taint.
-	for _, taken := range []string{"Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"} {
+	for _, taken := range append([]string{"NetworkUnavailable"}, kubeletConditions...) {
 		if strings.EqualFold(name, taken) {
 			return fmt.Errorf("%s belongs to Kubernetes; use a name of your own, such as HAProxyHealthy", quote(name))
 		}

@@ -33,10 +33,17 @@ func (r Result) passes(c config.Check) bool { return r.Unknowns == 0 && r.Passes
 // Schedule says which checks to run, and when.
 type Schedule struct {
 	Checks []config.Check
+	// Paused names those of them that are not to be run now. They lose their results, and later count from nothing.
+	Paused []string
 	// Eager is for a node that waits for them.
 	Eager bool
 	// Again asks for an attempt at each that begins no earlier.
 	Again Instant
+}
+
+// Active returns the checks that are not paused.
+func (s Schedule) Active() []config.Check {
+	return slices.DeleteFunc(slices.Clone(s.Checks), func(c config.Check) bool { return slices.Contains(s.Paused, c.Name) })
 }
 
 // Health is a check's state, with its thresholds applied. Its JSON is a stored format.
@@ -71,8 +78,25 @@ func (d *decision) judgeChecks() {
 			d.boot.Checks = map[string]Health{}
 		}
 		d.Schedule.Checks = append(d.Schedule.Checks, c)
+		if d.boot.Admitted && c.TakesKubeletsWord() && d.doubtsKubelet(c) {
+			d.Schedule.Paused = append(d.Schedule.Paused, c.Name)
+		}
 		d.boot.Checks[c.Name] = d.judge(c, before[c.Name])
 	}
+}
+
+// doubtsKubelet reports whether what the check would read may be left over from kubelet's stop, or an effect of its start.
+func (d *decision) doubtsKubelet(c config.Check) bool {
+	kubelet := d.seen.Kubelet
+	return !kubelet.Running || !d.reached(kubelet.Started.Add(kubeletStart)) || slices.ContainsFunc(d.checkedPods(c), d.unprobed)
+}
+
+// result is empty for a check that is paused, whose last attempt may already have been misled.
+func (d *decision) result(c config.Check) Result {
+	if slices.Contains(d.Schedule.Paused, c.Name) {
+		return Result{}
+	}
+	return d.seen.Checks[c.Name]
 }
 
 func (d *decision) judge(c config.Check, was Health) Health {
@@ -81,7 +105,7 @@ func (d *decision) judge(c config.Check, was Health) Health {
 		threshold = 1
 	}
 	is := was
-	switch result := d.seen.Checks[c.Name]; {
+	switch result := d.result(c); {
 	case result.passes(c):
 		is = Health{Status: corev1.ConditionTrue, Passed: true, Intolerant: was.Intolerant}
 	// After an outage of the API server, a whole fleet would otherwise write Unknown and take it back.

@@ -241,6 +241,7 @@ func TestARestartKeepsTheChecksThatTheNodesLabelsSelect(t *testing.T) {
 func TestTheTaintDoesNotKeepAwayThePodThatWouldEndIt(t *testing.T) {
 	w := working(t, config.TaintNode)
 	w.cfg.Checks[0].DaemonSet, w.seen.TaintLease.Held = &config.DaemonSetCheck{Name: "ns/cni"}, true
+	w.pass(time.Minute)
 	w.runPod("ns/cni", false)
 	w.attempt("a", failed, failed, failed)
 	w.wantNode(vendorPods, status)
@@ -274,4 +275,71 @@ func TestACheckThatHasNeverPassedDrainsNothing(t *testing.T) {
 	w.wantEvictions()
 	w.attempt("a", passed, failed, failed, failed)
 	w.wantEvictions("app")
+}
+
+func TestChecksPauseWhileKubeletIsStoppedOrNew(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind   config.Check
+		pauses bool
+	}{
+		"daemonSet":           {config.Check{DaemonSet: &config.DaemonSetCheck{Name: "ns/cni"}}, true},
+		"resource":            {config.Check{Resource: &config.ResourceCheck{}}, true},
+		"a registered driver": {config.Check{CSI: &config.CSICheck{Driver: "ebs"}}, true},
+		"kubelet's condition": {config.Check{NodeCondition: &config.NodeConditionCheck{Type: "Ready"}}, true},
+		"another's condition": {config.Check{NodeCondition: &config.NodeConditionCheck{Type: "KernelDeadlock"}}, false},
+		"a driver's socket":   {config.Check{CSI: &config.CSICheck{}}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := working(t, config.Report)
+			check := &w.cfg.Checks[0]
+			check.DaemonSet, check.Resource, check.CSI, check.NodeCondition = c.kind.DaemonSet, c.kind.Resource, c.kind.CSI, c.kind.NodeCondition
+			w.pass(time.Minute)
+			w.stopKubelet()
+			w.attempt("a", failed, failed, failed)
+			if c.pauses {
+				w.wantPaused(gate.Released)
+				w.startKubelet()
+				w.attempt("a", failed)
+				w.wantPaused(gate.Released)
+				w.now = w.want.WakeAt
+				w.settle()
+			}
+			w.wantPhase(gate.Degraded)
+		})
+	}
+}
+
+func TestADaemonSetCheckPausesUntilANewKubeletHasProbed(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, after    outcome
+		paused, inTheEnd gate.Phase
+	}{
+		"a false Ready": {failed, passed, gate.Degraded, gate.Released},
+		"a blip":        {passed, failed, gate.Released, gate.Degraded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := working(t, config.Report)
+			w.cfg.Checks[0].DaemonSet = &config.DaemonSetCheck{Name: "ns/cni"}
+			w.runProbedPod("ns/cni", c.before == passed)
+			w.pass(time.Minute)
+			w.attempt("a", c.before, c.before, c.before)
+
+			w.startKubelet()
+			w.changeReadiness("ns/cni", c.after == passed)
+			w.pass(14 * time.Second)
+			w.attempt("a", c.after, c.after, c.after)
+			w.wantPaused(c.paused)
+			w.now = w.want.WakeAt
+			w.settle()
+			w.wantPhase(c.inTheEnd)
+		})
+	}
+}
+
+func (w *world) wantPaused(phase gate.Phase) {
+	w.t.Helper()
+	w.wantPhase(phase)
+	if active := w.want.Schedule.Active(); len(active) > 0 {
+		w.t.Fatalf("it runs %v", active)
+	}
 }

@@ -27,9 +27,9 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 	d.recogniseNode()
 	d.decideLabels()
 	d.startKubelet()
+	d.noteKubeletStart()
 	d.judgeChecks()
 	if !d.boot.Admitted {
-		d.noteKubeletStart()
 		d.findDaemonSets()
 		d.awaitServices()
 		d.applyDeadlines()

@@ -127,14 +127,10 @@ func TestAPodThatTurnsReadyAsKubeletRestartsIsDoubted(t *testing.T) {
 // seemsReady has a pod with a probe period of 10 s, which failed its probe until kubelet was restarted.
 func seemsReady(t *testing.T) *world {
 	w := newWorld(t, "ns/cni").boot()
-	w.runPod("ns/cni", false)
-	pod := w.pod("ns/cni")
-	pod.Spec.Containers = []corev1.Container{{Name: "main", ReadinessProbe: &corev1.Probe{PeriodSeconds: 10}}}
-	pod.Status.ContainerStatuses[0].State.Running.StartedAt.Time = w.wallTime()
+	w.runProbedPod("ns/cni", false)
 	w.pass(time.Minute)
 	w.startKubelet()
-	w.runPod("ns/cni", true)
-	pod.Status.Conditions[0].LastTransitionTime.Time = w.wallTime()
+	w.changeReadiness("ns/cni", true)
 	w.turn()
 	return w
 }

@@ -38,7 +38,7 @@ func (d *decision) podProblem(pod *corev1.Pod) Problem {
 	case !pods.Ready(pod) && !d.blipping(pod):
 		reason, fix := pods.Explain(pod)
 		return Problem{reason, fix}
-	case d.unprobed(pod):
+	case !d.wasReadyAtRestart(pod) && d.unprobed(pod):
 		return Problem{"pod " + pod.Name + " is reported Ready by a kubelet that has just restarted, and may not have probed it yet", pods.Describe(pod)}
 	case !source.Current:
 		return Problem{"pod " + pod.Name + " cannot be confirmed as running: " + cmp.Or(source.Reason, "no answer yet"), source.Fix}
@@ -62,16 +62,13 @@ func (d *decision) noteKubeletStart() {
 	}
 }
 
-// unprobed reports whether the pod may only seem Ready. A new kubelet's first status has every running
-// container ready, whatever its probe would say, and that stands until one kubelet has run for long enough to probe it.
+// unprobed reports whether the pod's readiness may be an effect of kubelet's restart. A new kubelet's first status has every
+// running container ready, whatever its probe would say, and that stands until one kubelet has run for long enough to probe it.
 func (d *decision) unprobed(pod *corev1.Pod) bool {
-	if d.wasReadyAtRestart(pod) {
-		return false
-	}
 	var probeDue Instant
 	var longest time.Duration
 	for _, start := range d.boot.KubeletStarts {
-		period, across := pods.ReadyAcross(pod, d.wallTime(start))
+		period, across := pods.ChangedAcross(pod, d.wallTime(start))
 		if across || start < probeDue {
 			longest = max(longest, period)
 			probeDue = start.Add(min(longest, longestSync) + kubeletStart)

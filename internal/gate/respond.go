@@ -52,7 +52,7 @@ func (d *decision) respond() {
 			continue
 		}
 		taint = taint || c.WhenFailing != config.Report
-		if result := d.seen.Checks[c.Name]; c.WhenFailing == config.DrainNode && health.Passed {
+		if result := d.result(c); c.WhenFailing == config.DrainNode && health.Passed {
 			drain, confirmed = true, confirmed || (result.Failures > 0 && result.Unknowns == 0)
 		}
 	}

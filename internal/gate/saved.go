@@ -27,7 +27,7 @@ type Boot struct {
 	Began Instant `json:"began,omitempty"`
 	// KubeletStarted keeps nodeinit from starting a kubelet that someone has stopped.
 	KubeletStarted bool `json:"kubeletStarted,omitempty"`
-	// KubeletStarts are its latest starts while the node was held, oldest first.
+	// KubeletStarts are its latest starts, oldest first.
 	KubeletStarts []Instant `json:"kubeletStarts,omitempty"`
 	// FilesMissed says that kubelet has lacked its unit or a file, and FilesSince is when it was first seen to have them all.
 	FilesMissed bool    `json:"filesMissed,omitempty"`

@@ -169,6 +169,19 @@ func (w *world) runPod(key string, ready bool) {
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: status}}
 }
 
+// runProbedPod is runPod for a container that starts now, and has a probe with a period of 10 s.
+func (w *world) runProbedPod(key string, ready bool) {
+	w.runPod(key, ready)
+	pod := w.pod(key)
+	pod.Spec.Containers = []corev1.Container{{Name: "main", ReadinessProbe: &corev1.Probe{PeriodSeconds: 10}}}
+	pod.Status.ContainerStatuses[0].State.Running.StartedAt.Time = w.wallTime()
+}
+
+func (w *world) changeReadiness(key string, ready bool) {
+	w.runPod(key, ready)
+	w.pod(key).Status.Conditions[0].LastTransitionTime.Time = w.wallTime()
+}
+
 func (w *world) running(pod *corev1.Pod) bool {
 	statuses := pod.Status.ContainerStatuses
 	return len(statuses) > 0 && w.seen.Running[strings.TrimPrefix(statuses[0].ContainerID, "containerd://")]

@@ -30,6 +30,9 @@ func explain(pod *corev1.Pod) (reason, fix string) {
 			return explainContainer(pod, "container", status)
 		}
 	}
+	if MarkedUnready(pod) {
+		return "was marked not Ready with its Node, and kubelet has not reported on it since", ""
+	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady && c.Message != "" {
 			return "is not Ready: " + c.Message, ""

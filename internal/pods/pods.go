@@ -12,15 +12,24 @@ import (
 )
 
 // Ready reports whether kubelet says that the pod is Ready.
-func Ready(pod *corev1.Pod) bool {
+func Ready(pod *corev1.Pod) bool { return has(pod, corev1.PodReady) }
+
+// MarkedUnready reports whether the pod is unready only by the control plane's doing. That marks each pod of a
+// Node that is not Ready, and leaves alone what kubelet said of the containers. Kubelet undoes it in its own time.
+func MarkedUnready(pod *corev1.Pod) bool {
+	return !Ready(pod) && has(pod, corev1.ContainersReady) &&
+		!slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return !has(pod, gate.ConditionType) })
+}
+
+func has(pod *corev1.Pod, condition corev1.PodConditionType) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		return c.Type == condition && c.Status == corev1.ConditionTrue
 	})
 }
 
-// ReadyAcross reports whether the pod became Ready after a moment, with a probed container that was running
+// ChangedAcross reports whether the pod's readiness changed after a moment, with a probed container that was running
 // before it. If so, it returns the longest period of such probes. A status has its times in whole seconds.
-func ReadyAcross(pod *corev1.Pod, moment time.Time) (period time.Duration, across bool) {
+func ChangedAcross(pod *corev1.Pod, moment time.Time) (period time.Duration, across bool) {
 	if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.LastTransitionTime.Time.Before(moment.Truncate(time.Second))
 	}) {

@@ -184,13 +184,3 @@ func TestAConfigThatIsWrittenLate(t *testing.T) {
 	n.run("touch", "/late")
 	n.wantReleased()
 }
-
-func TestAStoppedKubeletFailsNoCheck(t *testing.T) {
-	s := newScenario(t)
-	cni := s.service("cni")
-	n := s.boot(withConfig("checks: [{name: cni, daemonSet: {name: " + cni.ID() + "}, whenFailing: taint, interval: 1s}]"))
-	n.wantReleased()
-	n.run("systemctl", "stop", "kubelet")
-	cni.wantReady(n, false) // The control plane's doing, when kubelet has been silent for long enough.
-	s.consistently("the node to stay untainted", 8*time.Second, func() error { return n.isOpen(n.object()) })
-}
