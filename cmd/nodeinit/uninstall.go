@@ -58,7 +58,7 @@ func uninstall(c *cli.Context) error {
 	// Kubelet's restart starts the service again, which then stands by for the lock.
 	unlock, err := service.Lock(store.LockPath())
 	if err != nil {
-		return fmt.Errorf("%w; stop it first", err)
+		return errors.Join(fmt.Errorf("%w; stop it first", err), n.resumeService(ctx))
 	}
 	defer unlock()
 
@@ -68,9 +68,7 @@ func uninstall(c *cli.Context) error {
 	registered, leaveErr := agent.New(n.options(cfg)).Leave(leaveCtx)
 	stop()
 	if leaveErr != nil && !c.Bool("force") {
-		if _, installed, _ := service.Installed("/"); installed {
-			leaveErr = errors.Join(leaveErr, systemd.Start(ctx, service.Unit))
-		}
+		leaveErr = errors.Join(leaveErr, n.resumeService(ctx))
 		return fmt.Errorf("%w\nnodeinit stays installed. Try again, or use --force and remove its taints by hand", leaveErr)
 	}
 
@@ -93,6 +91,14 @@ func uninstall(c *cli.Context) error {
 	}
 	fmt.Fprintln(c.App.Writer, "Uninstalled.")
 	return nil
+}
+
+// resumeService undoes the stop that an uninstall begins with.
+func (n node) resumeService(ctx context.Context) error {
+	if _, installed, _ := service.Installed("/"); !installed {
+		return nil
+	}
+	return n.systemd.Start(ctx, service.Unit)
 }
 
 func clearImages(ctx context.Context, settings kubelet.Settings) error {

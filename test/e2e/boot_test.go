@@ -109,6 +109,9 @@ func TestRunByHand(t *testing.T) {
 	s.eventually("the service to stand by", func() error { return contains(n.unit("nodeinit", "StatusText"), "Standing by") })
 	second := n.start(lab.BinaryPath, "run", "--once")
 	s.eventually("the second to follow", func() error { out, _ := second.Output(); return contains(out, "waiting for DaemonSet") })
+	refused := n.nodeinit("uninstall")
+	must(t, unless(refused.Code == 1 && strings.Contains(refused.Stderr, "stop it first"), "uninstall gave %+v", refused))
+	must(t, unless(n.unit("nodeinit", "ActiveState") != "inactive", "the refused uninstall left the service stopped"))
 
 	svc.setReady(n, true)
 	for _, command := range []*lab.Command{first, second} {
