@@ -44,10 +44,13 @@ func (a *Agent) applyTaints(ctx context.Context, seen gate.Observed, want gate.D
 	node, err := a.sources.client.SetTaints(ctx, seen.Node, taints, pod)
 	if err == nil {
 		a.Log.Info("taints changed", "own", taintKeys(want.Taints))
-	} else if errors.Is(err, cluster.ErrStale) {
-		err = nil
 	}
-	w.after(err, a.Now())
+	if errors.Is(err, cluster.ErrStale) {
+		err = nil
+		w.afterConflict(a.Now())
+	} else {
+		w.after(err, a.Now())
+	}
 	a.wakeBy(w.notBefore)
 	if node != nil {
 		a.sources.node.Update(node)

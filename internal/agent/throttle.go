@@ -14,13 +14,15 @@ import (
 type throttle struct {
 	backoff   cluster.Backoff
 	limiter   *rate.Limiter
+	conflicts *rate.Limiter
 	notBefore gate.Instant
 }
 
 func newThrottle() throttle {
 	return throttle{
-		backoff: cluster.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
-		limiter: rate.NewLimiter(rate.Every(5*time.Second), 20),
+		backoff:   cluster.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
+		limiter:   rate.NewLimiter(rate.Every(5*time.Second), 20),
+		conflicts: rate.NewLimiter(rate.Every(500*time.Millisecond), 20),
 	}
 }
 
@@ -33,6 +35,12 @@ func (t *throttle) after(err error, now gate.Instant) {
 		delay = max(delay, t.backoff.Next(err))
 	}
 	t.notBefore = now.Add(delay)
+}
+
+// afterConflict notes a write that another's came before. That changed nothing, and on
+// a busy Node it takes many tries to get between the others, so these have a pace of their own.
+func (t *throttle) afterConflict(now gate.Instant) {
+	t.notBefore = now.Add(t.conflicts.Reserve().Delay())
 }
 
 // retryNow is for when the cause of the failures has gone.
