@@ -149,7 +149,7 @@ func (n *node) judge() {
 	}
 	violations := n.recorder.Violations()
 	// A blip that has not ended yet looks like a failure.
-	for deadline := time.Now().Add(3 * time.Second); len(violations) > 0 && time.Now().Before(deadline); time.Sleep(pollEvery) {
+	for deadline := time.Now().Add(history.BlipLimit); len(violations) > 0 && time.Now().Before(deadline); time.Sleep(pollEvery) {
 		violations = n.recorder.Violations()
 	}
 	for _, violation := range violations {
@@ -178,6 +178,18 @@ func (n *node) judge() {
 func (n *node) powerOn() {
 	n.s.t.Helper()
 	must(n.s.t, n.PowerOn(n.s.ctx))
+}
+
+// PowerOff is the machine's, with the recorder told.
+func (n *node) PowerOff() error {
+	n.recorder.NoteCut()
+	return n.Node.PowerOff()
+}
+
+// Remove is the machine's, with the recorder told.
+func (n *node) Remove() error {
+	n.recorder.NoteCut()
+	return n.Node.Remove()
 }
 
 // reboot cuts the power and restores it. It returns once the Node shows the new boot id, so a later wait cannot pass on
@@ -333,6 +345,15 @@ func (n *node) wantReleased(texts ...string) *corev1.Node {
 	return n.wantNode("to be released", func(object *corev1.Node) error {
 		return errors.Join(n.isOpen(object), hasCondition(object, history.Condition, corev1.ConditionTrue, texts...))
 	})
+}
+
+// settledTaints waits for the release, and for Kubernetes to remove its own taints, which it may do later. It returns the rest.
+func (n *node) settledTaints() []corev1.Taint {
+	n.s.t.Helper()
+	n.wantReleased()
+	return n.wantNode("to lose the taints of Kubernetes", func(object *corev1.Node) error {
+		return unless(!hasTaint(object, corev1.TaintNodeNotReady), "its taints are %v", object.Spec.Taints)
+	}).Spec.Taints
 }
 
 func (n *node) isOpen(object *corev1.Node) error {

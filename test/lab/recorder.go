@@ -80,6 +80,13 @@ func (r *Recorder) Expect(service string) {
 	r.want.Services[service] = time.Now()
 }
 
+// NoteCut says that kubelet is being ended now, so that a blip which is under way cannot end.
+func (r *Recorder) NoteCut() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.want.Cuts = append(r.want.Cuts, time.Now())
+}
+
 // Waive leaves a promise unchecked, for a reason.
 func (r *Recorder) Waive(promise history.Promise, reason string) {
 	r.mu.Lock()

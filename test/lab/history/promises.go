@@ -28,9 +28,11 @@ const (
 	// A restarted kubelet reports each probed pod unready once, within a probe period.
 	blipWindow = 30 * time.Second
 	// It may do so before the Node or an event shows the restart.
-	blipLead = time.Second
-	// A blip lasts about 20 ms on an idle machine, and up to a few status updates on a busy one.
-	blipLimit = 3 * time.Second
+	blipLead = 3 * time.Second
+	// nodeinit may overlook one until it is this old.
+	blipOverlooked = 3 * time.Second
+	// BlipLimit is how long one may last: about 20 ms on an idle machine, and a few status updates on a busy one.
+	BlipLimit = 10 * time.Second
 
 	outOfPods = "OutOfpods"
 )
@@ -45,6 +47,8 @@ type Expectations struct {
 	VendorTaints []string
 	// Services are the DaemonSets that must be Ready, by "namespace/name", each from a time on.
 	Services map[string]time.Time
+	// Cuts are the moments at which the test ended kubelet, which then cannot end a blip.
+	Cuts []time.Time
 	// Waived promises are not checked. The value says why.
 	Waived map[Promise]string
 }
@@ -221,12 +225,15 @@ func (r *replay) serviceReady(service string) bool {
 
 // isBlip reports whether a pod dipped at a kubelet restart, and looks ahead for the same containers to be Ready soon.
 func (r *replay) isBlip(pod podState) bool {
-	if after := pod.dipped.Sub(r.restarted); after < -blipLead || after > blipWindow {
+	if after := pod.dipped.Sub(r.restarted); after < -blipLead || after > blipWindow || r.now.At.Sub(pod.dipped) > blipOverlooked {
 		return false
+	}
+	if slices.ContainsFunc(r.want.Cuts, func(cut time.Time) bool { return cut.Sub(pod.dipped).Abs() <= blipOverlooked }) {
+		return true
 	}
 	for _, later := range r.history[r.index:] {
 		if later.Pod != nil && later.Pod.UID == pod.UID && later.Pod.Ready {
-			return later.Pod.Containers == pod.Containers && later.At.Sub(pod.dipped) <= blipLimit
+			return later.Pod.Containers == pod.Containers && later.At.Sub(pod.dipped) <= BlipLimit
 		}
 	}
 	return false

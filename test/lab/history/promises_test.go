@@ -37,6 +37,11 @@ func with(entry Entry, change func(*Entry)) Entry {
 func notReady(e *Entry) { e.Node.Ready = false }
 func reborn(e *Entry)   { e.Node.UID = "second" }
 func late(e *Entry)     { e.At = epoch.Add(time.Minute) }
+func slow(e *Entry)     { e.At = epoch.Add(5 * time.Second) }
+
+func cutAfter(d time.Duration) func(*Expectations) {
+	return func(e *Expectations) { e.Cuts = []time.Time{epoch.Add(d)} }
+}
 
 // written numbers the entries, and returns them backwards, as the worst of watches would.
 func written(entries ...Entry) History {
@@ -97,6 +102,10 @@ func TestViolations(t *testing.T) {
 		"a blip":                        {history: written(held, up, uncapped, down, open, up)},
 		"a blip ahead of the Node":      {history: written(held, up, down, uncapped, open, up)},
 		"a blip with no cap":            {history: written(event("Starting"), uncapped, up, event("Starting"), down, open, up)},
+		"a blip that is cut off":        {history: written(held, up, uncapped, down, open), expect: cutAfter(time.Second)},
+		"no blip: cut off too late":     {history: written(held, up, uncapped, down, open), expect: cutAfter(5 * time.Second), want: []Promise{NoEarlyRelease}},
+		"no blip: overlooked too long":  {history: written(held, up, uncapped, down, with(open, slow), up), want: []Promise{NoEarlyRelease}},
+		"a slow blip":                   {history: written(held, up, uncapped, down, open, with(up, slow))},
 		"no blip: no restart":           {history: written(event("Starting"), uncapped, up, down, open, up), want: []Promise{NoEarlyRelease}},
 		"no blip: long after a restart": {history: written(held, up, uncapped, with(down, late), open, up), want: []Promise{NoEarlyRelease}},
 		"no blip: it lasts":             {history: written(held, up, uncapped, down, open, with(up, late)), want: []Promise{NoEarlyRelease}},
