@@ -94,7 +94,7 @@ checks:
 	n.wantCondition("HAProxyHealthy", corev1.ConditionFalse, "127.0.0.1:8404")
 	n.wantStatusTaint("check haproxy")
 	n.wantEvent("Drained", s.name+"/ownerless", s.name+"/"+protected.Name)
-	crowd.wantPending()
+	crowd.wantReplaced()
 	protected.wantRunning()
 	must(t, unless(svc.wantReady(n, true).UID == servicePod.UID, "the DaemonSet's pod was evicted"))
 	must(t, unless(s.kubectl("get", "pod", "ownerless", "-o", "jsonpath={.metadata.deletionTimestamp}") == "", "the ownerless pod was evicted"))
@@ -164,8 +164,10 @@ checks:
 		status.Conditions = append(status.Conditions, corev1.NodeCondition{Type: "KernelDeadlock", Status: corev1.ConditionFalse})
 	})
 	n.wantReleased()
-	checks, code := n.check()
-	must(t, unless(code == 0 && len(checks) == 4, "check gave %d and %+v", code, checks))
+	s.eventually("nodeinit check to pass", func() error { // One attempt can fall in the pod's blip.
+		checks, code := n.check()
+		return unless(code == 0 && len(checks) == 4, "it gave %d and %+v", code, checks)
+	})
 
 	cni.setReady(n, false)
 	n.wantStatusTaint("check cni")

@@ -110,7 +110,7 @@ func TestADrainRespectsDisruptionBudgets(t *testing.T) {
 	n.wantStatusTaint("Gave up draining")
 	n.wantLeases("taint")
 	must(t, unless(guardedPod() == before, "the guarded pod was %s, and is %s", before, guardedPod()))
-	free.wantPending()
+	free.wantReplaced()
 }
 
 func TestADrainWaitsForItsLease(t *testing.T) {
@@ -130,6 +130,6 @@ func TestADrainWaitsForItsLease(t *testing.T) {
 	s.consistently("the pod to stay", 2*time.Second, func() error { return crowd.all("Ready", lab.PodReady) })
 	setHolder("null")
 	n.wantEvent("Drained")
-	crowd.wantPending()
+	crowd.wantReplaced()
 	n.wantLeases("taint")
 }

@@ -288,9 +288,18 @@ func (c *crowd) selector() string { return lab.CrowdLabel + "=" + c.Name }
 // wantPending requires that no pod of the crowd is bound, now or in the next two seconds.
 func (c *crowd) wantPending() {
 	c.s.t.Helper()
-	c.s.consistently("the crowd to be pending", 2*time.Second, func() error {
-		return c.all("pending", func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
-	})
+	c.s.consistently("the crowd to be pending", 2*time.Second, c.pending)
+}
+
+// wantReplaced is wantPending after a drain, when the ReplicaSet may be yet to make new pods.
+func (c *crowd) wantReplaced() {
+	c.s.t.Helper()
+	c.s.eventually("the crowd to be replaced", c.pending)
+	c.wantPending()
+}
+
+func (c *crowd) pending() error {
+	return c.all("pending", func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
 }
 
 // wantRunning waits until the whole crowd is Ready.

@@ -29,7 +29,7 @@ func TestVendorSettingsSurvive(t *testing.T) {
 			n := s.boot(options...)
 			must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
 			svc.setReady(n, true)
-			taints := n.wantReleased().Spec.Taints
+			taints := n.settledTaints()
 			added := n.readFile("/run/nodeinit/kubelet.env")
 			must(t, unless(strings.Count(added, "--") == 1, "more than the taint outlasts the cap: %s", added))
 			must(t, unless(len(taints) == len(n.want.VendorTaints), "the Node ends with %v", taints))

@@ -166,15 +166,21 @@ func TestAPullGoesOnWhereItStopped(t *testing.T) {
 	const size = 12 << 20
 	s := newScenario(t)
 	big, good := s.image("big", size), s.image("good", 0)
-	s.registry(registry.Rule{Repository: "big", BytesPerSecond: size / 8})
+	s.registry(registry.Rule{Repository: "big", BytesPerSecond: size / 24})
 	s.registry(registry.Rule{Repository: "bad", Status: http.StatusInternalServerError})
 	n := s.boot(withConfig("kubelet: {start: never}\nimages: {concurrency: 1, pull: [" + s.image("bad", 0) + ", " + good + ", " + big + "]}"))
 	n.wantPull(good, pull.Pulled)
+	var restarted time.Time
 	for i, unit := range []string{"containerd", "nodeinit"} {
+		s.eventually("a download", func() error {
+			open := func(r registry.Request) bool { return r.Kind == "blobs" && r.End.IsZero() && r.Start.After(restarted) }
+			return unless(slices.ContainsFunc(n.pulls(big), open), "the requests are %+v", n.pulls(big))
+		})
 		s.eventually("more of the image", func() error {
 			p := n.wantPull(big, pull.Pulling)
 			return unless(p.Downloaded > p.Size-size+int64(i+1)*size/4 && p.Size > size, "it is at %+v", p.Progress)
 		})
+		restarted = time.Now()
 		n.run("systemctl", "restart", unit)
 	}
 	n.wantPull(big, pull.Pulled)

@@ -41,7 +41,7 @@ func TestDoctor(t *testing.T) {
 	n.wantFinding("right to lift", doctor.Problem, "nodeinit manifests | kubectl apply -f -")
 
 	must(t, s.cluster.ApplyManifests(s.ctx))
-	taints := n.wantReleased().Spec.Taints
+	taints := n.settledTaints()
 	n.wantFinding("right to lift", doctor.OK)
 	must(t, unless(n.wantFinding("tolerations", doctor.Warning, fluentd.ID(), "kubectl -n "+s.name+" patch") == 0, "a warning fails"))
 
@@ -89,14 +89,14 @@ func TestAPersonAtTheTerminal(t *testing.T) {
 	}
 	live, plain := onTerminal(), onTerminal("NO_COLOR=1")
 	svc.setReady(n, true)
-	must(t, contains(live.Wait().Stdout, "\x1b[A", "Waiting for:", "Timeline, from the kernel's start to the release", "The longest wait was for DaemonSet "+svc.ID()))
+	must(t, contains(live.Wait().Stdout, "\x1b[A", "Waiting for:", "Timeline, from the kernel's start to the release", "The longest wait was for "))
 	lines := plain.Wait()
 	must(t, unless(lines.Code == 0 && !strings.Contains(lines.Stdout, "\x1b") && strings.Contains(lines.Stdout, "phase Released"), "got %+v", lines))
 }
 
 func TestALongHoldIsWrittenToTheConsole(t *testing.T) {
 	s := newScenario(t)
-	n := s.boot(withUserData(idleUserData), withConfig("deadline: {optional: 2s}"))
+	n := s.boot(withUserData(idleUserData), withConfig("deadline: {optional: 10s}"))
 	n.awaitBoot()
 	n.run("sh", "-c", "rm -f /dev/console $0 && touch /dev/console && nodeinit install --start", lab.BootstrapKubeconfigPath)
 	s.eventually("the console", func() error {

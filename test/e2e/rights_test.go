@@ -43,14 +43,14 @@ func (n *node) tokenClient() kubernetes.Interface {
 func TestTheTokenCanOnlyChangeItsOwnTaints(t *testing.T) {
 	s := newScenario(t)
 	n := s.boot(withKubeletFlags("--register-with-taints=theirs:NoSchedule"))
-	own := n.wantReleased()
+	theirs := n.settledTaints()
 	other, err := s.cluster.Client.CoreV1().Nodes().Create(s.ctx, &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: s.name + "-other", Labels: s.pool()},
 	}, metav1.CreateOptions{})
 	must(t, err)
 	nodes := n.tokenClient().CoreV1().Nodes()
 	taints := func(more ...corev1.Taint) string {
-		list, err := json.Marshal(append(more, own.Spec.Taints...))
+		list, err := json.Marshal(append(more, theirs...))
 		must(t, err)
 		return `{"spec":{"taints":` + string(list) + `}}`
 	}

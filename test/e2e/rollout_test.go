@@ -95,7 +95,7 @@ func TestHoldAndRelease(t *testing.T) {
 
 	broken.setReady(n, false)
 	broken.wantReady(n, false)
-	n.wantStatus(broken.ID())
+	n.wantStatus("DaemonSet "+broken.ID(), "has not passed its probe")
 	svc.wantReady(n, true)
 	must(t, contains(n.run(lab.BinaryPath, "release"), "will be released"))
 	n.wantReleased("by the override on the Node", broken.ID())

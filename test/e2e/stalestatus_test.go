@@ -12,9 +12,10 @@ import (
 )
 
 // checkedNode is a released node that taints itself soon after the service turns unready.
-func (s *scenario) checkedNode(svc *service, moreConfig string) *node {
+// With no cap, kubelet is restarted only by the test.
+func (s *scenario) checkedNode(svc *service) *node {
 	s.t.Helper()
-	n := s.boot(withConfig("checks: [{name: cni, daemonSet: {name: " + svc.ID() + "}, whenFailing: taint, interval: 1s}]\n" + moreConfig))
+	n := s.boot(withConfig("maxPods: {startup: none}\nchecks: [{name: cni, daemonSet: {name: " + svc.ID() + "}, whenFailing: taint, interval: 1s}]"))
 	n.wantReleased()
 	return n
 }
@@ -30,7 +31,7 @@ func (n *node) wantNoEvent(reason string, period time.Duration) {
 func TestAStoppedKubeletFailsNoCheck(t *testing.T) {
 	s := newScenario(t)
 	cni := s.service("cni")
-	n := s.checkedNode(cni, "")
+	n := s.checkedNode(cni)
 	n.run("systemctl", "stop", "kubelet")
 
 	// What kubelet leaves if it stops in the blip after its restart, which is too short to aim at.
@@ -60,7 +61,7 @@ func TestAStoppedKubeletFailsNoCheck(t *testing.T) {
 func TestARestartedKubeletMendsNoCheck(t *testing.T) {
 	s := newScenario(t)
 	cni := s.service("cni", probedEvery(10*time.Second))
-	n := s.checkedNode(cni, "maxPods: {startup: none}")
+	n := s.checkedNode(cni)
 	cni.setReady(n, false)
 	n.wantStatusTaint("check cni")
 
@@ -73,7 +74,7 @@ func TestARestartedKubeletMendsNoCheck(t *testing.T) {
 func TestAKubeletThatWasSilentFailsNoCheck(t *testing.T) {
 	s := newScenario(t)
 	cni := s.service("cni")
-	n := s.checkedNode(cni, "maxPods: {startup: none}")
+	n := s.checkedNode(cni)
 	n.run("systemctl", "kill", "--signal=STOP", "--kill-whom=main", "kubelet")
 	cni.wantReady(n, false) // The control plane's doing. Kubelet undoes it some seconds after the Node is Ready again.
 	n.run("systemctl", "kill", "--signal=CONT", "--kill-whom=main", "kubelet")
