@@ -17,8 +17,12 @@ func Ready(pod *corev1.Pod) bool { return has(pod, corev1.PodReady) }
 // MarkedUnready reports whether the pod is unready only by the control plane's doing. That marks each pod of a
 // Node that is not Ready, and leaves alone what kubelet said of the containers. Kubelet undoes it in its own time.
 func MarkedUnready(pod *corev1.Pod) bool {
-	return !Ready(pod) && has(pod, corev1.ContainersReady) &&
-		!slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return !has(pod, gate.ConditionType) })
+	return !Ready(pod) && has(pod, corev1.ContainersReady) && GatesOpen(pod)
+}
+
+// GatesOpen reports whether the condition of each of the pod's readiness gates is true.
+func GatesOpen(pod *corev1.Pod) bool {
+	return !slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return !has(pod, gate.ConditionType) })
 }
 
 func has(pod *corev1.Pod, condition corev1.PodConditionType) bool {

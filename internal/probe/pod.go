@@ -36,14 +36,6 @@ func statusOf(pod *corev1.Pod, id string) *corev1.ContainerStatus {
 	return nil
 }
 
-func gatesOpen(pod *corev1.Pod) bool {
-	return !slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
-		return !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == gate.ConditionType && c.Status == corev1.ConditionTrue
-		})
-	})
-}
-
 func hooked(spec *corev1.Container) bool {
 	return spec.Lifecycle != nil && spec.Lifecycle.PostStart != nil
 }

@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 const (
@@ -56,13 +58,13 @@ func newWatch(ctx context.Context) *watch {
 	return &watch{ctx: ctx, stop: stop}
 }
 
-func (w *watch) serving(pods []*corev1.Pod) map[types.UID][]string {
+func (w *watch) serving(all []*corev1.Pod) map[types.UID][]string {
 	if !w.current {
 		return nil
 	}
 	serving := map[types.UID][]string{}
-	for _, pod := range pods {
-		if ids := w.readyIDs(pod); len(ids) > 0 && gatesOpen(pod) {
+	for _, pod := range all {
+		if ids := w.readyIDs(pod); len(ids) > 0 && pods.GatesOpen(pod) {
 			serving[pod.UID] = ids
 		}
 	}
