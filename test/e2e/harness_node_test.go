@@ -367,14 +367,29 @@ func (n *node) isOpen(object *corev1.Node) error {
 func (n *node) wantEvent(reason string, texts ...string) (event history.Event) {
 	n.s.t.Helper()
 	n.s.eventually(fmt.Sprintf("an event %s with %q", reason, texts), func() error {
-		for _, event = range n.recorder.History().Events() {
-			if event.Reason == reason && contains(event.Message, texts...) == nil {
-				return nil
-			}
-		}
-		return errors.New("the timeline has none")
+		var found bool
+		event, found = n.findEvent(reason, texts...)
+		return unless(found, "the timeline has none")
 	})
 	return event
+}
+
+// wantNoEvent requires that the Node has had no event with this reason, and gets none in period.
+func (n *node) wantNoEvent(reason string, period time.Duration) {
+	n.s.t.Helper()
+	n.s.consistently("no event "+reason, period, func() error {
+		_, found := n.findEvent(reason)
+		return unless(!found, "there is one")
+	})
+}
+
+func (n *node) findEvent(reason string, texts ...string) (history.Event, bool) {
+	for _, event := range n.recorder.History().Events() {
+		if event.Reason == reason && contains(event.Message, texts...) == nil {
+			return event, true
+		}
+	}
+	return history.Event{}, false
 }
 
 // wantJournal waits until a unit's log has each text.

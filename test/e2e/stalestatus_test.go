@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
 // checkedNode is a released node that taints itself soon after the service turns unready.
@@ -18,14 +15,6 @@ func (s *scenario) checkedNode(svc *service) *node {
 	n := s.boot(withConfig("maxPods: {startup: none}\nchecks: [{name: cni, daemonSet: {name: " + svc.ID() + "}, whenFailing: taint, interval: 1s}]"))
 	n.wantReleased()
 	return n
-}
-
-// wantNoEvent requires that the Node has had no event with this reason, and gets none in period.
-func (n *node) wantNoEvent(reason string, period time.Duration) {
-	n.s.t.Helper()
-	n.s.consistently("no event "+reason, period, func() error {
-		return unless(!slices.ContainsFunc(n.recorder.History().Events(), func(e history.Event) bool { return e.Reason == reason }), "there is one")
-	})
 }
 
 func TestAStoppedKubeletFailsNoCheck(t *testing.T) {
