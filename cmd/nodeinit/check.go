@@ -7,17 +7,20 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/check"
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // checkResults is the JSON that check prints.
@@ -53,7 +56,11 @@ func runChecks(c *cli.Context) error {
 	results := checkResults{Checks: make([]report.Check, len(checks))}
 	var running sync.WaitGroup
 	for i, one := range checks {
-		running.Go(func() { results.Checks[i] = checkOnce(c.Context, one, env) })
+		var patience time.Duration
+		if one.DaemonSet != nil && process != nil && process.PID != 0 && host.Now().Sub(gate.Instant(process.Started)) < gate.FlapWindow {
+			patience = gate.Flap
+		}
+		running.Go(func() { results.Checks[i] = checkOnce(c.Context, one, env, patience) })
 	}
 	running.Wait()
 
@@ -70,12 +77,17 @@ func runChecks(c *cli.Context) error {
 	return nil
 }
 
-func checkOnce(ctx context.Context, c config.Check, env check.Env) report.Check {
+// checkOnce tries again for as long as patience, which is for a pod's readiness flap after a restart of kubelet.
+func checkOnce(ctx context.Context, c config.Check, env check.Env, patience time.Duration) report.Check {
 	checker := check.New(c, env)
 	if closer, ok := checker.(io.Closer); ok {
 		defer closer.Close()
 	}
-	if err := checker.Check(ctx); err != nil {
+	err := checker.Check(ctx)
+	for deadline := time.Now().Add(patience); err != nil && time.Now().Before(deadline) && wake.After(ctx, 250*time.Millisecond); {
+		err = checker.Check(ctx)
+	}
+	if err != nil {
 		return report.Check{Name: c.Name, Reason: err.Error()}
 	}
 	return report.Check{Name: c.Name, Healthy: true}

@@ -38,10 +38,12 @@ func runDoctor(c *cli.Context) error {
 	}
 	p.Kubelet, _ = host.FindKubelet(c.Context, p.Systemd, p.Config.Kubelet.Unit) // The finding on the hook says what is wrong with its unit.
 	if _, err := os.Stat(p.Kubelet.Settings.Kubeconfig); err == nil {
-		p.Client = nodeClient(p.Kubelet)
-		if taint := p.Config.Taint; taint.LiftedBy == config.ByKubeconfig {
-			p.Client.LiftAs(credentials(taint.Kubeconfig, p.Kubelet.Env))
-		}
+		p.Client = lifterClient(p.Kubelet, p.Config)
+	}
+
+	if store, err := host.Store(); err == nil {
+		status, _ := readStatus(store) // The finding on the service says if there is none.
+		p.NotReduced = status.MaxPodsReason
 	}
 
 	findings := doctor.Examine(c.Context, p)

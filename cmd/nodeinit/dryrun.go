@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -11,9 +12,10 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/agent"
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
@@ -50,16 +52,19 @@ func dryRun(c *cli.Context, store state.Store, file configFile) error {
 	steps = append(steps, pulls...)
 	if !seen.Kubelet.Running && seen.Kubelet.Startable {
 		verb := "leave it to others to start kubelet"
-		if want.StartKubelet {
+		if seen.Kubelet.Provisioner != "" {
+			verb = "wait for " + seen.Kubelet.Provisioner + " before kubelet is started"
+		} else if want.StartKubelet {
 			verb = "start kubelet"
 		}
-		steps = append(steps, verb+", adding: "+strings.Join(host.PreviewHook(store, loaded, kubelet.Seen().Process.Settings), " "))
+		hook := host.Hook{Store: store, Config: loaded, LoopRuns: func() bool { return true }}
+		steps = append(steps, verb+", adding: "+cmp.Or(strings.Join(hook.Preview(c.Context, kubelet.Seen().Process.Settings), " "), "nothing"))
 	}
 	steps = append(steps, nodeSteps(seen, want)...)
 
 	fmt.Fprintln(c.App.Writer, "This is a dry run. nodeinit would:")
 	for _, step := range steps {
-		fmt.Fprintln(c.App.Writer, report.Plain("  "+step))
+		fmt.Fprintln(c.App.Writer, plain.Text("  "+step))
 	}
 	return nil
 }
@@ -84,6 +89,9 @@ func nodeSteps(seen gate.Observed, want gate.Desired) (steps []string) {
 		steps = append(steps, "later label the Node "+label.Key+"="+label.Value)
 	}
 	for _, c := range want.Schedule.Checks {
+		if want.Observing {
+			c.WhenFailing = config.Report
+		}
 		steps = append(steps, fmt.Sprintf("run check %s, and %s when it fails after the release", c.Name, c.WhenFailing))
 	}
 	for _, w := range want.Waiting {
@@ -93,6 +101,9 @@ func nodeSteps(seen gate.Observed, want gate.Desired) (steps []string) {
 	}
 	if want.Phase.Working() {
 		return append(steps, "leave the node at work, and report on it. "+want.Saved.Boot.Summary)
+	}
+	if want.Observing {
+		return append(steps, "only observe: report when the node's DaemonSets and checks pass, and never taint or drain it")
 	}
 	return append(steps, "release the node when its DaemonSets and checks pass: first its full capacity, then the taint")
 }

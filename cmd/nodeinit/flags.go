@@ -59,8 +59,9 @@ func installedConfig(in service.Installation) configFile {
 
 // hostConfigOf is for commands that act on this node: unless told otherwise, they read what the service reads.
 func hostConfigOf(c *cli.Context) configFile {
-	if namedConfig(c) == "" && !c.Bool("require-config") {
+	if namedConfig(c) == "" {
 		if in, installed, err := service.Installed("/"); err == nil && installed {
+			in.RequireConfig = in.RequireConfig || c.Bool("require-config")
 			return installedConfig(in)
 		}
 	}

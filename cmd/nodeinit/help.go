@@ -31,8 +31,9 @@ var examples = map[string][]example{
 		{"On a node whose cluster is gone", "nodeinit uninstall --force --timeout 5s"},
 	},
 	"manifests": {
-		{"Prepare the cluster", "nodeinit manifests | kubectl apply -f -"},
-		{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --config config.yaml --pause-image registry.example/pause:3.10"},
+		{"Prepare the cluster, or upgrade what it has", "nodeinit manifests --apply"},
+		{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --apply --config config.yaml --pause-image registry.example/pause:3.10"},
+		{"For a Git repository; run --apply once that is synced", "nodeinit manifests --no-grant > nodeinit.yaml"},
 	},
 	"cloud-init": {
 		{"For an image that has nodeinit", "nodeinit cloud-init --config config.yaml > user-data"},
@@ -41,7 +42,7 @@ var examples = map[string][]example{
 	},
 	"plan": {
 		{"What a GPU node of your current cluster would get", "nodeinit plan --labels pool=gpu --taints nvidia.com/gpu:NoSchedule"},
-		{"From a chart, with no cluster", "helm template cilium cilium/cilium -n kube-system | nodeinit plan -f -"},
+		{"From a chart, with no cluster", "helm template cilium cilium/cilium -n kube-system | nodeinit plan -n kube-system -f -"},
 		{"Fill the images and the cap into a config", "nodeinit plan --config config.yaml -f daemonsets/ -o config > planned.yaml"},
 	},
 	"pull": {

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
 
@@ -27,7 +29,14 @@ func kubeletArgsCommand() *cli.Command {
 				return err
 			}
 			file := configOf(c)
-			return host.Hook(store, store.LoadConfig(file.path, file.required), c.Args().Slice(), newLogger(c))
+			return host.Hook{
+				Store: store, Config: store.LoadConfig(file.path, file.required), Log: newLogger(c),
+				LoopRuns: func() bool { status, _ := readStatus(store); return status.Running },
+				// The hook has kubelet's environment.
+				SetPodCapacity: func(ctx context.Context, s kubelet.Settings, pods int) error {
+					return nodeClient(kubelet.Process{Settings: s}).SetPodCapacity(ctx, pods)
+				},
+			}.Run(c.Context, c.Args().Slice())
 		},
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
 
@@ -25,6 +26,8 @@ func installCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "install",
 		Usage: "install nodeinit's unit, and the generator that hooks kubelet's",
+		Description: "A later install keeps --config and --require-config unless they are given again.\n" +
+			"To go back to the defaults, give --config " + config.DefaultPath + " --require-config=false.",
 		Flags: []cli.Flag{
 			pathFlag("root", "install, binary included, into the image at `DIR`", ""),
 			&cli.BoolFlag{Name: "start", Usage: "also enqueue the service's start, and return", DisableDefaultText: true},
@@ -40,8 +43,12 @@ func installCommand() *cli.Command {
 	}
 }
 
-func installation(c *cli.Context) (service.Installation, error) {
-	in := service.Installation{RequireConfig: c.Bool("require-config")}
+// installation keeps each flag of the one that is below root, unless it is given again.
+func installation(c *cli.Context, root string) (service.Installation, error) {
+	in, _, _ := service.Installed(root) // A unit that cannot be read has none to keep, and this replaces it.
+	if c.IsSet("require-config") {
+		in.RequireConfig = c.Bool("require-config")
+	}
 	var err error
 	if path := namedConfig(c); path != "" {
 		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
@@ -62,7 +69,7 @@ func installInImage(c *cli.Context, root string) error {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return invalid("--root %s is not a folder", root)
 	}
-	in, err := installation(c)
+	in, err := installation(c, root)
 	if err != nil {
 		return err
 	}
@@ -85,7 +92,7 @@ func installHere(c *cli.Context) error {
 	if err := needRoot(); err != nil {
 		return err
 	}
-	in, err := installation(c)
+	in, err := installation(c, "/")
 	if err != nil {
 		return err
 	}
@@ -138,16 +145,20 @@ func activate(c *cli.Context, changed bool) error {
 	}
 	defer systemd.Close()
 	unit, err := systemd.State(ctx, service.Unit)
-	if err == nil && (changed || !unit.Loaded || unit.NeedsReload) {
+	if err != nil {
+		return err
+	}
+	// systemd refuses a reload while /run is nearly full. The service is then needed all the more, to hold the node.
+	if changed || !unit.Loaded || unit.NeedsReload {
 		err = systemd.Reload(ctx)
 	}
 	switch {
-	case err != nil || !c.Bool("start"):
+	case !c.Bool("start"):
 		return err
 	case unit.MainPID != 0 && (changed || !runsThisBinary(unit.MainPID)):
-		return systemd.Restart(ctx, service.Unit)
+		return errors.Join(err, systemd.Restart(ctx, service.Unit))
 	}
-	return systemd.Start(ctx, service.Unit)
+	return errors.Join(err, systemd.Start(ctx, service.Unit))
 }
 
 func runsThisBinary(pid int) bool {
@@ -161,7 +172,7 @@ func installForThisBoot(c *cli.Context, systemd *service.Manager) error {
 	if _, installed, err := service.Installed("/"); err != nil || installed {
 		return err
 	}
-	in, err := installation(c)
+	in, err := installation(c, "/")
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
 
@@ -63,7 +63,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	if !errors.Is(err, errNo) {
 		for line := range strings.Lines("nodeinit: " + err.Error()) {
-			fmt.Fprintln(stderr, report.Plain(strings.TrimSuffix(line, "\n")))
+			fmt.Fprintln(stderr, plain.Text(strings.TrimSuffix(line, "\n")))
 		}
 	}
 	// The library's own kind of error is for help on a command that does not exist.

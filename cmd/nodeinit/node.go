@@ -70,8 +70,10 @@ func withMetrics(o agent.Options, exporter *metrics.Exporter) agent.Options {
 }
 
 func credentials(kubeconfig string, env []string) cluster.Credentials {
-	return cluster.Kubeconfig(kubeconfig, env, "nodeinit/"+buildVersion())
+	return cluster.Kubeconfig(kubeconfig, env, userAgent())
 }
+
+func userAgent() string { return "nodeinit/" + buildVersion() }
 
 // localKubelet returns as much as is known of this machine's kubelet. Without systemd, the unit's files still say how it starts.
 func localKubelet(ctx context.Context, cfg config.Config) (kubelet.Process, error) {
@@ -84,7 +86,16 @@ func localKubelet(ctx context.Context, cfg config.Config) (kubelet.Process, erro
 
 // nodeClient speaks to the API server as this kubelet does.
 func nodeClient(p kubelet.Process) *cluster.Client {
-	return cluster.New(p.Settings.NodeName, credentials(p.Settings.Kubeconfig, p.Env))
+	return cluster.New(p.Settings.NodeName, credentials(p.Settings.Kubeconfig, p.StableEnv()))
+}
+
+// lifterClient is nodeClient, and can also change taints as the config says.
+func lifterClient(p kubelet.Process, cfg config.Config) *cluster.Client {
+	client := nodeClient(p)
+	if cfg.Taint.LiftedBy == config.ByKubeconfig {
+		client.LiftAs(credentials(cfg.Taint.Kubeconfig, p.StableEnv()))
+	}
+	return client
 }
 
 type containerd struct {

@@ -10,13 +10,15 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
 func releaseCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "release",
-		Usage:       "let workloads onto this node, whatever it is waiting for",
-		Description: "Sets " + gate.OverrideAnnotation + "=release on the Node, which also ends a hold. The cap still goes before the taint.",
+		Name:  "release",
+		Usage: "let workloads onto this node, whatever it is waiting for",
+		Description: "Sets " + gate.OverrideAnnotation + "=release on the Node, which also ends a hold. The cap still goes before the taint.\n" +
+			"The exit status is 1 if nodeinit cannot act on it.",
 		Action: func(c *cli.Context) error {
 			return setOverride(c, gate.OverrideRelease, "will be released; to follow that, run: nodeinit status --watch")
 		},
@@ -63,10 +65,13 @@ func setOverride(c *cli.Context, value, outcome string) error {
 	if process.Settings.Kubeconfig == "" {
 		return fmt.Errorf("cannot find kubelet's kubeconfig; see systemctl cat %s", cfg.Kubelet.Unit)
 	}
-	client := nodeClient(process)
+	client := lifterClient(process, cfg.Config)
 	node, err := client.Node(c.Context)
 	if err != nil {
 		return err
+	}
+	if _, observing := node.Labels[manifests.ObservingLabel]; observing && value == gate.OverrideHold {
+		return errors.New("cannot hold this node: nodeinit only observes it; see kubectl describe node " + node.Name)
 	}
 	change := cluster.Change{Annotations: map[string]*string{gate.OverrideAnnotation: nil}}
 	if value != "" {
@@ -75,9 +80,25 @@ func setOverride(c *cli.Context, value, outcome string) error {
 	if _, err := client.Change(c.Context, node.UID, change); err != nil {
 		return err
 	}
-	fmt.Fprintf(c.App.Writer, "Node %s %s\n", node.Name, outcome)
-	if !status.Running {
-		fmt.Fprintln(c.App.ErrWriter, "Warning: nothing happens until nodeinit runs (systemctl start nodeinit).")
+
+	keys := manifests.Options{TaintKey: cfg.Taint.Key}.Keys()
+	_, tainted := cluster.MergeTaints(node, keys, nil)
+	byHand := "run: kubectl cordon " + node.Name
+	if tainted {
+		byHand = gate.RemoveTaintsByHand(node, keys)
 	}
+	switch {
+	case tainted == (value == gate.OverrideHold): // No taint has to change.
+	case !status.Running:
+		err = errors.New("nodeinit is not running (run: systemctl start nodeinit)")
+	case tainted && process.PID == 0:
+		return fmt.Errorf("the override is set, but Node %s keeps its taint until kubelet runs; see journalctl -u %s", node.Name, cfg.Kubelet.Unit)
+	case cfg.Taint.LiftedBy != config.ByController:
+		err = client.CanChangeTaints(c.Context, keys)
+	}
+	if err != nil {
+		return fmt.Errorf("the override is changed, but the taints of Node %s cannot follow: %w\nTo do without nodeinit, %s", node.Name, err, byHand)
+	}
+	fmt.Fprintf(c.App.Writer, "Node %s %s\n", node.Name, outcome)
 	return nil
 }

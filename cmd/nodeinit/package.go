@@ -42,7 +42,7 @@ func packageInstalled(c *cli.Context) error {
 		fmt.Fprintln(c.App.Writer, "nodeinit is not enabled. Once the cluster has its manifests, run: nodeinit install --start")
 		return nil
 	case in.Binary != packagedBinary:
-		fmt.Fprintf(c.App.Writer, "%s still runs %q. To change that, run %s install --start, with the flags that it had.\n", service.Unit, in.Binary, packagedBinary)
+		fmt.Fprintf(c.App.Writer, "%s still runs %q. To change that, run %s install --start.\n", service.Unit, in.Binary, packagedBinary)
 		return nil
 	}
 	unit, err := service.ReadUnit("/", service.Unit)

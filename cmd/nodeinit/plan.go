@@ -7,12 +7,14 @@ import (
 
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
+	kubeversion "k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/report"
 )
 
 func planCommand() *cli.Command {
@@ -23,9 +25,19 @@ func planCommand() *cli.Command {
 			"with your kubeconfig, or on a node with kubelet's. Warnings go to stderr and leave the exit status 0.",
 		Flags: []cli.Flag{
 			filenameFlag(),
+			&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Value: corev1.NamespaceDefault, Usage: "the `NAME` of the namespace for objects in files that have none"},
 			pathFlag("kubeconfig", "ask the cluster of the kubeconfig `FILE`", "$KUBECONFIG, ~/.kube/config, or kubelet's"),
 			&cli.StringFlag{Name: "context", Usage: "ask the cluster of the kubeconfig's context `NAME`"},
 			labelsFlag(), taintsFlag(),
+			&cli.StringFlag{
+				Name: "kubelet-version", Usage: "the node's kubelet `VERSION`", DefaultText: "this machine's, if it has one",
+				Action: func(_ *cli.Context, text string) error {
+					if _, err := kubeversion.ParseGeneric(text); err != nil {
+						return invalid("cannot read --kubelet-version %q; write it as 1.35.2", text)
+					}
+					return nil
+				},
+			},
 			&cli.StringFlag{
 				Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: text, json or config",
 				Action: func(_ *cli.Context, format string) error {
@@ -63,6 +75,11 @@ func runPlan(c *cli.Context) error {
 		Config: cfg, Node: node, Own: manifests.DaemonSet,
 		DaemonSets: source.DaemonSets, StaticPods: source.Pods, Capacity: source.capacity,
 	}
+	// On a node, the plan is for another like it.
+	if process, err := localKubelet(c.Context, cfg); err == nil {
+		in.Facts = host.FactsWithVersion(c.Context, process.Settings)
+	}
+	in.Facts.KubeletVersion = cmp.Or(c.String("kubelet-version"), in.Facts.KubeletVersion)
 	forecast := plan.Predict(in)
 
 	format, text := c.String("output"), ""
@@ -82,7 +99,7 @@ func runPlan(c *cli.Context) error {
 		warnings = append(warnings, "there is no DaemonSet in "+source.name)
 	}
 	for _, warning := range slices.Concat(warnings, tolerationWarnings(forecast, format != "text"), forecast.Warnings) {
-		fmt.Fprintln(c.App.ErrWriter, "warning:", report.Plain(warning))
+		fmt.Fprintln(c.App.ErrWriter, "warning:", plain.Text(warning))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -29,13 +30,17 @@ func planSourceOf(c *cli.Context, cfg config.Config) (planSource, error) {
 	switch {
 	case len(paths) > 0 && clusterNamed:
 		return planSource{}, invalid("-f cannot go with --kubeconfig or --context; plan reads either files or a cluster")
+	case len(content.IsDNS1123Label(c.String("namespace"))) > 0:
+		return planSource{}, invalid("%q is not the name of a namespace; give one such as kube-system", c.String("namespace"))
 	case len(paths) > 0:
 		return planFromFiles(c, paths)
 	case len(cfg.Images.Manifests) > 0 && !clusterNamed:
 		return planFromFiles(c, cfg.Images.Manifests)
+	case c.IsSet("namespace"):
+		return planSource{}, invalid("-n is for objects in files; a cluster is planned with the DaemonSets of all its namespaces")
 	}
 
-	user, err := cluster.FindUser(path, contextName, "nodeinit/"+buildVersion())
+	user, err := cluster.FindUser(path, contextName, userAgent())
 	// Whoever sets $KUBECONFIG means that cluster, and no other.
 	if errors.Is(err, cluster.ErrNoKubeconfig) && !clusterNamed && os.Getenv("KUBECONFIG") == "" {
 		return planFromKubelet(c.Context, cfg)
@@ -49,7 +54,7 @@ func planSourceOf(c *cli.Context, cfg config.Config) (planSource, error) {
 
 // planFromFiles makes no plan from a part of its input, which would pass for the whole.
 func planFromFiles(c *cli.Context, paths []string) (planSource, error) {
-	set, err := specs.Read(c.App.Reader, paths...)
+	set, err := specs.ReadIn(c.String("namespace"), c.App.Reader, paths...)
 	if err != nil {
 		return planSource{}, invalidError{err}
 	}

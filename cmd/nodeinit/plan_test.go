@@ -34,7 +34,7 @@ func TestPlanCommandLine(t *testing.T) {
 	sets := writeFile(t, "sets.json", plannedSets)
 	cfg := writeFile(t, "c.yaml", configHead+"images: {manifests: ["+sets+"]}\n")
 	own := writeFile(t, "own.yaml", nodeinit(t, "manifests", "--config", cfg).stdout)
-	odd := writeFile(t, "odd.json", strings.Replace(plannedSets, `"logs"`, `"\u001b[2J"`, 1))
+	odd := writeFile(t, "odd.json", strings.Replace(plannedSets, `"logs"`, `"a\u001b[2J b"`, 1))
 	for _, c := range []struct {
 		args           []string
 		status         int
@@ -43,7 +43,7 @@ func TestPlanCommandLine(t *testing.T) {
 		{nil, 0, "a/gpu   needs pool=gpu", "a/logs has no toleration"},
 		{[]string{"-f", sets, "-f", own}, 0, "nodeinit's own, never waited for", ""},
 		{[]string{"-f", sets, "-f", own}, 0, "held: 4 ", ""},
-		{[]string{"-f", odd}, 0, "kubectl -n a patch daemonset ' [2J'", ""},
+		{[]string{"-f", odd}, 0, "kubectl -n a patch daemonset 'a b'", ""},
 		{[]string{"--taints", "d=x:NoSchedule"}, 0, "a/logs   does not tolerate d=x:NoSchedule", ""},
 		{[]string{"-f", t.TempDir(), "-o", "json"}, 0, `"daemonSets": []`, "there is no DaemonSet"},
 		{[]string{"-f", sets + ".typo"}, 2, "", "no such file"},

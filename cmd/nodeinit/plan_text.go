@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/report"
 )
 
 // planText is the plan for a person. labels are those that were given.
@@ -32,7 +32,7 @@ func planText(in plan.Input, labels map[string]string, source string, f plan.For
 	}
 
 	var out strings.Builder
-	fmt.Fprintln(&out, report.Plain(fmt.Sprintf("A new %s, with %s from %s.", nodeText(in.Node, labels), counted(len(f.DaemonSets), "DaemonSet"), source)))
+	fmt.Fprintln(&out, plain.Text(fmt.Sprintf("A new %s, with %s from %s.", nodeText(in.Node, labels), counted(len(f.DaemonSets), "DaemonSet"), source)))
 	section := func(title string, rows [][]string) {
 		if len(rows) == 0 {
 			return
@@ -41,7 +41,7 @@ func planText(in plan.Input, labels map[string]string, source string, f plan.For
 		table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
 		for _, row := range rows {
 			for i := range row {
-				row[i] = report.Plain(row[i])
+				row[i] = plain.Text(row[i])
 			}
 			fmt.Fprintln(table, "  "+strings.Join(row, "\t"))
 		}
@@ -91,7 +91,7 @@ func treatment(ds plan.Entry) string {
 
 func capText(in plan.Input, f plan.Forecast) string {
 	if f.NoCap != "" {
-		return "No cap on maxPods: " + f.NoCap + "."
+		return "maxPods is not reduced: " + f.NoCap + "."
 	}
 	needed := plan.Cap(f.DaemonSetPods, f.StaticPods)
 	parts := fmt.Sprintf("%s with nodeinit's own, %s and %d spare",

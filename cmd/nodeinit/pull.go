@@ -14,6 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
@@ -113,7 +114,7 @@ func imagesToPull(c *cli.Context, cfg config.Config, settings kubelet.Settings) 
 	})
 	for _, ds := range forecast.DaemonSets {
 		if !ds.Lands {
-			fmt.Fprintln(c.App.ErrWriter, report.Plain(fmt.Sprintf("Left out %s/%s: it does not land on such a node; see --labels.", ds.Namespace, ds.Name)))
+			fmt.Fprintln(c.App.ErrWriter, plain.Text(fmt.Sprintf("Left out %s/%s: it does not land on such a node; see --labels.", ds.Namespace, ds.Name)))
 		}
 	}
 	// To plan, a reference that cannot be read is a warning. Here it is an image that is missing.

@@ -54,7 +54,7 @@ func (w *configWatch) follow(ctx context.Context, reloads <-chan os.Signal, take
 			return
 		}
 		var cfg state.Loaded
-		cfg.Config, cfg.Err = w.file.load()
+		cfg.Config, cfg.Text, cfg.Err = w.file.loadText()
 		now := fingerprint(cfg)
 		switch settled := reload || now == last; {
 		case reload && cfg.Err != nil:

@@ -60,6 +60,9 @@ func run(c *cli.Context) error {
 		notifier.Ready()
 	} else {
 		notifier = &service.Notifier{}
+		if err := host.NoteAwaited(store); err != nil {
+			log.Warn("kubelet's start may wait for cloud-init", "err", err)
+		}
 		// The service holds the node over a bad config. A person can simply be told.
 		if _, err := file.load(); err != nil {
 			return err

@@ -29,6 +29,7 @@ func statusCommand() *cli.Command {
 			}
 			if c.Bool("watch") {
 				defer catchSignals(c)()
+				_ = host.NoteAwaited(store) // Only root can, and user data runs as root.
 				return follow(c, store, true)
 			}
 			status, err := readStatus(store)

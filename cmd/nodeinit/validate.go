@@ -6,7 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 // validation is the JSON that validate prints.
@@ -26,7 +26,7 @@ func validateCommand() *cli.Command {
 			file := configOf(c)
 			_, written, loadErr := file.loadText()
 			result := validation{File: file.path, Valid: loadErr == nil, Problems: []config.Problem{}}
-			text := report.Plain(file.path) + " is valid.\n"
+			text := plain.Text(file.path) + " is valid.\n"
 			if mistakes, ok := errors.AsType[*config.Error](loadErr); ok {
 				text, result.Problems = "", mistakes.Problems
 			} else if loadErr != nil {

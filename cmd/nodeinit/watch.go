@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/state"
 	"github.com/nodeinit/nodeinit/internal/wake"
@@ -74,5 +75,5 @@ func standing(status report.Status) string {
 	if len(status.Waiting) > 0 {
 		text += ", waiting for " + status.Waiting[0].Name
 	}
-	return report.Plain(text + ".")
+	return plain.Text(text + ".")
 }

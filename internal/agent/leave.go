@@ -61,7 +61,7 @@ func (a *Agent) neverJoined() bool {
 // traces removes what nodeinit has written. The token's pod goes with the label.
 func traces(node *corev1.Node) cluster.Change {
 	change := cluster.Change{
-		Labels:      map[string]*string{manifests.PhaseLabel: nil},
+		Labels:      map[string]*string{manifests.PhaseLabel: nil, manifests.ObservingLabel: nil},
 		Annotations: map[string]*string{InfoAnnotation: nil, gate.OverrideAnnotation: nil},
 		// The loop's last turn may have written this one, after the Node was read.
 		RemoveConditions: []corev1.NodeConditionType{gate.ReadyCondition},

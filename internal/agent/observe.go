@@ -3,16 +3,20 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/pods"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -21,17 +25,22 @@ import (
 type sources struct {
 	bootTime time.Time
 
-	identity    identity
-	client      *cluster.Client
+	identity identity
+	client   *cluster.Client
+	// connected is when the client first had credentials.
+	connected   *atomic.Int64
 	node        *cluster.View[*corev1.Node]
 	pods        *cluster.View[*corev1.Pod]
 	responders  responders
 	stopWatches context.CancelFunc
 
 	daemonSets  *cluster.View[*appsv1.DaemonSet]
+	slices      *cluster.View[*cluster.ResourceSlice]
 	relist      chan struct{}
 	stopListing context.CancelFunc
 	hadTokenPod bool
+	// hadPods has the DaemonSets that had a pod at the last look.
+	hadPods []string
 
 	files       podFiles
 	endpoints   [2]string
@@ -51,6 +60,7 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 	a.followCluster(ctx, kubelet.Process)
 
 	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Checks: a.checks.Results(), TaintWrite: a.taints.problem}
+	seen.Leaving = a.leaving
 	seen.Files = a.observeFiles(kubelet)
 	if a.saved.Boot.Round.Cause == "" && !a.saved.Boot.Admitted {
 		onDisk, err := kubelet.Process.Settings.PodsOnDisk()
@@ -66,6 +76,7 @@ func (a *Agent) observe(ctx context.Context) gate.Observed {
 	}
 	s.client.SetPatient(a.saved.Boot.Phase.Working())
 	s.responders.observe(&seen)
+	seen.Connected = gate.Instant(s.connected.Load())
 
 	nodes, pods := s.node.Seen(), s.pods.Seen()
 	seen.NodeSource, seen.PodSource, seen.Pods = source(nodes), source(pods), pods.Items
@@ -101,12 +112,25 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 		a.stopListing()
 	}
 	ctx, s.stopWatches = context.WithCancel(ctx)
-	s.identity, s.client = id, cluster.New(id.nodeName, a.Credentials(id.kubeconfig, p.Env))
+	connected := new(atomic.Int64)
+	s.identity, s.connected = id, connected
+	s.client = cluster.New(id.nodeName, func() (*rest.Config, error) {
+		cfg, err := a.credentials(id.kubeconfig)()
+		if err == nil && connected.CompareAndSwap(0, int64(a.Now())) {
+			a.wake()
+		}
+		return cfg, err
+	})
 	if taint := a.Config.Taint; taint.LiftedBy == config.ByKubeconfig {
-		s.client.LiftAs(a.Credentials(taint.Kubeconfig, p.Env))
+		s.client.LiftAs(a.credentials(taint.Kubeconfig))
 	}
 	s.node, s.pods = s.client.WatchNode(ctx, a.wake), s.client.WatchPods(ctx, a.wake)
 	s.responders = startResponders(ctx, s.client, a.wake)
+}
+
+// credentials uses kubelet's environment as it is at each loading.
+func (a *Agent) credentials(kubeconfig string) cluster.Credentials {
+	return func() (*rest.Config, error) { return a.Credentials(kubeconfig, a.Kubelet.Seen().Process.StableEnv())() }
 }
 
 func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
@@ -115,7 +139,10 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
 		ctx, s.stopListing = context.WithCancel(ctx)
 		s.relist = make(chan struct{}, 1)
 		s.daemonSets = s.client.PollDaemonSets(ctx, s.relist, a.wake)
+		s.slices = s.client.WatchResourceSlices(ctx, a.wake)
 	}
+	published := s.slices.Seen()
+	seen.Drivers, seen.DriverSource = cluster.Drivers(published.Items), source(published)
 	listed := s.daemonSets.Seen()
 	seen.DaemonSets, seen.DaemonSetSource = listed.Items, source(listed)
 
@@ -125,6 +152,13 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
 		wake.Signal(s.relist)
 	}
 	s.hadTokenPod = hasTokenPod
+
+	// A pod goes when its DaemonSet is deleted, or no longer targets the node.
+	groups := pods.ByDaemonSet(seen.Pods)
+	if slices.ContainsFunc(s.hadPods, func(key string) bool { return groups[key] == nil }) {
+		wake.Signal(s.relist)
+	}
+	s.hadPods = slices.Collect(maps.Keys(groups))
 }
 
 func (a *Agent) stopListing() {

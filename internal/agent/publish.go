@@ -101,13 +101,22 @@ func (a *Agent) change(seen gate.Observed, want gate.Desired) (change cluster.Ch
 	if phase := string(want.Phase); node.Labels[manifests.PhaseLabel] != phase {
 		change.Labels[manifests.PhaseLabel] = &phase
 	}
+	// The token's pod must stay until the last taint has been removed.
+	_, tainted := cluster.MergeTaints(node, want.OwnKeys, nil)
+	observing := want.Observing && !tainted
+	if _, set := node.Labels[manifests.ObservingLabel]; set && !observing {
+		change.Labels[manifests.ObservingLabel] = nil
+	} else if !set && observing {
+		change.Labels[manifests.ObservingLabel] = new("true")
+	}
 	for key, value := range want.Labels {
 		if has, set := node.Labels[key]; !set || has != value {
 			change.Labels[key] = &value
 		}
 	}
 	if want.ClearOverride {
-		change.Annotations[gate.OverrideAnnotation] = nil
+		// The operator may have replaced it with a hold since.
+		change.Annotations[gate.OverrideAnnotation], change.IfVersion = nil, node.ResourceVersion
 	}
 	for _, c := range node.Status.Conditions {
 		if ownCondition(c) && !slices.ContainsFunc(want.Conditions, func(w gate.Condition) bool { return w.Type == c.Type }) {

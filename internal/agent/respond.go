@@ -2,10 +2,13 @@ package agent
 
 import (
 	"context"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/manifests"
 )
@@ -38,10 +41,22 @@ func (r responders) apply(seen gate.Observed, want gate.Desired) {
 	r.evictor.Set(want.Evict)
 	r.finder.Set(want.Find)
 	pod := cluster.TokenPod(seen.Pods)
-	r.taintLease.Want(want.TaintLease, pod)
-	r.drainLease.Want(want.DrainLease, pod)
+	var taint, drain cluster.Interest
+	switch {
+	case want.LastingLease:
+		taint = cluster.HoldForDrain
+	case want.TaintLease:
+		taint = cluster.Hold
+	case seen.Node != nil && slices.ContainsFunc(seen.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == config.StatusTaintKey }):
+		taint = cluster.Leftover
+	}
+	if want.DrainLease {
+		drain = cluster.Hold
+	}
+	r.taintLease.Want(taint, pod)
+	r.drainLease.Want(drain, pod)
 }
 
 func lease(claim cluster.Claim) gate.Lease {
-	return gate.Lease{Held: claim.Held, Full: claim.Full, Size: claim.Size, Problem: problem(claim.Err)}
+	return gate.Lease{Held: claim.Held, Lasting: claim.Lasting, Full: claim.Full, Size: claim.Size, Problem: problem(claim.Err)}
 }

@@ -24,7 +24,7 @@ func (a *Agent) keepConfig() {
 	case a.Config.Kept:
 		a.Log.Warn("the config cannot be read; using the last good one", "err", a.Config.Err)
 	case a.Config.Err == nil && !a.leaving:
-		if err := a.Store.KeepConfig(a.Config.Config); err != nil {
+		if err := a.Store.KeepConfig(a.Config); err != nil {
 			a.Log.Warn("no copy of the config is kept", "err", err)
 		}
 	}
@@ -47,13 +47,14 @@ func (a *Agent) save(want gate.Desired) {
 	a.saveErr = err
 }
 
-// toStore keeps from an uninstall only what the hook must hear of. If that fails, the service goes on where it was.
+// toStore keeps from an uninstall only what the hook must hear of, and why the taint went. If that fails, the service goes on where it was.
 func (a *Agent) toStore() gate.Saved {
 	if !a.leaving {
 		return a.saved
 	}
 	kept := a.loaded
-	kept.Boot.Uncapped = a.saved.Boot.Uncapped
+	kept.Boot.Uncapped, kept.Boot.NodeInDoubt = a.saved.Boot.Uncapped, a.saved.Boot.NodeInDoubt
+	kept.Boot.Round.Outcome, kept.Boot.Round.Incomplete = a.saved.Boot.Round.Outcome, a.saved.Boot.Round.Incomplete
 	return kept
 }
 
@@ -78,6 +79,9 @@ func (a *Agent) logProgress(want gate.Desired) {
 func (a *Agent) report(seen gate.Observed, want gate.Desired) {
 	status := report.New(want, seen, a.sources.runtime.Statuses())
 	status.Version = a.Version
+	if a.leaving {
+		status.Warnings = append(status.Warnings, "this report is from nodeinit uninstall; if that has ended, run it again, or systemctl start nodeinit")
+	}
 	if a.Config.Kept {
 		status.Warnings = append(status.Warnings, "using the last good config: "+a.Config.Err.Error())
 	}

@@ -78,7 +78,7 @@ func newKind(c config.Check, env Env) kind {
 	case c.CSI != nil:
 		return newCSI(*c.CSI, env.Cluster)
 	case c.Exec != nil:
-		return &execCheck{argv: c.Exec.Command}
+		return &execCheck{ExecCheck: *c.Exec}
 	case c.NeedsCluster() && env.Cluster == nil:
 		return unusable(noCredentials)
 	case c.Resource != nil:

@@ -143,7 +143,7 @@ func TestWhatIsLackingMakesACheckUnknown(t *testing.T) {
 func TestOneLine(t *testing.T) {
 	for text, want := range map[string]string{
 		" a\r\n\tb ":  "a b",
-		"\x1b[31mred": "[31mred",
+		"\x1b[31mred": "red",
 		"a\xffb":      "a?b",
 		"0123456789":  "0123456789",
 		"012345éééé":  "012345...",
@@ -161,4 +161,16 @@ func TestAQuoteChangesOnlyWithItsWords(t *testing.T) {
 			t.Errorf("%q: got %q, want %q", step[0], got, step[1])
 		}
 	}
+}
+
+func TestAnEmptyFile(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(dir+"/a.conflist", nil, 0o600))
+	expect(t, build(t, Env{}, "file: {path: %s/a.conflist}", dir), "pass")
+	expect(t, build(t, Env{}, "file: {path: %s, notEmpty: true}", dir), "pass")
+	for _, name := range []string{"a.conflist", "*.conflist"} {
+		expect(t, build(t, Env{}, "file: {path: %q, notEmpty: true}", dir+"/"+name), "fail: a.conflist is empty")
+	}
+	must(t, os.WriteFile(dir+"/b.conflist", []byte("{}"), 0o600))
+	expect(t, build(t, Env{}, "file: {path: %q, notEmpty: true}", dir+"/*.conflist"), "pass")
 }

@@ -13,21 +13,23 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodeinit/nodeinit/internal/config"
 )
 
 const maxOutput = 4096 // bytes kept of each of stdout and stderr
 
-// execCheck judges a program as node-problem-detector judges a plugin: 0 passes, 1 fails, and all else is unknown.
 type execCheck struct {
-	argv  []string
+	config.ExecCheck
 	words quoter
 }
 
 func (c *execCheck) attempt(ctx context.Context) error {
 	var stdout, stderr head
-	state, err := runGroup(ctx, c.argv, &stdout, &stderr)
+	program := c.Command[0]
+	state, err := runGroup(ctx, c.Command, &stdout, &stderr)
 	if err != nil {
-		return unknownf("cannot run %s: %w", c.argv[0], err)
+		return c.abnormal("cannot run %s: %w", program, err)
 	}
 	if state.Success() {
 		c.words.forget()
@@ -36,16 +38,24 @@ func (c *execCheck) attempt(ctx context.Context) error {
 	output := c.words.quote(cmp.Or(strings.TrimSpace(string(stdout)), string(stderr)))
 	switch code := state.ExitCode(); code {
 	case 1:
-		return fmt.Errorf("%s failed%s", c.argv[0], output)
+		return fmt.Errorf("%s failed%s", program, output)
 	case -1:
-		return unknownf("%s was ended by a %s%s", c.argv[0], state, output)
+		return c.abnormal("%s was ended by a %s%s", program, state, output)
 	default:
-		return unknownf("%s exited with %d, which is neither a pass (0) nor a failure (1)%s", c.argv[0], code, output)
+		return c.abnormal("%s exited with %d%s", program, code, output)
 	}
 }
 
 func (c *execCheck) late(timeout time.Duration) error {
-	return unknownf("%s did not finish within %s", c.argv[0], timeout)
+	return c.abnormal("%s did not finish within %s", c.Command[0], timeout)
+}
+
+// abnormal is any outcome but exit 0 or 1. It fails a Kubernetes probe, and is unknown to node-problem-detector.
+func (c *execCheck) abnormal(format string, args ...any) error {
+	if c.ExitCodes == config.DetectorExitCodes {
+		return unknownf(format, args...)
+	}
+	return fmt.Errorf(format, args...)
 }
 
 // runGroup runs a program in a process group of its own, and kills what is left of that when the program or ctx ends.

@@ -12,11 +12,11 @@ import (
 func TestExec(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", socketPath(t))
 	for script, want := range map[string]string{
-		"echo fine":                               "pass",
-		"echo no route; echo noise >&2; exit 1":   "fail: sh failed: no route",
-		`printf 'on\n\033stderr' >&2; exit 1`:     "fail: sh failed: on stderr",
-		"echo unsure; exit 2":                     "unknown: exited with 2, which is neither a pass (0) nor a failure (1): unsure",
-		"kill -TERM $$":                           "unknown: ended by a signal: terminated",
+		"echo fine":                             "pass",
+		"echo no route; echo noise >&2; exit 1": "fail: sh failed: no route",
+		`printf 'on\n\033[1;31mstderr\033(B\033[m' >&2; exit 1`: "fail: sh failed: on stderr",
+		"echo unsure; exit 2":                     "fail: sh exited with 2: unsure",
+		"kill -TERM $$":                           "fail: ended by a signal: terminated",
 		`[ "$0" = '$HOME; *' ]`:                   "pass",
 		`[ -z "$NOTIFY_SOCKET" ] && [ $PWD = / ]`: "pass",
 		"cat":                           "pass",
@@ -26,6 +26,15 @@ func TestExec(t *testing.T) {
 			t.Errorf("%s: the reason has %d bytes", script, len(reason))
 		}
 	}
+}
+
+func TestNodeProblemDetectorsExitCodes(t *testing.T) {
+	for script, want := range map[string]string{
+		"exit 0": "pass", "exit 1": "fail: sh failed", "exit 2": "unknown: exited with 2", "kill -TERM $$": "unknown: ended by a signal",
+	} {
+		expect(t, build(t, Env{}, "exec: {command: [sh, -c, %q], exitCodes: node-problem-detector}", script), want)
+	}
+	expect(t, build(t, Env{}, "timeout: 10ms, exec: {command: [sleep, 60], exitCodes: node-problem-detector}"), "unknown: did not finish")
 }
 
 func TestProgramsThatCannotRun(t *testing.T) {
@@ -40,7 +49,7 @@ func TestProgramsThatCannotRun(t *testing.T) {
 		dir + "/crlf":     "its interpreter does not exist",
 		dir + "/bare":     "needs a #! line",
 	} {
-		expect(t, build(t, Env{}, "exec: {command: [%s]}", program), "unknown: "+want)
+		expect(t, build(t, Env{}, "exec: {command: [%s]}", program), "fail: "+want)
 	}
 }
 
@@ -77,7 +86,7 @@ func TestTheWholeGroupEnds(t *testing.T) {
 	}
 	// A busy machine may need longer to start the script.
 	for timeout := 100 * time.Millisecond; !t.Failed(); timeout *= 2 {
-		if leavesNothing(t, timeout, "trap '' TERM; sleep 60 & echo started; wait", "unknown: sh did not finish within") {
+		if leavesNothing(t, timeout, "trap '' TERM; sleep 60 & echo started; wait", "fail: sh did not finish within") {
 			break
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,27 +16,29 @@ import (
 type fileCheck config.FileCheck
 
 func (c fileCheck) attempt(context.Context) error {
-	_, err := os.Stat(c.Path)
-	switch {
-	case err == nil:
-		return nil
-	case strings.ContainsAny(c.Path, `*?[\`):
+	paths := []string{c.Path}
+	if _, err := os.Stat(c.Path); err != nil {
+		if !strings.ContainsAny(c.Path, `*?[\`) {
+			return pathProblem(c.Path, err)
+		}
 		// Validation has refused a malformed pattern, which is Glob's only error.
-		if matches, _ := filepath.Glob(c.Path); slices.ContainsFunc(matches, exists) {
+		paths, _ = filepath.Glob(c.Path)
+	}
+	problem := fmt.Errorf("nothing matches %s", c.Path)
+	for _, path := range paths {
+		// Stat follows links, so one that leads nowhere does not count.
+		switch info, err := os.Stat(path); {
+		case err != nil:
+		case c.NotEmpty && info.Mode().IsRegular() && info.Size() == 0:
+			problem = fmt.Errorf("%s is empty", path)
+		default:
 			return nil
 		}
-		return fmt.Errorf("nothing matches %s", c.Path)
 	}
-	return pathProblem(c.Path, err)
+	return problem
 }
 
 func (c fileCheck) late(timeout time.Duration) error { return hung(c.Path, timeout) }
-
-// exists follows links, so that one that leads nowhere does not count.
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
 
 func pathProblem(path string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {

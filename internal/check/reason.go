@@ -5,7 +5,8 @@ import (
 	"net"
 	"strings"
 	"syscall"
-	"unicode"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 const (
@@ -48,10 +49,9 @@ func gist(text string) string {
 	return oneLine(strings.Join(words, " "), maxQuote)
 }
 
-// oneLine turns each run of white space and unprintable characters into a space, and cuts the text to limit bytes.
+// oneLine makes plain text with single spaces, and cuts it to limit bytes.
 func oneLine(text string, limit int) string {
-	words := strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
-	text = strings.Join(words, " ")
+	text = strings.Join(strings.Fields(plain.Text(strings.ToValidUTF8(text, "?"))), " ")
 	if len(text) > limit {
 		text = strings.ToValidUTF8(text[:limit-len("...")], "") + "..."
 	}

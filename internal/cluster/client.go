@@ -14,6 +14,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -29,7 +30,7 @@ const requestTimeout = 10 * time.Second
 // Credentials loads an identity afresh. It is called again after a 401.
 type Credentials func() (*rest.Config, error)
 
-// Kubeconfig reads credentials from a file, and the proxy to use from env.
+// Kubeconfig reads credentials from a file, to be used as a kubelet with this environment would. A nil env stands for nodeinit's own.
 func Kubeconfig(path string, env []string, userAgent string) Credentials {
 	return func() (*rest.Config, error) {
 		rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}
@@ -42,6 +43,9 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 			return nil, fmt.Errorf("cannot use %s: %w", path, err)
 		}
 		cfg.UserAgent = userAgent
+		if cfg.ExecProvider != nil && env != nil {
+			runAsKubelet(cfg.ExecProvider, env)
+		}
 		// The default is this process's own, and only with that does client-go share connections.
 		if proxy := ProxyOf(env); cfg.Proxy == nil && proxy != ProxyOf(nil) {
 			cfg.Proxy = proxy.forRequest
@@ -106,7 +110,8 @@ func (c *Client) connect() (*session, error) {
 // codecs is built on first use, since the hook and the generator must start quickly.
 var codecs = sync.OnceValue(func() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme)
+	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme,
+		nodev1.AddToScheme, addResourceSlices)
 	utilruntime.Must(types.AddToScheme(scheme))
 	return serializer.NewCodecFactory(scheme).WithoutConversion()
 })

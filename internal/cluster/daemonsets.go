@@ -4,34 +4,81 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
-// relistEvery is how often a held node looks for changed DaemonSets and for the fleet's override.
-const relistEvery = time.Minute
+const (
+	// relistEvery is how often a held node looks for changed DaemonSets and for the fleet's override.
+	relistEvery = time.Minute
+	// relistPause is the least time between lists, however often one is asked for.
+	relistPause = time.Second
+)
 
-// DaemonSets lists the cluster's DaemonSets once, from the API server's cache.
+// DaemonSets lists the cluster's DaemonSets once, from the API server's cache. Each template has its RuntimeClass's node selector too.
 func (c *Client) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
 	var list appsv1.DaemonSetList
-	err := c.asNode(http.MethodGet, "/apis/apps/v1/daemonsets", func(r *rest.Request) error {
-		return r.Param("resourceVersion", fromCache).Do(ctx).Into(&list)
-	})
-	if err != nil {
+	if err := c.listCached(ctx, "/apis/apps/v1/daemonsets", "", &list); err != nil {
 		return nil, explain("list DaemonSets", err, ApplyManifests)
 	}
-	all := make([]*appsv1.DaemonSet, len(list.Items))
-	for i := range list.Items {
-		all[i] = &list.Items[i]
-		delete(all[i].Annotations, corev1.LastAppliedConfigAnnotation)
+	all := pointers(list.Items)
+	for _, ds := range all {
+		delete(ds.Annotations, corev1.LastAppliedConfigAnnotation)
+		// nodeinit's own say when the override was set.
+		if plan.Key(ds) != manifests.DaemonSet {
+			ds.ManagedFields = nil
+		}
 	}
+	if !slices.ContainsFunc(all, func(ds *appsv1.DaemonSet) bool { return ds.Spec.Template.Spec.RuntimeClassName != nil }) {
+		return all, nil
+	}
+	// A node may always read these. A person who may not still gets a plan.
+	var classes nodev1.RuntimeClassList
+	if err := c.listCached(ctx, "/apis/node.k8s.io/v1/runtimeclasses", "", &classes); err != nil && !apierrors.IsForbidden(err) {
+		return nil, explain("list RuntimeClasses", err, "")
+	}
+	plan.AddRuntimeClasses(all, pointers(classes.Items))
 	return all, nil
+}
+
+// ownDaemonSet returns nil if there is none. A node may list DaemonSets, but not get one.
+func (c *Client) ownDaemonSet(ctx context.Context) (*appsv1.DaemonSet, error) {
+	var list appsv1.DaemonSetList
+	err := c.listCached(ctx, "/apis/apps/v1/namespaces/"+manifests.Namespace+"/daemonsets", "metadata.name="+manifests.Name, &list)
+	if err != nil || len(list.Items) == 0 {
+		return nil, explain("list DaemonSets", err, ApplyManifests)
+	}
+	return &list.Items[0], nil
+}
+
+func (c *Client) listCached(ctx context.Context, path, selector string, into runtime.Object) error {
+	return c.asNode(http.MethodGet, path, func(r *rest.Request) error {
+		if selector != "" {
+			r.Param("fieldSelector", selector)
+		}
+		return r.Param("resourceVersion", fromCache).Do(ctx).Into(into)
+	})
+}
+
+func pointers[T any](items []T) []*T {
+	all := make([]*T, len(items))
+	for i := range items {
+		all[i] = &items[i]
+	}
+	return all
 }
 
 // PollDaemonSets keeps a view of the DaemonSets until ctx ends, listing them each
@@ -51,6 +98,9 @@ func (c *Client) PollDaemonSets(ctx context.Context, soon <-chan struct{}, chang
 				view.setCurrent(false, err)
 				// Missing rights take a person to mend, and the token's pod is the sign that they have.
 				delay = pace.next(err, apierrors.IsForbidden(err))
+			}
+			if err == nil && !wake.After(ctx, relistPause) {
+				return
 			}
 			select {
 			case <-time.After(delay):

@@ -12,7 +12,7 @@ import (
 )
 
 // ApplyManifests is the fix for all that the cluster's side can lack.
-const ApplyManifests = "run: nodeinit manifests | kubectl apply -f -"
+const ApplyManifests = "run: nodeinit manifests --apply"
 
 // Error is a failed request, put so that an operator can act on it.
 type Error struct {

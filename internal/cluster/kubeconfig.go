@@ -18,7 +18,7 @@ var ErrNoKubeconfig = errors.New("there is no kubeconfig in $KUBECONFIG or ~/.ku
 type User struct {
 	// Context is the kubeconfig's name for it.
 	Context string
-	config  *rest.Config
+	client  *Client
 }
 
 // FindUser looks where kubectl does: at path, or else in $KUBECONFIG, or else in ~/.kube/config.
@@ -45,12 +45,17 @@ func FindUser(path, contextName, userAgent string) (User, error) {
 		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
 	}
 	cfg.UserAgent = userAgent
-	return User{Context: contextName, config: cfg}, nil
+	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil })}, nil
 }
 
-// DaemonSets lists the cluster's DaemonSets. Its errors advise a person, where the Client's advise on a node.
+// DaemonSets lists the cluster's DaemonSets.
 func (u User) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
-	all, err := New("", func() (*rest.Config, error) { return u.config, nil }).DaemonSets(ctx)
+	all, err := u.client.DaemonSets(ctx)
+	return all, u.advise(err, "list DaemonSets in all namespaces")
+}
+
+// advise rewrites an error for a person, where the Client's advise on a node.
+func (u User) advise(err error, permission string) error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		switch {
 		case noCredentials(err):
@@ -58,8 +63,8 @@ func (u User) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 		case apierrors.IsUnauthorized(err):
 			e.Fix = "log in again"
 		case apierrors.IsForbidden(err):
-			e.Fix = "use an identity that may list DaemonSets in all namespaces"
+			e.Fix = "use an identity that may " + permission
 		}
 	}
-	return all, err
+	return err
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"math/rand/v2"
 	"net/http"
 	"sync"
@@ -29,16 +30,31 @@ type Keeper struct {
 	asked   chan struct{}
 
 	mu     sync.Mutex
-	wanted bool
+	wanted Interest
 	pod    *corev1.Pod
 	claim  Claim
 	// heldUntil is when other nodes may take the Lease, unless it is renewed.
 	heldUntil time.Time
 }
 
+// Interest is what a node wants of a pool.
+type Interest int
+
+// The interests.
+const (
+	None Interest = iota
+	// Leftover is for a node that may hold a Lease from an earlier boot or nodeinit. That is given back when the interest ends.
+	Leftover
+	Hold
+	// HoldForDrain makes the Lease outlast the node by an hour.
+	HoldForDrain
+)
+
 // A Claim is where a node stands with a pool.
 type Claim struct {
 	Held bool
+	// Lasting says that it is held as for HoldForDrain.
+	Lasting bool
 	// Full says that other nodes hold all of the pool's Size.
 	Full bool
 	Size int
@@ -56,13 +72,13 @@ func (c *Client) KeepLease(ctx context.Context, pool manifests.Pool, changed fun
 }
 
 // Want says whether the node should hold a Lease, and which pod gives it the right to.
-func (k *Keeper) Want(wanted bool, pod *corev1.Pod) {
+func (k *Keeper) Want(wanted Interest, pod *corev1.Pod) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if wanted != k.wanted || (wanted && k.pod == nil && pod != nil) {
+	if wanted != k.wanted || (wanted != None && k.pod == nil && pod != nil) {
 		wake.Signal(k.asked)
 	}
-	if !wanted {
+	if wanted < Hold {
 		k.claim = Claim{}
 	}
 	k.wanted, k.pod = wanted, pod
@@ -85,8 +101,8 @@ func (k *Keeper) run(ctx context.Context) {
 	}
 	retry := Backoff{First: 500 * time.Millisecond, Longest: lastChance / 2}
 	sightings := map[string]sighting{}
-	// lastTry is when a Lease may last have been taken: a request can take effect and lose its reply.
-	var lastTry time.Time
+	// mayHoldUntil does not go by replies: a request can take effect and lose its own.
+	var mayHoldUntil time.Time
 	expiry := time.AfterFunc(leaseLife, k.changed)
 	defer expiry.Stop()
 	for again := (<-chan time.Time)(nil); ; {
@@ -101,17 +117,20 @@ func (k *Keeper) run(ctx context.Context) {
 		wanted, pod := k.wanted, k.pod
 		k.mu.Unlock()
 
-		if !wanted {
-			again = nil
-			if time.Since(lastTry) < leaseLife {
-				if err := k.client.GiveBack(ctx, k.pool, pod); err != nil {
-					again = time.After(retry.Next(err))
-				}
+		if again = nil; wanted != None {
+			mayHoldUntil = time.Now().Add(drainedLife)
+		} else if time.Now().Before(mayHoldUntil) {
+			if err := k.client.GiveBack(ctx, k.pool, pod); err != nil {
+				again = time.After(waiting.Next(err))
+			} else {
+				mayHoldUntil = time.Time{}
 			}
+		}
+		if wanted < Hold {
 			continue
 		}
-		lastTry = time.Now()
-		claim, err := k.take(ctx, pod, sightings)
+		lastTry := time.Now()
+		claim, err := k.take(ctx, pod, wanted, sightings)
 		if err != nil {
 			clear(sightings)
 		}
@@ -136,7 +155,7 @@ func (k *Keeper) note(claim Claim, err error, began time.Time) (held bool) {
 	k.mu.Lock()
 	before := k.claim
 	switch {
-	case !k.wanted, apierrors.IsConflict(err):
+	case k.wanted < Hold, apierrors.IsConflict(err):
 	case err != nil:
 		k.claim.Err = err
 	default:
@@ -151,33 +170,52 @@ func (k *Keeper) note(claim Claim, err error, began time.Time) (held bool) {
 }
 
 // take renews the node's Lease, or takes a free one.
-func (k *Keeper) take(ctx context.Context, pod *corev1.Pod, sightings map[string]sighting) (Claim, error) {
-	p, err := k.client.readPool(ctx, k.pool, pod, sightings)
-	if err == nil && p.own != nil && !p.counts {
-		err = k.client.patchLease(ctx, p.own, pod, false)
-	}
-	switch {
-	case err != nil:
+func (k *Keeper) take(ctx context.Context, pod *corev1.Pod, wanted Interest, sightings map[string]sighting) (Claim, error) {
+	leases, err := k.client.listLeases(ctx, k.pool, pod)
+	if err != nil {
 		return Claim{}, err
-	case !p.counts && len(p.free) == 0:
-		return Claim{Full: true, Size: p.size, expiring: p.expiring}, nil
-	case !p.counts:
+	}
+	size, found := poolSize(k.pool, leases)
+	if !found {
+		return Claim{}, &Error{Reason: "the cluster has no Lease " + manifests.LeaseNamespace + "/" + k.pool.Lease(0), Fix: ApplyManifests}
+	}
+	// Only a tainted node drains, so this limits both.
+	if k.pool == manifests.TaintPool {
+		if size, err = k.client.disruptionLimit(ctx, size); err != nil {
+			return Claim{}, err
+		}
+	}
+
+	p, life := readPool(leases, size, k.client.nodeName, sightings, time.Now()), leaseLife
+	switch {
+	case p.counts:
+		life = lifeOf(p.own)
+	case p.own != nil:
+		return Claim{Full: true, Size: size}, k.client.patchLease(ctx, p.own, pod, 0)
+	case len(p.free) == 0:
+		return Claim{Full: true, Size: size, expiring: p.expiring}, nil
+	default:
 		p.own = p.anyFree()
 	}
-	err = k.client.patchLease(ctx, p.own, pod, true)
-	return Claim{Held: err == nil, Size: p.size}, err
+	if wanted == HoldForDrain {
+		life = drainedLife
+	}
+	err = k.client.patchLease(ctx, p.own, pod, life)
+	return Claim{Held: err == nil, Lasting: life == drainedLife, Size: size}, err
 }
 
 // GiveBack frees the Lease that the node holds in the pool, if it holds one.
 func (c *Client) GiveBack(ctx context.Context, kind manifests.Pool, pod *corev1.Pod) error {
-	p, err := c.readPool(ctx, kind, pod, map[string]sighting{})
-	if err != nil || p.own == nil {
-		return err
+	leases, err := c.listLeases(ctx, kind, pod)
+	for _, lease := range pointers(leases) {
+		if holder(lease) == c.nodeName {
+			err = errors.Join(err, c.patchLease(ctx, lease, pod, 0))
+		}
 	}
-	return c.patchLease(ctx, p.own, pod, false)
+	return err
 }
 
-func (c *Client) readPool(ctx context.Context, kind manifests.Pool, pod *corev1.Pod, sightings map[string]sighting) (pool, error) {
+func (c *Client) listLeases(ctx context.Context, kind manifests.Pool, pod *corev1.Pod) ([]coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var list coordinationv1.LeaseList
@@ -185,18 +223,11 @@ func (c *Client) readPool(ctx context.Context, kind manifests.Pool, pod *corev1.
 	err := c.asNodeinit(ctx, pod, http.MethodGet, leasesPath, func(r *rest.Request) error {
 		return r.Param("labelSelector", manifests.PoolLabel+"="+string(kind)).Do(ctx).Into(&list)
 	})
-	if err != nil {
-		return pool{}, explain("list the Leases", err, ApplyManifests)
-	}
-	p, found := readPool(kind, list.Items, c.nodeName, sightings, time.Now())
-	if !found {
-		return p, &Error{Reason: "the cluster has no Lease " + manifests.LeaseNamespace + "/" + kind.Lease(0), Fix: ApplyManifests}
-	}
-	return p, nil
+	return list.Items, explain("list the Leases", err, ApplyManifests)
 }
 
-// patchLease holds or frees a Lease, if it is still as it was read.
-func (c *Client) patchLease(ctx context.Context, lease *coordinationv1.Lease, pod *corev1.Pod, hold bool) error {
+// patchLease holds a Lease for life, or frees it if that is 0, if it is still as it was read.
+func (c *Client) patchLease(ctx context.Context, lease *coordinationv1.Lease, pod *corev1.Pod, life time.Duration) error {
 	var patch struct {
 		Metadata struct {
 			ResourceVersion string `json:"resourceVersion"`
@@ -210,8 +241,8 @@ func (c *Client) patchLease(ctx context.Context, lease *coordinationv1.Lease, po
 		} `json:"spec"`
 	}
 	patch.Metadata.ResourceVersion = lease.ResourceVersion
-	if spec, now := &patch.Spec, metav1.NowMicro(); hold {
-		spec.Holder, spec.Seconds, spec.Acquired, spec.Renewed = &c.nodeName, new(leaseLife.Seconds()), &now, &now
+	if spec, now := &patch.Spec, metav1.NowMicro(); life > 0 {
+		spec.Holder, spec.Seconds, spec.Acquired, spec.Renewed = &c.nodeName, new(life.Seconds()), &now, &now
 		if holder(lease) == c.nodeName {
 			spec.Acquired = lease.Spec.AcquireTime
 		}

@@ -22,6 +22,8 @@ type Change struct {
 	Annotations      map[string]*string
 	Conditions       []corev1.NodeCondition
 	RemoveConditions []corev1.NodeConditionType
+	// IfVersion makes the write fail unless the Node still has this resource version.
+	IfVersion string
 }
 
 // Empty reports whether there is nothing to write.
@@ -40,6 +42,7 @@ func (c *Client) Change(ctx context.Context, uid types.UID, change Change) (*cor
 	var patch struct {
 		Metadata struct {
 			UID         types.UID          `json:"uid"`
+			Version     string             `json:"resourceVersion,omitempty"`
 			Labels      map[string]*string `json:"labels,omitempty"`
 			Annotations map[string]*string `json:"annotations,omitempty"`
 		} `json:"metadata"`
@@ -48,6 +51,7 @@ func (c *Client) Change(ctx context.Context, uid types.UID, change Change) (*cor
 		} `json:"status"`
 	}
 	patch.Metadata.UID, patch.Metadata.Labels, patch.Metadata.Annotations = uid, change.Labels, change.Annotations
+	patch.Metadata.Version = change.IfVersion
 	for _, set := range change.Conditions {
 		patch.Status.Conditions = append(patch.Status.Conditions, condition{NodeCondition: set, Message: set.Message})
 	}
@@ -58,11 +62,23 @@ func (c *Client) Change(ctx context.Context, uid types.UID, change Change) (*cor
 	if err != nil {
 		return nil, err
 	}
+	return c.patchStatus(ctx, body)
+}
 
+// SetPodCapacity writes what kubelet is about to report anyway. A Node that does not exist is no error.
+func (c *Client) SetPodCapacity(ctx context.Context, pods int) error {
+	_, err := c.patchStatus(ctx, fmt.Appendf(nil, `{"status": {"capacity": {"pods": "%d"}, "allocatable": {"pods": "%[1]d"}}}`, pods))
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (c *Client) patchStatus(ctx context.Context, body []byte) (*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var node corev1.Node
-	err = c.asNode(http.MethodPatch, c.nodePath()+"/status", func(r *rest.Request) error {
+	err := c.asNode(http.MethodPatch, c.nodePath()+"/status", func(r *rest.Request) error {
 		return r.SetHeader("Content-Type", string(types.StrategicMergePatchType)).Body(body).Do(ctx).Into(&node)
 	})
 	if err != nil {

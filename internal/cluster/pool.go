@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,6 +15,9 @@ import (
 const (
 	// leaseLife is how long a Lease stays its holder's without a renewal.
 	leaseLife = time.Minute
+	// drainedLife replaces it for a node that drains itself. An autoscaler soon deletes an empty node,
+	// and if that freed its Lease, one fault would go through the cluster a few nodes at a time.
+	drainedLife = time.Hour
 	// clockSlack is how far two nodes' clocks may differ before one takes a live Lease for a dead one.
 	clockSlack = 30 * time.Second
 	// lastChance is how long an expired Lease is left to its holder. After an outage of the API server, all have expired.
@@ -22,7 +27,7 @@ const (
 // A pool is what one list has shown of a pool's Leases.
 type pool struct {
 	size int
-	// own is the Lease that names this node, and counts whether it is one of the first size.
+	// own is the Lease that names this node, and counts whether it is among the first size that are held.
 	own    *coordinationv1.Lease
 	counts bool
 	free   []*coordinationv1.Lease
@@ -36,51 +41,55 @@ type sighting struct {
 	at, expired time.Time
 }
 
-// readPool sorts the Leases, and brings sightings up to date. It reports false if they are not a pool.
-func readPool(kind manifests.Pool, leases []coordinationv1.Lease, node string, sightings map[string]sighting, now time.Time) (pool, bool) {
-	byName := make(map[string]*coordinationv1.Lease, len(leases))
-	var p pool
-	for i := range leases {
-		byName[leases[i].Name] = &leases[i]
-		if holder(&leases[i]) == node {
-			p.own = &leases[i]
-		}
+// poolSize is how many Leases the manifests give the pool. It reports false if they are not a pool.
+func poolSize(kind manifests.Pool, leases []coordinationv1.Lease) (int, bool) {
+	i := slices.IndexFunc(leases, func(l coordinationv1.Lease) bool { return l.Name == kind.Lease(0) })
+	if i < 0 {
+		return 0, false
 	}
-	first := byName[kind.Lease(0)]
-	if first == nil {
-		return p, false
-	}
-	size, err := strconv.Atoi(first.Annotations[manifests.SizeAnnotation])
-	if err != nil {
-		return p, false
-	}
-	p.size = min(max(size, 0), manifests.LargestPool)
+	size, err := strconv.Atoi(leases[i].Annotations[manifests.SizeAnnotation])
+	return min(max(size, 0), manifests.LargestPool), err == nil
+}
 
-	for i := range p.size {
-		lease := byName[kind.Lease(i)]
-		if lease == nil {
-			continue
-		}
+// readPool sorts a pool's Leases, of which size may be held at a time, and brings sightings up to date.
+// The size falls as the cluster shrinks, so a Lease counts wherever it is, and the last ones are given back.
+func readPool(leases []coordinationv1.Lease, size int, node string, sightings map[string]sighting, now time.Time) pool {
+	p, others := pool{size: size}, 0
+	byIndex := func(a, b *coordinationv1.Lease) int {
+		return cmp.Or(len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name))
+	}
+	for _, lease := range slices.SortedFunc(slices.Values(pointers(leases)), byIndex) {
 		seen := sightings[lease.Name]
 		if seen.version != lease.ResourceVersion {
 			seen = sighting{version: lease.ResourceVersion, at: now}
 		}
 		// A holder whose clock ran ahead leaves a time that would not pass for long.
-		renewed := lease.Spec.RenewTime
-		if seen.expired.IsZero() && (now.Sub(seen.at) > leaseLife || renewed == nil || now.Sub(renewed.Time) > leaseLife+clockSlack) {
+		renewed, life := lease.Spec.RenewTime, lifeOf(lease)
+		if seen.expired.IsZero() && (now.Sub(seen.at) > life || renewed == nil || now.Sub(renewed.Time) > life+clockSlack) {
 			seen.expired = now
 		}
 		sightings[lease.Name] = seen
 		switch {
 		case holder(lease) == node:
-			p.own, p.counts = lease, true
+			p.own, p.counts = lease, others < size
 		case holder(lease) == "", !seen.expired.IsZero() && now.Sub(seen.expired) >= lastChance:
 			p.free = append(p.free, lease)
-		case !seen.expired.IsZero():
-			p.expiring = true
+		default:
+			p.expiring = p.expiring || !seen.expired.IsZero()
+			others++
 		}
 	}
-	return p, true
+	// Every node finds the same ones free, so those that take one together cannot pass the size.
+	p.free = p.free[:min(len(p.free), max(size-others, 0))]
+	return p
+}
+
+// lifeOf keeps a holder from naming any time that it likes.
+func lifeOf(lease *coordinationv1.Lease) time.Duration {
+	if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
+		return min(max(time.Duration(*seconds)*time.Second, leaseLife), drainedLife)
+	}
+	return leaseLife
 }
 
 // anyFree chooses at random, so that nodes that fail together do not all reach for the same Lease.

@@ -34,11 +34,7 @@ func (c *Client) CSINode(ctx context.Context) (*storagev1.CSINode, error) {
 func (c *Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
 	var list corev1.PodList
 	err := c.read(ctx, "the node's pods", "/api/v1/pods", "spec.nodeName="+c.nodeName, &list)
-	pods := make([]*corev1.Pod, len(list.Items))
-	for i := range list.Items {
-		pods[i] = &list.Items[i]
-	}
-	return pods, err
+	return pointers(list.Items), err
 }
 
 func (c *Client) read(ctx context.Context, what, path, selector string, into runtime.Object) error {

@@ -32,16 +32,6 @@ type token struct {
 	renewAt time.Time
 }
 
-// TokenPod picks the pod that a token can be bound to, or nil. It need not be running.
-func TokenPod(pods []*corev1.Pod) *corev1.Pod {
-	for _, pod := range pods {
-		if pod.Namespace == manifests.Namespace && pod.Spec.ServiceAccountName == manifests.Name && pod.DeletionTimestamp == nil {
-			return pod
-		}
-	}
-	return nil
-}
-
 // MergeTaints returns the node's taints with those under ownKeys replaced by
 // own, and whether that differs from what it has. Others' keep their order.
 func MergeTaints(node *corev1.Node, ownKeys []string, own []corev1.Taint) (merged []corev1.Taint, changed bool) {
@@ -66,7 +56,7 @@ func MergeTaints(node *corev1.Node, ownKeys []string, own []corev1.Taint) (merge
 // SetTaints replaces the Node's taints, if it is still as it was read, with a
 // token bound to pod. It returns the Node as it then is, with ErrStale too.
 func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint, pod *corev1.Pod) (*corev1.Node, error) {
-	updated, err := c.patchTaints(ctx, node.ResourceVersion, taints, pod)
+	updated, err := c.patchTaints(ctx, node.ResourceVersion, taints, pod, false)
 	if !apierrors.IsConflict(err) {
 		return updated, err
 	}
@@ -78,7 +68,7 @@ func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, taints []core
 
 // patchTaints uses a merge patch, whose failed precondition is a 409. A JSON
 // patch's is a 422, which is also how the admission policy says no.
-func (c *Client) patchTaints(ctx context.Context, version string, taints []corev1.Taint, pod *corev1.Pod) (*corev1.Node, error) {
+func (c *Client) patchTaints(ctx context.Context, version string, taints []corev1.Taint, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
 	var patch struct {
 		Metadata struct {
 			ResourceVersion string `json:"resourceVersion"`
@@ -92,7 +82,7 @@ func (c *Client) patchTaints(ctx context.Context, version string, taints []corev
 	if err != nil {
 		return nil, err
 	}
-	return c.patchNode(ctx, body, pod, false)
+	return c.patchNode(ctx, body, pod, dryRun)
 }
 
 func (c *Client) patchNode(ctx context.Context, body []byte, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
@@ -120,10 +110,7 @@ func (c *Client) asNodeinit(ctx context.Context, pod *corev1.Pod, verb, path str
 		return c.asLifter(verb, path, send)
 	}
 	if pod == nil {
-		return &Error{
-			Reason: "this node has no pod of DaemonSet " + manifests.DaemonSet + ", which gives it the right to change its taints",
-			Fix:    ApplyManifests,
-		}
+		return c.whyNoTokenPod(ctx)
 	}
 	s, err := c.connect()
 	if err != nil {

@@ -100,7 +100,6 @@ func (v *View[T]) newest(version string) string {
 }
 
 func (v *View[T]) put(item T) {
-	item.SetManagedFields(nil)
 	v.items[key(item)] = item
 }
 

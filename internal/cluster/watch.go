@@ -55,6 +55,8 @@ type watcher[T Object] struct {
 	view                 *View[T]
 	what, path, selector string
 	newList              func() runtime.Object
+	// optional is for a kind that the cluster may not serve. It is read as JSON, and run returns if it is not served.
+	optional bool
 	// version is the resource version that the view has reached.
 	version string
 }
@@ -67,6 +69,10 @@ func (w *watcher[T]) run(ctx context.Context) {
 		var err error
 		if !listed {
 			err = w.list(ctx)
+		}
+		// The Node authorizer refuses what the cluster has turned off.
+		if w.optional && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) {
+			return
 		}
 		if err == nil {
 			began := time.Now()
@@ -87,16 +93,25 @@ func (w *watcher[T]) run(ctx context.Context) {
 	}
 }
 
+func (w *watcher[T]) get(send func(*rest.Request) error) error {
+	return w.client.asNode(http.MethodGet, w.path, func(r *rest.Request) error {
+		if w.optional {
+			r.SetHeader("Accept", runtime.ContentTypeJSON)
+		}
+		return send(r.Param("fieldSelector", w.selector))
+	})
+}
+
 func (w *watcher[T]) list(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	list := w.newList()
-	err := w.client.asNode(http.MethodGet, w.path, func(r *rest.Request) error {
+	err := w.get(func(r *rest.Request) error {
 		// Any version but 0 means "not older than": another API server may be behind the last one.
 		if w.version != "" {
 			r.Param("resourceVersion", w.view.newest(w.version))
 		}
-		return r.Param("fieldSelector", w.selector).Do(ctx).Into(list)
+		return r.Do(ctx).Into(list)
 	})
 	if apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
 		// etcd may have been restored from a backup.
@@ -112,6 +127,7 @@ func (w *watcher[T]) list(ctx context.Context) error {
 	items := make([]T, 0, len(objects))
 	for _, o := range objects {
 		if item, ok := o.(T); ok {
+			item.SetManagedFields(nil)
 			items = append(items, item)
 		}
 	}
@@ -130,9 +146,9 @@ func (w *watcher[T]) watch(ctx context.Context) error {
 	defer quiet.Stop()
 
 	var stream watch.Interface
-	err := w.client.asNode(http.MethodGet, w.path, func(r *rest.Request) (err error) {
+	err := w.get(func(r *rest.Request) (err error) {
 		stream, err = r.Param("watch", "true").Param("allowWatchBookmarks", "true").
-			Param("fieldSelector", w.selector).Param("resourceVersion", w.version).
+			Param("resourceVersion", w.version).
 			Param("timeoutSeconds", strconv.Itoa(1800+rand.N(1800))).Watch(ctx)
 		return err
 	})
@@ -158,6 +174,7 @@ func (w *watcher[T]) watch(ctx context.Context) error {
 		case event.Type == watch.Deleted:
 			w.view.remove(item)
 		case event.Type != watch.Bookmark:
+			item.SetManagedFields(nil)
 			w.view.Update(item)
 		}
 		w.version = item.GetResourceVersion()

@@ -1,9 +1,7 @@
 package config
 
 import (
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -63,18 +61,20 @@ func (c Check) TakesKubeletsWord() bool {
 	return c.NeedsCluster() && (c.NodeCondition == nil || slices.Contains(kubeletConditions, c.NodeCondition.Type))
 }
 
-// MayHoldCredential reports whether the check sends a user name, a query or a header that could be one.
-func (c Check) MayHoldCredential() bool {
-	if c.HTTP == nil {
-		return false
-	}
-	for name := range c.HTTP.Headers {
-		if !slices.Contains([]string{"host", "accept", "user-agent"}, strings.ToLower(name)) {
-			return true
-		}
-	}
-	u, err := url.Parse(c.HTTP.URL)
-	return err != nil || u.User != nil || strings.Contains(u.RawQuery, "=")
+// Target identifies what the check looks at, whatever its name, timing and effects.
+func (c Check) Target() string {
+	return hash(Check{
+		Systemd: c.Systemd, HTTP: c.HTTP, TCP: c.TCP, GRPC: c.GRPC, DNS: c.DNS, File: c.File, Disk: c.Disk,
+		CSI: c.CSI, Resource: c.Resource, NodeCondition: c.NodeCondition, DaemonSet: c.DaemonSet, Exec: c.Exec,
+	})
+}
+
+// DaemonSetCheckFor is a check of the DaemonSet with this namespace/name, with the default timing.
+func DaemonSetCheckFor(key string, whenFailing WhenFailing) Check {
+	c := Check{Name: key, DaemonSet: &DaemonSetCheck{Name: key}}
+	c.setDefaults()
+	c.WhenFailing = whenFailing
+	return c
 }
 
 // Selects reports whether the check is for a node with these labels.

@@ -51,13 +51,13 @@ func TestEveryKindOfCheck(t *testing.T) {
 		{TCP: &TCPCheck{"db:5432"}},
 		{GRPC: &GRPCCheck{Socket: "/s", Service: "x", TLS: true, InsecureSkipVerify: true}},
 		{DNS: &DNSCheck{"a.example.", "fd00::a"}},
-		{File: &FileCheck{"/etc/*.conf"}},
+		{File: &FileCheck{Path: "/etc/*.conf"}},
 		{Disk: &DiskCheck{Path: "/d", Mounted: true, MinFree: Minimum{Amount: 3 << 29}, MinFreeInodes: Minimum{Percent: 2.5}, Write: true}},
 		{CSI: &CSICheck{"/s", "ebs.csi.aws.com", true}},
 		{Resource: &ResourceCheck{"nvidia.com/gpu", 1}},
 		{NodeCondition: &NodeConditionCheck{"KernelDeadlock", "False"}},
 		{DaemonSet: &DaemonSetCheck{"kube-system/cilium"}},
-		{Exec: &ExecCheck{[]string{"test", "-e", "/a b"}}},
+		{Exec: &ExecCheck{[]string{"test", "-e", "/a b"}, ProbeExitCodes}},
 		{HTTP: &HTTPCheck{URL: "http://a", Status: Statuses{{204, 204}}}},
 	}
 	for i := range want {

@@ -35,7 +35,7 @@ type Config struct {
 	Mode Mode `yaml:"mode"`
 	// How long everything must have passed together before the release.
 	StableFor time.Duration `yaml:"stableFor"`
-	// When to stop waiting, counted from kubelet's first start in this boot.
+	// When to stop waiting.
 	Deadline Deadline `yaml:"deadline"`
 	// The taint that holds a new node.
 	Taint Taint `yaml:"taint"`
@@ -68,9 +68,9 @@ const (
 
 // Deadline says when to stop waiting.
 type Deadline struct {
-	// When discovered DaemonSets and optional checks are given up.
+	// When a discovered DaemonSet or an optional check is given up, counted from when it could first have started.
 	Optional time.Duration `yaml:"optional"`
-	// When run and then take effect.
+	// When run and then take effect, counted from kubelet's first start in this boot.
 	Required time.Duration `yaml:"required"`
 	// What happens to a node that is still held at the required deadline.
 	Then Then `yaml:"then"`
@@ -132,7 +132,7 @@ const (
 type Kubelet struct {
 	// The name of kubelet's service unit.
 	Unit string `yaml:"unit"`
-	// Whether nodeinit starts kubelet. With auto it does once kubelet's files exist, unless nodeadm, kops or AKS will.
+	// Whether nodeinit starts kubelet. With auto it does once kubelet's files exist and cloud-init has finished, unless something else starts it on this machine.
 	Start Start `yaml:"start"`
 }
 
@@ -197,6 +197,8 @@ type CredentialProviders struct {
 type Drain struct {
 	// When a drain stops trying, and gives its Lease back.
 	Timeout time.Duration `yaml:"timeout"`
+	// Also evict pods with an emptyDir volume, whose data is then lost.
+	DeleteEmptyDirData bool `yaml:"deleteEmptyDirData"`
 }
 
 // Metrics says where metrics go.

@@ -42,7 +42,9 @@ func (d *decoder) affords(n *yaml.Node) bool {
 
 // Hash identifies the effective configuration in 12 hex digits. Formatting, the order of keys and
 // defaults that are spelt out do not change it.
-func (c Config) Hash() string {
+func (c Config) Hash() string { return hash(c) }
+
+func hash[T Config | Check](value T) string {
 	h := sha256.New()
 	var walk func(*yaml.Node)
 	walk = func(n *yaml.Node) {
@@ -51,7 +53,7 @@ func (c Config) Hash() string {
 			walk(below)
 		}
 	}
-	walk(encode(reflect.ValueOf(c)))
+	walk(encode(reflect.ValueOf(value)))
 	return hex.EncodeToString(h.Sum(nil)[:6])
 }
 

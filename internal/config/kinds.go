@@ -87,6 +87,8 @@ func (d DNSCheck) Address() string {
 type FileCheck struct {
 	// An absolute path, or a glob that one path must match.
 	Path string `yaml:"path"`
+	// A regular file of zero bytes does not count.
+	NotEmpty bool `yaml:"notEmpty"`
 }
 
 // DiskCheck passes when the file system at a path is usable.
@@ -145,4 +147,17 @@ type DaemonSetCheck struct {
 type ExecCheck struct {
 	// A program and its arguments. No shell is involved.
 	Command []string `yaml:"command"`
+	// How the outcome is read. With probe, all but exit 0 fails. With node-problem-detector, only exit 1 does, and the rest is unknown.
+	ExitCodes ExitCodes `yaml:"exitCodes"`
 }
+
+func (e *ExecCheck) setDefaults() { e.ExitCodes = ProbeExitCodes }
+
+// ExitCodes is a convention for what a program's outcome means.
+type ExitCodes string
+
+// The conventions.
+const (
+	ProbeExitCodes    ExitCodes = "probe"
+	DetectorExitCodes ExitCodes = "node-problem-detector"
+)

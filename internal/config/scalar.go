@@ -20,6 +20,7 @@ func (Then) choices() []string        { return names(ThenHold, ThenRelease) }
 func (LiftedBy) choices() []string    { return names(ByToken, ByKubeconfig, ByController) }
 func (Readiness) choices() []string   { return names(KubeletReadiness, ProbeReadiness) }
 func (Start) choices() []string       { return names(StartAuto, StartAlways, StartNever) }
+func (ExitCodes) choices() []string   { return names(ProbeExitCodes, DetectorExitCodes) }
 func (WhenFailing) choices() []string { return names(Report, TaintNode, DrainNode) }
 
 func names[T ~string](values ...T) []string {

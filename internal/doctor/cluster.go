@@ -3,17 +3,22 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
 // kubeletCredentials returns the Node, if they let it be read.
@@ -40,8 +45,12 @@ func (e *exam) rightToLift(ctx context.Context, node *corev1.Node, listErr error
 		e.add(name, Skipped, "that is node-readiness-controller's", "check that kubectl get nodereadinessrule nodeinit finds its rule")
 		return
 	}
-	pods, err := e.Client.Pods(ctx)
-	pod := cluster.TokenPod(pods)
+	bound, err := e.Client.Pods(ctx)
+	pod := cluster.TokenPod(bound)
+	if _, observing := node.Labels[manifests.ObservingLabel]; observing && listErr == nil && pod == nil && taint.LiftedBy == config.ByToken {
+		e.add(name, Skipped, "a node that only observes has no pod for a token", "")
+		return
+	}
 	if err == nil && listErr == nil && pod == nil && taint.LiftedBy == config.ByToken && node.Labels[manifests.PhaseLabel] == "" {
 		e.add(name, Skipped, "the token's pod comes only when nodeinit has labelled the Node", install)
 		return
@@ -65,21 +74,49 @@ func (e *exam) rightToLift(ctx context.Context, node *corev1.Node, listErr error
 	}
 }
 
-func (e *exam) daemonSets(node *corev1.Node, all []*appsv1.DaemonSet, listErr error) {
+func (e *exam) daemonSets(ctx context.Context, node *corev1.Node, all []*appsv1.DaemonSet, listErr error) {
+	bound, _ := e.Client.Pods(ctx) // The finding on the right to lift has reported a failure.
+	forecast := plan.Predict(plan.Input{
+		Config: e.Config, Node: node, Own: manifests.DaemonSet, DaemonSets: all,
+		Facts: host.FactsWithVersion(ctx, e.Kubelet.Settings), Present: slices.Collect(maps.Keys(pods.ByDaemonSet(bound))),
+	})
 	if listErr != nil {
 		e.fail("tolerations", listErr, cluster.ApplyManifests)
-		e.add("cap", Skipped, "needs the DaemonSets", "")
+		e.uncapped(forecast.NoCap, "needs the DaemonSets")
 		return
 	}
-	forecast := plan.Predict(plan.Input{Config: e.Config, Node: node, Own: manifests.DaemonSet, DaemonSets: all})
-	e.tolerations(forecast, all)
+	e.tolerations(forecast)
+	e.override(all)
 	e.cap(forecast)
 }
 
-func (e *exam) tolerations(forecast plan.Forecast, all []*appsv1.DaemonSet) {
+func (e *exam) override(all []*appsv1.DaemonSet) {
+	if override := gate.FleetOverrideAt(all, time.Now()); override.Reason != "" {
+		e.add("override", Warning, override.Reason, override.Fix)
+	} else {
+		e.add("override", OK, "DaemonSet "+manifests.DaemonSet+" has none", "")
+	}
+}
+
+// uncapped says why maxPods is not reduced, or else why that cannot be told.
+func (e *exam) uncapped(why, otherwise string) {
+	switch {
+	case why != "":
+		e.add("cap", OK, "maxPods is not reduced: "+why, "")
+	case e.NotReduced != "":
+		e.add("cap", OK, "maxPods is not reduced in this boot: "+e.NotReduced, "")
+	case otherwise != "":
+		e.add("cap", Skipped, otherwise, "")
+	}
+}
+
+func (e *exam) tolerations(forecast plan.Forecast) {
 	const name = "tolerations"
 	before := len(e.Findings)
 	for _, ds := range forecast.DaemonSets {
+		if key := ds.Namespace + "/" + ds.Name; ds.Role == plan.Required && !ds.Lands {
+			e.add(name, Warning, "DaemonSet "+key+" is required, but is not waited for: it "+ds.Obstacle, plan.LateLabelFix(key))
+		}
 		if len(ds.Lacks) == 0 {
 			continue
 		}
@@ -89,10 +126,8 @@ func (e *exam) tolerations(forecast plan.Forecast, all []*appsv1.DaemonSet) {
 		}
 		e.add(name, level, fmt.Sprintf("DaemonSet %s/%s does not tolerate %s", ds.Namespace, ds.Name, strings.Join(ds.Lacks, " or ")), ds.Patch)
 	}
-	for _, key := range e.Config.DaemonSets.Require {
-		if !slices.ContainsFunc(all, func(ds *appsv1.DaemonSet) bool { return plan.Key(ds) == key }) {
-			e.add(name, Problem, "DaemonSet "+key+" is required, and does not exist", "create it, or take it out of daemonSets.require")
-		}
+	for _, key := range forecast.Missing {
+		e.add(name, Problem, "DaemonSet "+key+" is required, and does not exist", "create it, or take it out of daemonSets.require")
 	}
 	if len(e.Findings) == before {
 		e.add(name, OK, "every DaemonSet that belongs here tolerates nodeinit's taints", "")
@@ -107,15 +142,14 @@ func (e *exam) cap(forecast plan.Forecast) {
 	if e.Config.MaxPods.Startup > 0 {
 		limit = int(e.Config.MaxPods.Startup)
 	}
-	switch {
+	switch e.uncapped(forecast.NoCap, ""); {
 	case forecast.NoCap != "":
-		e.add(name, OK, "there is none: "+forecast.NoCap, "")
 	case needed > vendor:
 		e.add(name, Problem, fmt.Sprintf("the node's services need %d pods, and kubelet has room for %d", needed, vendor), "raise kubelet's maxPods")
 	case needed > limit:
 		e.add(name, Warning, fmt.Sprintf("the node's services need %d pods, so raising the cap of %d costs each boot a restart of kubelet", needed, limit),
 			fmt.Sprintf("set maxPods.startup: %d", plan.Cap(forecast.DaemonSetPods, settings.StaticPods())))
-	default:
+	case e.NotReduced == "":
 		e.add(name, OK, fmt.Sprintf("%d pods leaves room for the %d of the node's services", min(limit, vendor), needed), "")
 	}
 }
@@ -125,10 +159,10 @@ func (e *exam) autoscaler() {
 	const name = "autoscaler"
 	key, settings := e.Config.Taint.Key, e.Kubelet.Settings
 	declared := slices.ContainsFunc(settings.Taints, func(t corev1.Taint) bool { return t.Key == key })
-	switch {
-	case settings.Karpenter() && !declared:
+	switch karpenter := plan.LaunchedByKarpenter(settings.Labels, settings.Taints); {
+	case karpenter && !declared:
 		e.add(name, Problem, "Karpenter does not know the taint, so nodeinit only observes", "add "+key+":NoSchedule to the NodePool's startupTaints")
-	case settings.Karpenter():
+	case karpenter:
 		e.add(name, OK, "the NodePool declares the taint to Karpenter", "")
 	case strings.HasPrefix(key, config.StartupTaintPrefix):
 		e.add(name, OK, "cluster-autoscaler 1.29 and later know the key by its prefix", "")

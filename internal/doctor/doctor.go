@@ -10,8 +10,10 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/plain"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
 
@@ -49,6 +51,8 @@ type Patient struct {
 	Systemd *service.Manager
 	// Kubelet is the running one, or else the settings of its next start.
 	Kubelet kubelet.Process
+	// NotReduced is why the service did not reduce maxPods in this boot, if so.
+	NotReduced string
 	// Client is nil if kubelet has no kubeconfig.
 	Client *cluster.Client
 }
@@ -69,11 +73,12 @@ func Examine(ctx context.Context, p Patient) Report {
 	if node := e.kubeletCredentials(ctx); node != nil {
 		daemonSets, listErr := e.Client.DaemonSets(ctx)
 		e.rightToLift(ctx, node, listErr)
-		e.daemonSets(node, daemonSets, listErr)
+		e.daemonSets(ctx, node, daemonSets, listErr)
 	} else {
-		for _, name := range []string{"right to lift", "tolerations", "cap"} {
+		for _, name := range []string{"right to lift", "tolerations", "override"} {
 			e.add(name, Skipped, "needs the Node", "")
 		}
+		e.uncapped(plan.WhyNotReduce(e.Config, host.FactsWithVersion(ctx, e.Kubelet.Settings)), "needs the Node")
 	}
 	e.autoscaler()
 	return e.Report
@@ -101,9 +106,9 @@ func (r Report) Healthy() bool {
 func (r Report) Text() string {
 	var b strings.Builder
 	for _, f := range r.Findings {
-		b.WriteString(report.Plain(fmt.Sprintf("%-8s %s: %s", f.Level, f.Name, f.Detail)) + "\n")
+		b.WriteString(plain.Text(fmt.Sprintf("%-8s %s: %s", f.Level, f.Name, f.Detail)) + "\n")
 		if f.Fix != "" {
-			b.WriteString(report.Plain("         fix: "+f.Fix) + "\n")
+			b.WriteString(plain.Text("         fix: "+f.Fix) + "\n")
 		}
 	}
 	return b.String()

@@ -1,9 +1,9 @@
 package gate
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,17 +13,19 @@ import (
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
+// answerWithin is how long the API server has to show that the Node is a new one, once kubelet can reach
+// it. Kubelet takes its first pods no sooner than a second after that, and must have been stopped by then.
+const answerWithin = 700 * time.Millisecond
+
 // decideCap keeps, raises or drops a cap that the hook has set. It never sets or lowers one.
 func (d *decision) decideCap() {
 	kubelet := d.seen.Kubelet
 	d.boot.Cap = max(d.boot.Cap, kubelet.Cap, kubelet.Record.Cap)
+	d.applyExemptions()
 	d.decideRamp()
 	switch {
 	case d.inWave:
-	case d.cleared, d.boot.Admitted, d.observing(), !d.cfg.Capped():
-		d.boot.Uncapped = true
-	case d.seen.Node != nil && !d.round.Tainted && (kubelet.Running || d.Saved.Released):
-		// A reduced capacity with no startup taint makes cluster-autoscaler buy nodes.
+	case d.cleared, d.boot.Admitted, d.observing():
 		d.boot.Uncapped = true
 	case kubelet.Cap > 0 && !d.boot.Uncapped:
 		d.makeRoom()
@@ -35,6 +37,37 @@ func (d *decision) decideCap() {
 	d.RestartKubelet = kubelet.Running && kubelet.Cap > 0 && kubelet.Cap != d.Cap
 	if d.RestartKubelet && d.cleared && d.round.Restart.From != kubelet.Cap {
 		d.round.Restart = d.beforeRestart()
+	}
+}
+
+// applyExemptions restores maxPods for a reason that the hook could not know of.
+func (d *decision) applyExemptions() {
+	kubelet, node, facts := d.seen.Kubelet, d.seen.Node, d.seen.Kubelet.Facts
+	if node != nil {
+		facts = facts.With(node, d.landing)
+		facts.SurvivingNode = !d.round.Tainted
+	}
+	facts.Used = d.boot.Cap == 0 && d.Saved.Released && !kubelet.Record.Fresh
+	if d.boot.NodeInDoubt && kubelet.Cap > 0 {
+		answered := d.seen.NodeSource.Current && d.seen.PodSource.Current
+		facts.SurvivingNode = facts.SurvivingNode || d.activePods() > kubelet.Cap
+		facts.NoAnswer = !answered && (d.seen.PodsCame || d.seen.Connected != 0 && d.reached(max(d.seen.Connected, kubelet.Started).Add(answerWithin)))
+		d.boot.NodeInDoubt = !answered || facts.SurvivingNode
+	} else if d.boot.Uncapped && d.fullCapacity() {
+		d.boot.NodeInDoubt = false
+	}
+
+	why := plan.WhyNotReduce(d.cfg, facts)
+	if why != "" && !d.boot.Uncapped && (d.boot.Cap > 0 || facts.SurvivingNode) {
+		if d.boot.Uncapped = true; !d.seen.Leaving {
+			d.boot.NotReduced = why
+		}
+		if kubelet.Cap > 0 {
+			d.tell(corev1.EventTypeNormal, "CapDropped", "Restoring maxPods early: "+why+".")
+		}
+	}
+	if d.NotReduced = cmp.Or(kubelet.Record.NotReduced, d.boot.NotReduced); d.boot.Cap == 0 {
+		d.NotReduced = cmp.Or(d.NotReduced, why)
 	}
 }
 
@@ -51,6 +84,10 @@ func (d *decision) makeRoom() {
 		}
 	}
 
+	// A required DaemonSet that is not listed may be of another API group.
+	known := keysOf(d.seen.DaemonSets)
+	missing = missing || slices.ContainsFunc(d.cfg.DaemonSets.Require, func(key string) bool { return !known[key] && groups[key] == nil })
+
 	switch raised := plan.Cap(len(d.landing), kubelet.StaticPods); {
 	case needed > d.boot.Cap && raised < kubelet.Capacity:
 		d.tell(corev1.EventTypeNormal, "CapRaised", fmt.Sprintf("Raising maxPods from %d to %d: the node's services need %d pods.", d.boot.Cap, raised, needed))
@@ -65,35 +102,25 @@ func (d *decision) makeRoom() {
 }
 
 // full reports whether the node's pods fill the cap.
-func (d *decision) full() bool {
-	bound := 0
+func (d *decision) full() bool { return d.activePods() >= d.boot.Cap }
+
+func (d *decision) activePods() (bound int) {
 	for _, pod := range d.seen.Pods {
 		if pods.Active(pod) {
 			bound++
 		}
 	}
-	return bound >= d.boot.Cap
+	return bound
 }
 
 func (d *decision) beforeRestart() Restart {
-	restart := Restart{At: d.now, From: d.seen.Kubelet.Cap, Resources: extendedResources(d.seen.Node)}
+	restart := Restart{At: d.now, From: d.seen.Kubelet.Cap, Resources: d.round.Restart.Resources, Drivers: d.round.Restart.Drivers}
 	for _, pod := range d.servicePods() {
 		if pods.Ready(pod) || d.wasReadyAtRestart(pod) {
 			restart.Containers = append(restart.Containers, pods.ContainerIDs(pod)...)
 		}
 	}
 	return restart
-}
-
-// extendedResources are those that device plugins provide.
-func extendedResources(node *corev1.Node) (names []corev1.ResourceName) {
-	for name, amount := range node.Status.Allocatable {
-		if strings.Contains(string(name), "/") && !amount.IsZero() {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
 }
 
 // fullCapacity reports whether kubelet runs with no cap and the Node says so.

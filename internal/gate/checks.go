@@ -48,13 +48,15 @@ func (s Schedule) Active() []config.Check {
 
 // Health is a check's state, with its thresholds applied. Its JSON is a stored format.
 type Health struct {
-	Status corev1.ConditionStatus `json:"status"`
+	// Target is the check's. What was saved under its name for another says nothing of it.
+	Target string                 `json:"target,omitempty"`
+	Status corev1.ConditionStatus `json:"status,omitempty"`
 	Reason string                 `json:"reason,omitempty"`
 	// Failing outlasts an Unknown status: not knowing neither taints a node nor frees it.
 	Failing bool `json:"failing,omitempty"`
 	// Waived says that the node was released in spite of the check, which so counts only after it has passed.
 	Waived bool `json:"waived,omitempty"`
-	// Passed says that it has passed in this boot. One that never has may just be mistyped.
+	// Passed says that it has passed on this machine. One that never has may just be mistyped.
 	Passed bool `json:"passed,omitempty"`
 	// Intolerant says that the last pod of the check's DaemonSet did not tolerate the status taint.
 	Intolerant bool `json:"intolerant,omitempty"`
@@ -68,21 +70,39 @@ func (d *decision) judgeChecks() {
 	}
 	before := d.boot.Checks
 	d.boot.Checks = nil
-	for _, c := range d.cfg.Checks {
+	d.boot.Unready = slices.DeleteFunc(slices.Clone(d.boot.Unready), func(key string) bool { return !before[key].Failing || !d.cfg.DaemonSets.Requires(key) })
+	checks := slices.Clone(d.cfg.Checks)
+	for _, key := range d.boot.Unready {
+		checks = append(checks, requiredCheck(key))
+	}
+	for _, c := range checks {
 		// A restarted nodeinit does not know the labels that were added to the Node until it has read that.
 		_, ran := before[c.Name]
 		if !c.Selects(labels) && (!ran || d.seen.Node != nil || !d.boot.Admitted) {
 			continue
 		}
-		if d.boot.Checks == nil {
-			d.boot.Checks = map[string]Health{}
-		}
-		d.Schedule.Checks = append(d.Schedule.Checks, c)
+
 		if d.boot.Admitted && c.TakesKubeletsWord() && d.doubtsKubelet(c) {
 			d.Schedule.Paused = append(d.Schedule.Paused, c.Name)
 		}
-		d.boot.Checks[c.Name] = d.judge(c, before[c.Name])
+		was := before[c.Name]
+		if was.Target != "" && was.Target != c.Target() {
+			was.Passed = false
+		}
+		d.addCheck(c, d.judge(c, was))
 	}
+}
+
+func (d *decision) addCheck(c config.Check, health Health) {
+	if d.boot.Checks == nil {
+		d.boot.Checks = map[string]Health{}
+	}
+	health.Target = c.Target()
+	d.Schedule.Checks, d.boot.Checks[c.Name] = append(d.Schedule.Checks, c), health
+}
+
+func (d *decision) tellCheckFailed(c config.Check, health Health) {
+	d.tell(corev1.EventTypeWarning, "CheckFailed", fmt.Sprintf("Check %s is failing: %s.", c.Name, health.Reason))
 }
 
 // doubtsKubelet reports whether what the check would read may be left over from kubelet's stop, or an effect of its start.
@@ -128,7 +148,7 @@ func (d *decision) judge(c config.Check, was Health) Health {
 	case d.override() == OverrideRelease && is.Failing:
 		is.Waived = true
 	case is.Failing && !was.Failing && !is.Waived:
-		d.tell(corev1.EventTypeWarning, "CheckFailed", fmt.Sprintf("Check %s is failing: %s.", c.Name, is.Reason))
+		d.tellCheckFailed(c, is)
 	case was.Failing && !is.Failing:
 		d.tell(corev1.EventTypeNormal, "CheckRecovered", fmt.Sprintf("Check %s passes again.", c.Name))
 	}
@@ -154,7 +174,9 @@ func (d *decision) checkedPods(c config.Check) []*corev1.Pod {
 func (d *decision) awaitChecks() {
 	for _, c := range d.Schedule.Checks {
 		result, tried := d.seen.Checks[c.Name]
-		wait := Wait{Name: checkWait(c.Name), Problem: Problem{result.Reason, checkFix}, optional: c.Optional}
+		wait := Wait{Name: checkWait(c.Name), Problem: Problem{result.Reason, checkFix}, optional: c.Optional || d.round.Cause == Rebooted}
+		// Any check may depend on a pod.
+		wait.behind = d.othersTaint(func(corev1.Taint) bool { return true })
 		switch {
 		case result.passes(c):
 			// The check takes kubelet's word, and only the gate knows when that is in doubt.
@@ -176,7 +198,8 @@ func (d *decision) awaitFreshChecks() {
 	passed, back := d.round.PassingSince.Add(d.cfg.StableFor), d.round.Restart.Back
 	for _, c := range d.Schedule.Checks {
 		result := d.seen.Checks[c.Name]
-		if !slices.Contains(d.givenUp, checkWait(c.Name)) && (result.Ended < passed.Add(-sameMoment) || result.Began < back) {
+		givenUp := slices.ContainsFunc(d.givenUp, func(w Wait) bool { return w.Name == checkWait(c.Name) })
+		if !givenUp && (result.Ended < passed.Add(-sameMoment) || result.Began < back) {
 			d.Schedule.Again = max(passed, back)
 			d.wait(Wait{Name: lastChecksWait, Problem: Problem{Reason: "check " + c.Name + " must pass once more"}})
 			return

@@ -20,6 +20,8 @@ func (w *world) addCheck(name string, whenFailing config.WhenFailing) *config.Ch
 	return &w.cfg.Checks[len(w.cfg.Checks)-1]
 }
 
+var held = gate.Lease{Held: true, Lasting: true}
+
 type outcome int
 
 const (
@@ -126,8 +128,9 @@ func TestThresholds(t *testing.T) {
 func TestACheckThatWasGivenUpCountsOnlyOnceItHasPassed(t *testing.T) {
 	w := newWorld(t)
 	w.addCheck("a", config.TaintNode).Optional = true
-	w.seen.TaintLease.Held = true
-	w.boot().pass(w.cfg.Deadline.Optional)
+	w.seen.TaintLease = held
+	w.boot().attempt("a", failed)
+	w.pass(w.cfg.Deadline.Optional)
 	w.attempt("a", failed, failed, failed, failed)
 	w.wantPhase(gate.Released, "Gave up on check a")
 	w.attempt("a", passed, failed, failed, failed)
@@ -157,13 +160,13 @@ func TestANodeGoesOnlyAsFarAsItsLeases(t *testing.T) {
 	w.wantNode(vendorPods)
 	w.wantLeases(true, false)
 
-	w.seen.TaintLease = gate.Lease{Held: true}
+	w.seen.TaintLease = held
 	w.settle()
 	w.wantPhase(gate.Degraded, "none of the 3 is free, so this node keeps its pods")
 	w.wantNode(vendorPods, status)
 	w.wantEvictions()
 
-	w.seen.DrainLease = gate.Lease{Held: true}
+	w.seen.DrainLease = held
 	w.settle()
 	w.wantEvictions("app")
 	w.attempt("a", unknown)
@@ -185,7 +188,7 @@ func TestADrainEnds(t *testing.T) {
 	draining := func(t *testing.T) *world {
 		w := working(t, config.DrainNode)
 		w.addWorkload("app").Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-		w.seen.TaintLease.Held, w.seen.DrainLease.Held = true, true
+		w.seen.TaintLease, w.seen.DrainLease = held, held
 		w.attempt("a", failed, failed, failed)
 		w.wantEvictions("app")
 		return w
@@ -253,13 +256,13 @@ func TestTheTaintDoesNotKeepAwayThePodThatWouldEndIt(t *testing.T) {
 
 func TestANodeThatRegainsItsLeaseDrainsAgain(t *testing.T) {
 	w := working(t, config.DrainNode)
-	w.seen.TaintLease.Held, w.seen.DrainLease.Held = true, true
+	w.seen.TaintLease, w.seen.DrainLease = held, held
 	w.attempt("a", failed, failed, failed)
 	w.wantPhase(gate.Degraded, "Drained.")
 	w.seen.TaintLease = gate.Lease{Full: true}
 	w.settle()
 	w.addWorkload("app")
-	w.seen.TaintLease = gate.Lease{Held: true}
+	w.seen.TaintLease = held
 	w.settle()
 	w.wantEvictions("app")
 }
@@ -267,7 +270,7 @@ func TestANodeThatRegainsItsLeaseDrainsAgain(t *testing.T) {
 func TestACheckThatHasNeverPassedDrainsNothing(t *testing.T) {
 	w := newWorld(t).release()
 	w.addWorkload("app")
-	w.seen.TaintLease.Held, w.seen.DrainLease.Held = true, true
+	w.seen.TaintLease, w.seen.DrainLease = held, held
 	w.addCheck("a", config.DrainNode)
 	w.attempt("a", failed, failed, failed, failed)
 	w.wantPhase(gate.Degraded, "has never passed here")

@@ -39,24 +39,39 @@ func (d *decision) awaitDaemonSets() {
 	}
 	groups, landing := pods.ByDaemonSet(d.seen.Pods), keysOf(d.landing)
 	for _, ds := range d.landing {
-		d.awaitDaemonSet(plan.Key(ds), plan.Tolerates(ds, d.holdingTaint()), groups[plan.Key(ds)])
+		behind := d.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds, t) })
+		d.awaitDaemonSet(plan.Key(ds), plan.Tolerates(ds, d.holdingTaint()), behind, groups[plan.Key(ds)])
 	}
 	// A pod is proof that its DaemonSet belongs here, though that may be newer than the list, or older than a taint.
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
 		if !landing[key] {
-			d.awaitDaemonSet(key, true, groups[key])
+			d.awaitDaemonSet(key, true, nil, groups[key])
 		}
 	}
 	known := keysOf(d.seen.DaemonSets)
 	for _, key := range rules.Require {
-		if !known[key] && groups[key] == nil {
-			d.wait(Wait{Name: daemonSetWait(key), Problem: Problem{
-				"does not exist", "create it, or take it out of daemonSets.require"}})
+		switch {
+		case landing[key] || groups[key] != nil:
+		case known[key]:
+			d.skipped = append(d.skipped, key)
+		default:
+			d.wait(Wait{Name: daemonSetWait(key), optional: d.round.Cause == Rebooted, Problem: Problem{
+				"does not exist, or is of another API group and has no pod here", "create it, or take it out of daemonSets.require"}})
 		}
 	}
 }
 
-func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod) {
+// tellSkipped is for the release, since until then the label may still come.
+func (d *decision) tellSkipped() {
+	for _, ds := range d.seen.DaemonSets {
+		if key := plan.Key(ds); slices.Contains(d.skipped, key) {
+			d.warnOnce("DaemonSetSkipped", key, fmt.Sprintf("DaemonSet %s is required, but is not waited for: it %s; %s.",
+				key, plan.Obstacle(ds, d.labelled(d.seen.Node), d.passingTaints()), plan.LateLabelFix(key)))
+		}
+	}
+}
+
+func (d *decision) awaitDaemonSet(key string, tolerant bool, behind *corev1.Taint, group []*corev1.Pod) {
 	required := d.cfg.DaemonSets.Requires(key)
 	if key == ownDaemonSet || (!required && (!d.cfg.DaemonSets.Discover || d.cfg.DaemonSets.Ignores(key))) {
 		return
@@ -64,7 +79,7 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 	// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
 	if !tolerant && !required && (len(group) == 0 || d.observing() || d.round.Ramp.Begun) {
 		d.intolerant = append(d.intolerant, key)
-		d.warnOnce("intolerant "+key, "DaemonSetNotTolerant", fmt.Sprintf(
+		d.warnOnce("DaemonSetNotTolerant", key, fmt.Sprintf(
 			"DaemonSet %s does not tolerate the taint %s, so it is not waited for and starts among the workloads. To mend this, %s.",
 			key, d.holdingTaint().Key, d.tolerationFix()))
 		return
@@ -73,19 +88,22 @@ func (d *decision) awaitDaemonSet(key string, tolerant bool, group []*corev1.Pod
 	var problem Problem
 	switch {
 	case len(group) > 0:
+		behind = nil
 		if d.cfg.DaemonSets.Readiness == config.ProbeReadiness {
 			d.Probe = append(d.Probe, group...)
 		}
 		if problem = d.podsProblem(group); problem != (Problem{}) {
 			problem = d.diagnose(key, group, problem)
 		}
+	case tolerant && behind != nil:
+		problem = Problem{"can get no pod until the taint " + behind.Key + " has been removed", "check that whatever removes that taint is running"}
 	case tolerant || d.observing():
 		problem = d.noPodProblem(key)
 	default:
 		problem = Problem{"cannot get a pod here: it does not tolerate the taint " + d.holdingTaint().Key, d.tolerationFix()}
 	}
 	if problem != (Problem{}) {
-		d.wait(Wait{Name: daemonSetWait(key), Problem: problem, optional: !required})
+		d.wait(Wait{Name: daemonSetWait(key), Problem: problem, optional: !required || d.round.Cause == Rebooted, behind: behind})
 	}
 }
 

@@ -39,7 +39,7 @@ func (d *decision) drain(confirmed bool) {
 		d.beginDrain(remaining)
 	}
 	d.wait(Wait{Name: "drain", Problem: d.drainProblem(remaining)})
-	if confirmed && d.seen.TaintLease.Held && d.seen.PodSource.Current && d.seen.NodeSource.Current {
+	if confirmed && d.seen.TaintLease.Held && d.seen.TaintLease.Lasting && d.seen.PodSource.Current && d.seen.NodeSource.Current {
 		d.Evict = slices.DeleteFunc(remaining, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	}
 }
@@ -50,7 +50,7 @@ func (d *decision) toEvict() []*corev1.Pod {
 	response := d.boot.Response
 	return slices.DeleteFunc(slices.Clone(d.seen.Pods), func(pod *corev1.Pod) bool {
 		newcomer := response.DrainSince != 0 && plan.PodTolerates(&pod.Spec, statusTaint()) && !slices.Contains(response.Tolerant, pod.UID)
-		return !pods.Evictable(pod) || newcomer
+		return !pods.Workload(pod) || d.protection(pod) != pods.Unprotected || newcomer
 	})
 }
 
@@ -63,21 +63,37 @@ func (d *decision) beginDrain(remaining []*corev1.Pod) {
 		}
 	}
 	d.reachedDeadline(d.cfg.Drain.Timeout, d.now)
-	d.tell(corev1.EventTypeWarning, "Draining", fmt.Sprintf("Evicting %s, for %s.", count(len(remaining), "pod"), list(d.failing)))
+	d.tell(corev1.EventTypeWarning, "Draining", fmt.Sprintf("Evicting %s, for %s.", count(len(remaining), "pod"), list(d.failing))+d.leftAlone())
 }
 
 func (d *decision) endDrain(eventType, reason, outcome string) {
-	var protected []string
-	for _, pod := range d.seen.Pods {
-		if pods.Workload(pod) && !pods.Evictable(pod) {
-			protected = append(protected, pod.Namespace+"/"+pod.Name)
-		}
-	}
-	if len(protected) > 0 {
-		outcome += " Left alone, as ownerless or protected by an annotation: " + list(protected) + "."
-	}
+	outcome += d.leftAlone()
 	d.boot.Response.Drained, d.boot.Response.Tolerant = outcome, nil
 	d.tell(eventType, reason, outcome)
+}
+
+func (d *decision) protection(pod *corev1.Pod) pods.Protection {
+	return pods.Protected(pod, d.cfg.Drain.DeleteEmptyDirData)
+}
+
+// leftAlone names the workloads that the drain must not evict.
+func (d *decision) leftAlone() (text string) {
+	left := map[pods.Protection][]string{}
+	for _, pod := range d.seen.Pods {
+		if pods.Workload(pod) {
+			left[d.protection(pod)] = append(left[d.protection(pod)], pod.Namespace+"/"+pod.Name)
+		}
+	}
+	for protection, why := range []string{
+		pods.NoController: "no controller would replace them",
+		pods.Annotated:    "an annotation protects them",
+		pods.HasEmptyDir:  "their emptyDir data would be lost and drain.deleteEmptyDirData is not set",
+	} {
+		if names := left[pods.Protection(protection)]; why != "" && len(names) > 0 {
+			text += " Left alone, as " + why + ": " + list(names) + "."
+		}
+	}
+	return text
 }
 
 // drainProblem names the first pod whose eviction was refused.

@@ -6,7 +6,6 @@
 package gate
 
 import (
-	"cmp"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -22,21 +21,26 @@ func Decide(cfg config.Config, seen Observed, saved Saved, now Instant) Desired 
 	d := &decision{cfg: cfg, seen: seen, now: now, Desired: Desired{Saved: saved}}
 	d.boot, d.round = &d.Saved.Boot, &d.Saved.Boot.Round
 
-	d.boot.Began = cmp.Or(d.boot.Began, now)
+	if d.boot.Began == 0 {
+		d.boot.Began, d.boot.NodeInDoubt = now, true
+	}
 
-	d.recogniseNode()
-	d.decideLabels()
 	d.startKubelet()
+	d.recogniseNode()
+	d.reviewOverrides()
+	d.decideLabels()
 	d.noteKubeletStart()
 	d.judgeChecks()
 	if !d.boot.Admitted {
 		d.findDaemonSets()
+		d.noteDevices()
 		d.awaitServices()
 		d.applyDeadlines()
 		d.clear()
 	}
 	d.decideCap()
 	d.awaitHandover()
+	d.endRound()
 	d.respond()
 	d.decideTaints()
 	d.decidePulls()
@@ -51,6 +55,10 @@ type Desired struct {
 	Waiting []Wait
 	// Response says what has been done about failing checks.
 	Response string
+	// Warnings are faults that hold nothing up.
+	Warnings []string
+	// NotReduced says why maxPods was not reduced in this boot, or was restored early.
+	NotReduced string
 
 	// Cap is the maxPods that kubelet should run with; 0 is the vendor's own.
 	Cap            int
@@ -75,10 +83,14 @@ type Desired struct {
 	// Events are set in one decision only.
 	Events        []Event
 	ClearOverride bool
+	// Observing says that nodeinit only reports, and so needs no pod for a token.
+	Observing bool
 
 	// TaintLease and DrainLease say which of the fleet's Leases the node should hold.
 	TaintLease, DrainLease bool
-	Evict                  []*corev1.Pod
+	// LastingLease says that the first should outlast the node, which is to be drained.
+	LastingLease bool
+	Evict        []*corev1.Pod
 
 	// WakeAt is when time alone changes the answer; 0 if it never does.
 	WakeAt Instant
@@ -114,6 +126,8 @@ type Wait struct {
 	optional bool
 	// unanswered waits are for a first answer that is on its way, not for something known to be wrong.
 	unanswered bool
+	// behind is another party's transient taint, under which the thing may be unable to start.
+	behind *corev1.Taint
 }
 
 // A Problem says what is wrong and what a person can do about it. The zero value is no problem.
@@ -134,13 +148,18 @@ type decision struct {
 
 	// landing are the DaemonSets that belong on this node.
 	landing []*appsv1.DaemonSet
-	// givenUp and intolerant name what the release does not wait for.
-	givenUp, intolerant []string
+	// What the release does not wait for: at the optional deadline, by a waiver, for want of a toleration, and though it is required.
+	givenUp, waived     []Wait
+	intolerant, skipped []string
+	// kubeletDown says why kubelet is not running.
+	kubeletDown Problem
 	// failing names the checks that fail on a released node.
 	failing []string
 	// cleared says that the services no longer hold the node: they pass, or waiver says why they need not.
 	cleared bool
 	waiver  string
+	// open says that nothing else holds it either.
+	open bool
 	// inWave says that the cap stays, though the services are cleared, for a wave of the ramp.
 	inWave bool
 	// handedOver says that only node-readiness-controller has yet to act.

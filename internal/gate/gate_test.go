@@ -384,13 +384,15 @@ func TestUntaintedNodes(t *testing.T) {
 		w.wantNode(vendorPods)
 		w.wantEvents("Adopted")
 	})
-	t.Run("one that slipped past the hook is reported", func(t *testing.T) {
+	t.Run("one that slipped past the hook is held", func(t *testing.T) {
 		w := newWorld(t, "ns/cni")
 		w.decide()
 		w.seen.Kubelet.Running = true
 		w.report()
 		w.settle()
-		w.wantEvents("RegisteredUntainted")
+		w.wantEvents("RegisteredUntainted", "Holding")
+		w.wantNode(vendorPods, status)
+		w.release().wantNode(vendorPods)
 	})
 	t.Run("a new machine under an old Node loses its cap", func(t *testing.T) {
 		w := newWorld(t, "ns/cni").release()
@@ -432,7 +434,7 @@ func TestOverrides(t *testing.T) {
 	w.wantNode(vendorPods)
 
 	w = newWorld(t, "ns/cni").boot()
-	w.seen.DaemonSets[1].Annotations = map[string]string{gate.OverrideAnnotation: gate.OverrideRelease}
+	w.overrideFleet(time.Minute, gate.OverrideRelease, "")
 	w.settle()
 	w.wantPhase(gate.Released, "by the override on DaemonSet kube-system/nodeinit")
 }

@@ -17,6 +17,8 @@ type Record struct {
 	Fresh bool `json:"fresh,omitempty"`
 	// Cap is the highest cap that kubelet has been given.
 	Cap int `json:"cap,omitempty"`
+	// NotReduced says why it was given none at its first start.
+	NotReduced string `json:"notReduced,omitempty"`
 	// NodeName is the name under which kubelet last started.
 	NodeName string `json:"nodeName,omitempty"`
 }
@@ -28,9 +30,7 @@ type Launch struct {
 	Startable bool
 	// PodsOnDisk counts kubelet's pod folders.
 	PodsOnDisk int
-	// Doubt says that the config, the saved state or kubelet's folders could not be read.
-	Doubt  bool
-	Record Record
+	Record     Record
 }
 
 // Flags is what the hook adds to kubelet's arguments. Record must be on disk before Cap is used.
@@ -39,35 +39,38 @@ type Flags struct {
 	Cap   int
 	// ParallelPulls comes only with a cap, and so ends with it.
 	ParallelPulls bool
-	Record        Record
+	// CorrectNode asks for the Node's pod capacity to be put right before kubelet starts. Kubelet admits
+	// pods against the Node's value until it has reported its own, and the last kubelet may have reduced that.
+	CorrectNode bool
+	Record      Record
 }
 
 // Hook says how kubelet should start.
 func Hook(cfg config.Config, launch Launch, saved Saved, now Instant) Flags {
+	saved = saved.For(launch.NodeName)
 	flags := Flags{Record: launch.Record}
-	first := launch.Record.FirstStart == 0
-	if first && launch.Startable {
+	first := launch.Record.FirstStart == 0 && launch.Startable
+	if first {
 		flags.Record = Record{FirstStart: now, Fresh: launch.PodsOnDisk == 0}
 	}
-	// Karpenter passes the taint itself if its NodePool declares it, and believes a reduced capacity either way.
-	if cfg.Mode == config.Observe || launch.Karpenter {
-		return flags
-	}
-	// The taint only matters when a Node is created, so it is safe at any start.
-	if !hasTaint(launch.Taints, cfg.Taint.Key) {
+	// The taint only matters when a Node is created, so it is safe at any start. Karpenter passes it itself if its NodePool declares it.
+	if cfg.Mode != config.Observe && !launch.Karpenter && !hasTaint(launch.Taints, cfg.Taint.Key) {
 		flags.Taint = &corev1.Taint{Key: cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
 	}
 
-	saved = saved.For(launch.NodeName)
-	if launch.Doubt || !flags.Record.Fresh || saved.Released || saved.Lost || saved.Boot.Uncapped || (!first && launch.Record.Cap == 0) || !cfg.Capped() {
-		return flags
+	facts := launch.Facts
+	facts.Used, facts.Doubt = !flags.Record.Fresh || saved.Released, facts.Doubt || saved.Lost
+	why := plan.WhyNotReduce(cfg, facts)
+	if first {
+		flags.Record.NotReduced = why
 	}
 	limit := max(launch.Record.Cap, saved.Boot.Cap, int(cfg.MaxPods.Startup))
 	limit = max(cmp.Or(limit, plan.UnknownCap), plan.Cap(0, launch.StaticPods))
 	// Kubelet rejects, for good, the pods that do not fit when it starts.
-	if limit < launch.Capacity && launch.PodsOnDisk <= limit {
+	if why == "" && !saved.Boot.Uncapped && (first || launch.Record.Cap > 0) && limit < launch.Capacity && launch.PodsOnDisk <= limit {
 		flags.Cap, flags.Record.Cap = limit, limit
 		flags.ParallelPulls = cfg.Images.Concurrency >= config.Default().Images.Concurrency && cfg.Images.StartJitter == 0 && !saved.Boot.Round.Ramp.Begun
 	}
+	flags.CorrectNode = launch.Record.Cap > 0 && flags.Cap == 0 && saved.Boot.NodeInDoubt
 	return flags
 }

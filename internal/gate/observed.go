@@ -1,12 +1,14 @@
 package gate
 
 import (
+	"cmp"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
@@ -31,6 +33,10 @@ type Observed struct {
 	// Config is set when the configuration cannot be read and none was kept.
 	Config  Problem
 	Kubelet Kubelet
+	// Leaving is set while nodeinit is being uninstalled.
+	Leaving bool
+	// Connected is when kubelet's credentials could first be used.
+	Connected Instant
 
 	// Node is the last version seen, or nil if there is none.
 	Node       *corev1.Node
@@ -43,6 +49,9 @@ type Observed struct {
 	// DaemonSets are all of the cluster's.
 	DaemonSets      []*appsv1.DaemonSet
 	DaemonSetSource Source
+	// Drivers has each DRA driver with a ResourceSlice on the node, and whether it has published them all.
+	Drivers      map[string]bool
+	DriverSource Source
 	// Running holds the ids of the containers that the runtime is running.
 	Running       map[string]bool
 	RunningSource Source
@@ -74,6 +83,8 @@ type Source struct {
 	Problem
 }
 
+func (s Source) orNoAnswer() Problem { return cmp.Or(s.Problem, Problem{Reason: "no answer yet"}) }
+
 // Kubelet is what the host shows of kubelet.
 type Kubelet struct {
 	Running bool
@@ -88,10 +99,18 @@ type Kubelet struct {
 	NoHook string
 	// Bootstrapper names the program that starts kubelet on this kind of machine, if any.
 	Bootstrapper string
+	// Provisioner names the program that is still running the machine's user data, if any.
+	Provisioner string
+	// Enabled says that systemd starts it at each boot.
+	Enabled bool
+	// InstalledAt is when nodeinit's hook was installed.
+	InstalledAt time.Time
 
 	// Hooked says that the running process got its arguments from the hook, and Cap is the cap among them.
 	Hooked bool
 	Cap    int
+	// Unhooked says why it did not.
+	Unhooked string
 	// Record is what the hook has done in this boot.
 	Record Record
 
@@ -105,5 +124,5 @@ type Vendor struct {
 	Taints     []corev1.Taint
 	Capacity   int
 	StaticPods int
-	Karpenter  bool
+	plan.Facts
 }

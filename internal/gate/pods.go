@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	// blip is how long a pod may look unready after kubelet's restart. A new kubelet
+	// Flap is how long a pod may look unready after kubelet's restart. A new kubelet
 	// takes each probe as failed until it has run it, which takes milliseconds.
-	blip = 3 * time.Second
+	Flap = 3 * time.Second
+	// FlapWindow is how long after the restart that can happen.
+	FlapWindow = kubeletStart + longestSync
 	// kubeletStart is how long kubelet may take to get to its pods, and longestSync how long to look at one again.
 	kubeletStart, longestSync = 5 * time.Second, 90 * time.Second
 	// startsKept bounds the saved state when kubelet crashes in a loop.
@@ -95,5 +97,5 @@ func (d *decision) blipping(pod *corev1.Pod) bool {
 		maps.Copy(blips, restart.Blips)
 		restart.Blips = blips
 	}
-	return !d.reached(restart.Blips[uid].Add(blip))
+	return !d.reached(restart.Blips[uid].Add(Flap))
 }

@@ -1,10 +1,12 @@
 package gate_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 const (
@@ -22,12 +25,12 @@ const (
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
 func TestPromises(t *testing.T) {
 	released, restarted, evictions := 0, 0, 0
-	for seed := range uint64(400) {
+	for seed := range uint64(600) {
 		c := newChaos(t, seed)
 		for range 150 {
 			c.step()
 		}
-		if c.saved.Released {
+		if c.open {
 			released++
 		}
 		restarted, evictions = restarted+c.restarts, evictions+c.evictions
@@ -38,37 +41,80 @@ func TestPromises(t *testing.T) {
 	}
 }
 
+// chaos is also the oracle. That goes by what happened in the world and by what the decisions asked for, never by what they saved.
 type chaos struct {
 	*world
 	seed     uint64
 	random   *rand.Rand
 	services []string
-	// open says that the Node has been without the startup taint, and that nodeinit has had the chance to see so.
+	// open says that nodeinit has announced a release.
 	open      bool
 	evictions int
-	// wasSoft says that the last decision let a wave in.
-	wasSoft bool
+	// wasSoft says that the last decision let a wave in, and rebootHold that it held a node after a reboot.
+	wasSoft, rebootHold bool
+	// The first moments in this boot at which kubelet ran and the Node was Ready.
+	started, ready gate.Instant
+	// restarted is when nodeinit last restarted kubelet to let workloads in, if it can remember that.
+	restarted gate.Instant
+	// readyAtRestart has the services that were Ready then, and unready when nodeinit could first see each otherwise.
+	readyAtRestart map[string]bool
+	unready        map[string]gate.Instant
 }
 
 func newChaos(t *testing.T, seed uint64) *chaos {
-	c := &chaos{seed: seed, random: rand.New(rand.NewPCG(seed, 0))}
+	c := &chaos{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), readyAtRestart: map[string]bool{}, unready: map[string]gate.Instant{}}
 	for i := range pick(c, 0, 1, 2, 2, 3, 18) {
 		c.services = append(c.services, fmt.Sprint("ns/service-", i))
 	}
 	c.world = newWorld(t, c.services...)
+	switch kubelet := &c.seen.Kubelet; c.random.IntN(10) {
+	case 0:
+		c.cfg.Mode = config.Observe
+	case 1:
+		c.cfg.Taint.LiftedBy, c.cfg.Taint.Key = config.ByController, config.ControllerTaintKey
+	case 2:
+		kubelet.Taints = []corev1.Taint{{Key: startup, Effect: corev1.TaintEffectNoSchedule}}
+		fallthrough
+	case 3:
+		kubelet.Karpenter, kubelet.Taints = true, append(kubelet.Taints, corev1.Taint{Key: plan.KarpenterTaint, Effect: corev1.TaintEffectNoExecute})
+	}
 	c.cfg.DaemonSets.Require = c.services[:min(len(c.services), c.random.IntN(2))]
 	c.cfg.MaxPods.Startup = pick(c, config.CapAuto, config.CapAuto, config.CapNone, 2, 8)
-	if c.cfg.Capped() {
+	if c.cfg.Capped() && !c.byController() {
 		c.cfg.MaxPods.Ramp = pick(c, nil, []int{10, 24, 30})
 	}
 	c.cfg.StableFor = pick(c, 0, 0, 2*time.Second)
 	c.cfg.Deadline.Then = pick(c, config.ThenHold, config.ThenRelease)
 	c.cfg.Deadline.Run = []string{"poweroff"}
 	for i := range pick(c, 0, 1, 1, 2) {
-		c.addCheck(fmt.Sprint(i), pick(c, config.Report, config.TaintNode, config.DrainNode, config.DrainNode)).FailureThreshold = pick(c, 1, 1, 3)
+		whenFailing := pick(c, config.Report, config.TaintNode, config.DrainNode, config.DrainNode)
+		if c.byController() {
+			whenFailing = config.Report
+		}
+		c.addCheck(fmt.Sprint(i), whenFailing).FailureThreshold = pick(c, 1, 1, 3)
 	}
 	return c
 }
+
+func (c *chaos) byController() bool { return c.cfg.Taint.LiftedBy == config.ByController }
+
+// onlyObserves covers a node whose NodePool does not declare the taint.
+func (c *chaos) onlyObserves() bool {
+	return c.cfg.Mode == config.Observe || c.seen.Kubelet.Karpenter && len(c.seen.Kubelet.Taints) == 1
+}
+
+func (c *chaos) nodeReady() bool {
+	node := c.seen.Node
+	return node != nil && node.Status.NodeInfo.BootID == c.seen.BootID && node.Status.Conditions[0].Status == corev1.ConditionTrue
+}
+
+func (c *chaos) registerWithKarpenter() {
+	c.setTaint(plan.KarpenterTaint, false)
+	c.edit(func(node *corev1.Node) { node.Labels = map[string]string{"karpenter.sh/registered": "true"} })
+}
+
+// forget is for when the saved state has been lost.
+func (c *chaos) forget() { c.restarted, c.rebootHold = 0, false }
 
 func pick[T any](c *chaos, choices ...T) T { return choices[c.random.IntN(len(choices))] }
 
@@ -82,7 +128,7 @@ func (c *chaos) step() {
 		return pick(c, gate.Source{Current: true}, gate.Source{Current: true}, gate.Source{Current: true},
 			gate.Source{}, gate.Source{Problem: gate.Problem{Reason: "refused", Fix: "mend it"}})
 	}
-	switch n := c.random.IntN(250); {
+	switch n := c.random.IntN(260); {
 	case n < 80:
 		c.turnOrDie()
 	case n < 105:
@@ -103,19 +149,24 @@ func (c *chaos) step() {
 		c.crowd()
 	case n < 187:
 		c.reboot()
+		c.forget()
+		c.started, c.ready = 0, 0
 	case n < 189:
 		clear(c.seen.Running)
 	case n < 191:
 		c.annotate(pick(c, gate.OverrideHold, gate.OverrideRelease, "", ""))
 	case n == 191:
-		c.setTaint(startup, pick(c, true, false))
+		c.setTaint(c.cfg.Taint.Key, pick(c, !c.onlyObserves(), false))
+		c.restarted = 0
 	case n == 192:
 		c.seen.Node, c.seen.Pods = nil, nil
 	case n == 193:
 		c.saved = gate.Saved{}.AfterLoss()
+		c.forget()
 	case n == 194 && c.podsOnDisk > 0:
 		// /run is lost. Before the first pod, that is only a new boot to the hook.
 		c.loseBoot()
+		c.forget()
 	case n < 197:
 		c.seen.TaintWrite = pick(c, gate.Problem{}, gate.Problem{}, gate.Problem{Reason: "denied", Fix: "apply the manifests"})
 	case n < 200:
@@ -128,15 +179,20 @@ func (c *chaos) step() {
 				c.tally(check.Name, pick(c, passed, failed, failed, failed))
 			}
 		}
+	case n < 241:
+		c.notReady = pick(c, true, false, false)
+		c.report()
+	case n < 245:
+		c.registerWithKarpenter()
 	default:
 		*pick(c, &c.seen.TaintLease, &c.seen.DrainLease) = pick(c,
-			gate.Lease{Held: true}, gate.Lease{Held: true}, gate.Lease{Held: true}, gate.Lease{Full: true}, gate.Lease{})
+			held, held, held, gate.Lease{Full: true}, gate.Lease{})
 	}
 }
 
 // crowd fills the node, as pods that tolerate everything do at any time.
 func (c *chaos) crowd() {
-	if c.seen.Node == nil || !c.seen.Kubelet.Running || (c.tainted(startup) && !c.saved.Boot.Round.Ramp.Soft && c.random.IntN(4) > 0) {
+	if c.seen.Node == nil || !c.seen.Kubelet.Running || (c.tainted(c.cfg.Taint.Key) && !slices.ContainsFunc(c.seen.Node.Spec.Taints, soft) && c.random.IntN(4) > 0) {
 		return
 	}
 	for len(c.seen.Pods) < min(c.capacity(), 40) {
@@ -148,8 +204,11 @@ func (c *chaos) checkedStart() {
 	before := c.seen.Kubelet
 	c.pass(time.Second) // Two kubelets' reports cannot be told apart within one second.
 	c.startKubelet()
+	c.started = cmp.Or(c.started, c.now)
 	switch limit := c.seen.Kubelet.Cap; {
 	case limit == 0:
+	case c.seen.Kubelet.Karpenter || c.onlyObserves():
+		c.broke("Karpenter's node, or one that is only observed, is capped at %d", limit)
 	case c.open:
 		c.broke("promise 2: a node that was released is capped at %d", limit)
 	case limit < c.podsOnDisk:
@@ -174,6 +233,13 @@ func (c *chaos) turnOrDie() {
 	}
 	if c.random.IntN(8) > 0 {
 		c.applyNode()
+	}
+}
+
+// applyNode also plays node-readiness-controller.
+func (c *chaos) applyNode() {
+	if c.world.applyNode(); c.byController() && c.want.Conditions[0].Status == corev1.ConditionTrue {
+		c.setTaint(c.cfg.Taint.Key, false)
 	}
 }
 
@@ -208,26 +274,63 @@ func (c *chaos) check(want gate.Desired) {
 		return
 	}
 
+	c.watchServices(want)
 	c.checkResponse(want)
 
-	wanted := slices.ContainsFunc(want.Taints, func(t corev1.Taint) bool { return t.Key == startup })
-	switch has := c.tainted(startup); {
-	case wanted && !has:
+	key := c.cfg.Taint.Key
+	if c.onlyObserves() && len(want.Taints) > 0 {
+		c.broke("a node that is only observed is tainted")
+	}
+	if c.byController() && (hasKey(want.Taints, key) != c.tainted(key) || hasKey(want.Taints, status)) {
+		c.broke("nodeinit changes a taint that is the controller's")
+	}
+	letsGo := !hasKey(want.Taints, key) || c.byController() && want.Conditions[0].Status == corev1.ConditionTrue
+	switch has := c.tainted(key); {
+	case hasKey(want.Taints, key) && !has:
 		c.broke("the startup taint is added to a Node that exists")
 	case !has && kubelet.Cap > 0 && !want.RestartKubelet:
 		c.broke("promise 3: the cap stays on a Node with no startup taint")
-	case has && !wanted:
+	case has && letsGo:
 		c.checkLift(want)
 	case slices.ContainsFunc(want.Taints, soft):
-		c.checkHealthy(want, !slices.ContainsFunc(c.seen.Node.Spec.Taints, soft) && !c.wasSoft)
+		c.checkHealthy(!slices.ContainsFunc(c.seen.Node.Spec.Taints, soft) && !c.wasSoft, false)
+	case c.rebootHold && !has && !hasKey(want.Taints, status):
+		c.checkHealthy(false, true)
 	}
-	c.wasSoft = want.Saved.Boot.Round.Ramp.Soft
-	c.open = c.open || want.Saved.Released && !c.tainted(startup)
+	c.wasSoft = slices.ContainsFunc(want.Taints, soft)
+	for _, e := range want.Events {
+		c.open = c.open || slices.Contains([]string{"Released", "ReleasedEarly", "Adopted"}, e.Reason)
+		c.rebootHold = e.Reason != "Released" && (c.rebootHold || strings.Contains(e.Message, "has rebooted"))
+	}
+	c.rebootHold = c.rebootHold && hasKey(want.Taints, status) && !c.tainted(key)
+}
+
+func hasKey(taints []corev1.Taint, key string) bool {
+	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+// watchServices keeps the oracle's clocks.
+func (c *chaos) watchServices(want gate.Desired) {
+	if c.nodeReady() {
+		c.ready = cmp.Or(c.ready, c.now)
+	}
+	restarting := want.RestartKubelet && (want.Phase == gate.Uncapping || want.Phase == gate.Ramping)
+	if restarting && c.restarted < c.seen.Kubelet.Started {
+		c.restarted = c.now
+		clear(c.unready)
+	}
+	for _, key := range c.services {
+		if pod := c.pod(key); pod != nil && pod.Status.ContainerStatuses[0].Ready {
+			c.readyAtRestart[key], c.unready[key] = c.readyAtRestart[key] || want.RestartKubelet, 0
+		} else if c.seen.NodeSource.Current && c.seen.PodSource.Current && c.seen.DaemonSetSource.Current {
+			c.unready[key] = cmp.Or(c.unready[key], c.now)
+		}
+	}
 }
 
 // checkResponse holds a working node to the fleet guard.
 func (c *chaos) checkResponse(want gate.Desired) {
-	if response := want.Saved.Boot.Response; response.Tainted && (c.seen.TaintLease.Full || !want.TaintLease) {
+	if lease := c.seen.TaintLease; want.Phase == gate.Degraded && hasKey(want.Taints, status) && (lease.Full || !want.TaintLease || !lease.Held && !c.tainted(status)) {
 		c.broke("the node is tainted for a check with no Lease")
 	}
 	if len(want.Evict) == 0 {
@@ -248,39 +351,49 @@ func (c *chaos) checkResponse(want gate.Desired) {
 func soft(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule }
 
 func (c *chaos) checkLift(want gate.Desired) {
-	if c.seen.Kubelet.Cap > 0 || c.capacity() != vendorPods || !want.Saved.Boot.Uncapped {
+	if c.seen.Kubelet.Cap > 0 || c.capacity() != vendorPods || want.Cap > 0 {
 		c.broke("promise 3: the taint goes at a capacity of %d, with a cap of %d", c.capacity(), c.seen.Kubelet.Cap)
 	}
-	c.checkHealthy(want, true)
+	c.checkHealthy(true, false)
 }
 
 // checkHealthy is for a decision that lets workloads in. If it is the first to, the checks must have passed since kubelet restarted.
-func (c *chaos) checkHealthy(want gate.Desired, first bool) {
-	override, held := c.seen.Node.Annotations[gate.OverrideAnnotation], c.now.Sub(want.Saved.Boot.Round.Since)
+// After a reboot, everything is optional.
+func (c *chaos) checkHealthy(first, rebooted bool) {
+	override := c.seen.Node.Annotations[gate.OverrideAnnotation]
 	if override == gate.OverrideHold {
 		c.broke("promise 5: the taint goes in spite of hold")
 	}
-	if override == gate.OverrideRelease || (c.cfg.Deadline.Then == config.ThenRelease && held >= c.cfg.Deadline.Required) {
+	if override == gate.OverrideRelease || (c.cfg.Deadline.Then == config.ThenRelease && c.now.Sub(c.started) >= c.cfg.Deadline.Required) {
 		return
 	}
+	if !c.nodeReady() {
+		c.broke("promise 5: the taint goes while the Node is not Ready")
+	}
+	if c.tainted(plan.KarpenterTaint) && !rebooted {
+		c.broke("the taint goes before Karpenter has registered the Node, which brings it back")
+	}
+	overdue := c.now.Sub(c.ready) >= c.cfg.Deadline.Optional
 	if !c.seen.NodeSource.Current || !c.seen.PodSource.Current || !c.seen.DaemonSetSource.Current {
 		c.broke("promise 5: the taint goes on stale knowledge")
 	}
+	if rebooted && overdue {
+		return
+	}
 	for _, check := range c.cfg.Checks {
-		if result := c.seen.Checks[check.Name]; result.Passes == 0 || result.Unknowns > 0 || (first && result.Began < want.Saved.Boot.Round.Restart.Back) {
+		if result := c.seen.Checks[check.Name]; result.Passes == 0 || result.Unknowns > 0 || (first && result.Began < c.restarted) {
 			c.broke("promise 5: the taint goes while check %s is at %+v", check.Name, result)
 		}
 	}
 	for _, key := range c.services {
-		if held >= c.cfg.Deadline.Optional && !c.cfg.DaemonSets.Requires(key) {
+		if overdue && !c.cfg.DaemonSets.Requires(key) {
 			continue
 		}
 		pod := c.pod(key)
 		if pod == nil || !c.running(pod) || !c.seen.RunningSource.Current {
 			c.broke("promise 5: the taint goes while %s is not known to run", key)
 		}
-		blip := want.Saved.Boot.Round.Restart.Blips[string(pod.UID)]
-		if !pod.Status.ContainerStatuses[0].Ready && (blip == 0 || c.now.Sub(blip) > 3*time.Second) {
+		if !pod.Status.ContainerStatuses[0].Ready && (!c.readyAtRestart[key] || c.now.Sub(c.unready[key]) > 3*time.Second) {
 			c.broke("promise 5: the taint goes while %s is not Ready", key)
 		}
 	}
@@ -290,13 +403,14 @@ func (c *chaos) checkHealthy(want gate.Desired, first bool) {
 func (c *chaos) converge() {
 	current := gate.Source{Current: true}
 	c.seen.NodeSource, c.seen.PodSource, c.seen.DaemonSetSource, c.seen.RunningSource = current, current, current, current
-	c.seen.TaintWrite = gate.Problem{}
+	c.seen.TaintWrite, c.notReady = gate.Problem{}, false
 	c.annotate("")
 	if !c.seen.Kubelet.Running {
 		c.checkedStart()
 	}
 	for range 40 {
 		c.report()
+		c.registerWithKarpenter()
 		c.runAllPods()
 		for _, check := range c.cfg.Checks {
 			c.tally(check.Name, passed)
@@ -308,7 +422,7 @@ func (c *chaos) converge() {
 		c.applyNode()
 		c.pass(5 * time.Second)
 	}
-	if c.want.Phase != gate.Released || c.tainted(startup) || c.tainted(status) || c.capacity() != vendorPods {
+	if c.want.Phase != gate.Released || c.tainted(c.cfg.Taint.Key) || c.tainted(status) || c.capacity() != vendorPods {
 		c.broke("promise 8: it ends %s at %d pods, with %v, waiting for %s", c.want.Phase, c.capacity(), c.seen.Node.Spec.Taints, c.want.WaitingFor())
 	}
 }

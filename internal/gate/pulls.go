@@ -71,8 +71,14 @@ func (d *decision) expectedImages() []string {
 // imagesOf puts last the images of DaemonSets that get no pod until the release.
 func (d *decision) imagesOf(daemonSets []*appsv1.DaemonSet) []string {
 	var first, later []string
+	groups := pods.ByDaemonSet(d.seen.Pods)
 	for _, ds := range daemonSets {
-		if images := plan.Images(&ds.Spec.Template.Spec); plan.Tolerates(ds, d.holdingTaint()) {
+		// Admission may have rewritten a pod's images, or added some.
+		spec := &ds.Spec.Template.Spec
+		if group := groups[plan.Key(ds)]; len(group) > 0 {
+			spec = &group[0].Spec
+		}
+		if images := plan.Images(spec); plan.Tolerates(ds, d.holdingTaint()) {
 			first = append(first, images...)
 		} else {
 			later = append(later, images...)

@@ -42,6 +42,7 @@ func TestImagesComeFromEverySourceInOrder(t *testing.T) {
 
 func TestPinsAndTheListFollowThePods(t *testing.T) {
 	w := newWorld(t, "ns/cni").release()
+	w.pod("kube-system/nodeinit").Spec.Containers = nil
 	w.pod("ns/cni").Spec.Containers = []corev1.Container{{Image: "cni:2"}}
 	if pins := w.decide().Pulls.Pins; !pins.Keep || !slices.Equal(pins.Used, []string{"cni:2"}) {
 		t.Errorf("the pins are %+v", pins)

@@ -31,6 +31,9 @@ func (d *decision) decideRamp() {
 	if !d.cleared {
 		ramp.Soft, ramp.Opened = false, 0
 	}
+	if len(d.cfg.MaxPods.Ramp) > 0 && d.cleared && d.round.Cause == NewNode && d.NotReduced != "" && !d.observing() {
+		d.warnOnce("RampSkipped", "", "No ramp, since maxPods is not reduced: "+d.NotReduced+".")
+	}
 	if len(d.cfg.MaxPods.Ramp) == 0 || d.boot.Cap == 0 || d.boot.Uncapped || d.boot.Admitted {
 		return
 	}
@@ -43,8 +46,12 @@ func (d *decision) decideRamp() {
 	if !d.cleared || late || d.waiver != "" || d.observing() || !d.round.Tainted {
 		return
 	}
-	if resources := extendedResources(d.seen.Node); len(resources) > 0 {
-		d.warnOnce("ramp", "RampSkipped", fmt.Sprintf("No ramp: restarting kubelet under workloads could fail those that use %s.", resources[0]))
+	if devices := d.devices(); len(devices) > 0 {
+		d.warnOnce("RampSkipped", "", fmt.Sprintf("No ramp: restarting kubelet under workloads could fail those that use %s.", devices[0]))
+		return
+	}
+	// The node may have devices that are not known yet.
+	if !ramp.Begun && !d.seen.DriverSource.Current {
 		return
 	}
 

@@ -29,10 +29,10 @@ type Event struct {
 }
 
 const (
-	// mostNamed bounds a message, which every watcher of Nodes receives.
-	mostNamed = 10
-	// mostEvents bounds one round's warnings, which a fleet multiplies.
-	mostEvents = 10
+	// mostExplained and mostNamed bound a message, which every watcher of Nodes receives.
+	mostExplained, mostNamed = 10, 40
+	// mostEvents bounds one round's warnings of each reason, which a fleet multiplies.
+	mostEvents = 5
 	// mostSpans bounds the saved state of a node that flaps for months.
 	mostSpans = 200
 )
@@ -48,13 +48,16 @@ func (d *decision) report() {
 	if d.Phase != Released {
 		message, ready = strings.TrimSpace(d.Response+" "+d.waitingMessage()), corev1.ConditionFalse
 	}
+	if d.round.Cause == HookFailed && !d.boot.Admitted {
+		message, d.Warnings = d.whyUntainted()+" "+message, append(d.Warnings, d.whyUntainted())
+	}
 	if d.handedOver {
 		ready = corev1.ConditionTrue
 	}
 	if why := d.whyObserving(); why != "" {
 		message = why + " " + message
 		if d.cfg.Mode != config.Observe {
-			d.warnOnce("observing", "OnlyObserving", why)
+			d.warnOnce("OnlyObserving", "", why)
 		}
 	}
 	d.Conditions = append([]Condition{{ReadyCondition, ready, string(d.Phase), message}}, d.checkConditions()...)
@@ -83,6 +86,8 @@ func (d *decision) phase() Phase {
 
 func (d *decision) whyObserving() string {
 	switch {
+	case d.seen.Leaving:
+		return "nodeinit is being uninstalled. If this stays, that was interrupted: run nodeinit uninstall again, or systemctl start nodeinit."
 	case d.cfg.Mode == config.Observe:
 		return "Only observing, as the config says."
 	case d.observing():
@@ -109,7 +114,7 @@ func (d *decision) holdingMessage() string {
 
 func (d *decision) waitingMessage() string {
 	var parts []string
-	for _, w := range d.Waiting[:min(len(d.Waiting), mostNamed)] {
+	for _, w := range d.Waiting[:min(len(d.Waiting), mostExplained)] {
 		since := d.wallTime(w.Since).UTC().Format(time.RFC3339)
 		part := fmt.Sprintf("Waiting since %s for %s: %s", since, w.Name, w.Reason)
 		if w.Fix != "" {
@@ -163,8 +168,15 @@ func (d *decision) tell(eventType, reason, message string) {
 	d.Events = append(d.Events, Event{eventType, reason, message})
 }
 
-func (d *decision) warnOnce(subject, reason, message string) {
-	if (subject == "deadline" || len(d.round.Told) < mostEvents) && d.once(subject) {
+// warnOnce gives each reason a limit of its own, so that many warnings of one kind hide none of another.
+func (d *decision) warnOnce(reason, subject, message string) {
+	sent := 0
+	for _, told := range d.round.Told {
+		if strings.HasPrefix(told, reason+" ") {
+			sent++
+		}
+	}
+	if sent < mostEvents && d.once(reason+" "+subject) {
 		d.tell(corev1.EventTypeWarning, reason, message)
 	}
 }

@@ -27,6 +27,8 @@ type Response struct {
 // A Lease is where the node stands with one pool. The zero value has not answered yet.
 type Lease struct {
 	Held bool
+	// Lasting says that it would outlast the node.
+	Lasting bool
 	// Full says that other nodes hold all of the pool's Size.
 	Full bool
 	Size int
@@ -58,11 +60,16 @@ func (d *decision) respond() {
 	}
 
 	response := &d.boot.Response
+	// With no config to go by, the check that tainted the node is not known to pass.
+	if d.seen.Config != (Problem{}) && response.Tainted && d.override() != OverrideRelease {
+		d.wait(Wait{Name: configWait, Problem: d.seen.Config})
+		taint = true
+	}
 	if !taint || d.observing() {
 		*response = Response{}
 		return
 	}
-	d.TaintLease = true
+	d.TaintLease, d.LastingLease = true, drain
 	switch lease := d.seen.TaintLease; {
 	case lease.Held && !response.Tainted:
 		response.Tainted = true

@@ -2,11 +2,11 @@ package gate
 
 import (
 	"cmp"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
 // recogniseNode begins and ends rounds by what the Node shows, whoever caused it.
@@ -36,7 +36,7 @@ func (d *decision) recogniseNode() {
 		d.round.Cause, d.round.Tainted = NewNode, true
 	case d.boot.Admitted:
 	case d.round.Tainted && d.round.Outcome != "":
-		d.admit(corev1.EventTypeNormal, "Released", d.round.Outcome)
+		d.release()
 	case d.round.Tainted:
 		d.admit(corev1.EventTypeWarning, "ReleasedEarly", "Released by someone else, who removed the startup taint while nodeinit was still waiting.")
 	case d.round.Cause == "":
@@ -56,6 +56,10 @@ func (d *decision) recogniseUntainted() {
 		d.waiveChecks() // It may have been released without some.
 	case d.Saved.Released:
 		d.round.Cause = Rebooted
+	case d.releasedInEarlierBoot():
+		if d.round.Cause = NewMachine; !kubelet.Record.Fresh && (kubelet.Record.FirstStart != 0 || d.seen.PodsCame) {
+			d.round.Cause, d.Saved.Released = Rebooted, true
+		}
 	case held:
 		// A new machine that was rebooted while held, or one whose state is lost.
 		d.round.Cause = NewMachine
@@ -65,12 +69,27 @@ func (d *decision) recogniseUntainted() {
 	case kubelet.Hooked && kubelet.Record.Fresh:
 		// Kubelet offered the taint, but it only counts when the Node is created.
 		d.round.Cause = NewMachine
-	case !kubelet.Hooked && d.watchedKubeletStart() && !d.observing():
-		d.admit(corev1.EventTypeWarning, "RegisteredUntainted",
-			"The node was not held: kubelet started without nodeinit's hook and registered untainted ("+cmp.Or(kubelet.NoHook, d.kubeletLog())+").")
+	case d.missedTheHook() && d.wallTime(d.now).Sub(d.seen.Node.CreationTimestamp.Time) < d.cfg.Deadline.Required:
+		d.round.Cause = HookFailed
+		d.tell(corev1.EventTypeWarning, "RegisteredUntainted", d.whyUntainted()+" Holding the node with the status taint instead.")
+	case d.missedTheHook():
+		d.admit(corev1.EventTypeWarning, "RegisteredUntainted", d.whyUntainted()+" It has been at work for too long to be held now.")
 	default:
 		d.admit(corev1.EventTypeNormal, "Adopted", "Adopted as released: the node was already running, untainted, when nodeinit came.")
 	}
+}
+
+// missedTheHook reports whether the Node was created in this boot, when nodeinit was there to taint it.
+func (d *decision) missedTheHook() bool {
+	node, installed := d.seen.Node, d.seen.Kubelet.InstalledAt
+	created := node.CreationTimestamp.Time
+	return !d.observing() && node.Labels[manifests.PhaseLabel] == "" && created.After(d.seen.BootTime.Add(-BootTimeDrift)) &&
+		(d.watchedKubeletStart() || !installed.IsZero() && created.After(installed))
+}
+
+func (d *decision) whyUntainted() string {
+	return "Kubelet registered without the startup taint, since it started without nodeinit's hook: " +
+		cmp.Or(d.seen.Kubelet.Unhooked, "the hook failed") + " (" + d.kubeletLog() + ")."
 }
 
 // watchedKubeletStart reports whether nodeinit was there before kubelet ran.
@@ -82,30 +101,32 @@ func (d *decision) watchedKubeletStart() bool {
 	return waiting
 }
 
+// endRound opens the node if nothing is left to wait for. With no startup taint to see go, the round ends here.
+func (d *decision) endRound() {
+	if d.cleared {
+		d.round.Outcome, d.round.Incomplete = d.outcome()
+	}
+	if d.open = d.cleared && len(d.Waiting) == 0; d.open && len(d.startupTaints()) == 0 {
+		if d.release(); d.round.Cause == Rebooted && d.override() != OverrideRelease && !d.fleetOverride().Releases {
+			d.resumeAfterReboot()
+		}
+	}
+	if d.boot.Admitted {
+		d.rememberChecks()
+	}
+}
+
+func (d *decision) release() {
+	eventType := corev1.EventTypeNormal
+	if d.round.Incomplete {
+		eventType = corev1.EventTypeWarning
+	}
+	d.admit(eventType, "Released", d.round.Outcome)
+}
+
 // admit ends the round.
 func (d *decision) admit(eventType, reason, summary string) {
 	d.Saved.Released, d.Saved.ReleasedIn = true, d.seen.BootID
 	d.boot.Admitted, d.boot.AdmittedAt, d.boot.Summary = true, d.now, summary
 	d.Events = append(d.Events, Event{Type: eventType, Reason: reason, Message: summary})
-}
-
-// bootstrapperGrace is how long whoever is writing kubelet's files gets to start it as well.
-const bootstrapperGrace = 2 * time.Second
-
-// startKubelet starts kubelet at most once in a boot. After that it is systemd's and the operator's.
-func (d *decision) startKubelet() {
-	kubelet, start := d.seen.Kubelet, d.cfg.Kubelet.Start
-	switch {
-	case kubelet.Running && kubelet.Startable:
-		d.boot.KubeletStarted = true
-	case kubelet.Running, d.boot.KubeletStarted, start == config.StartNever:
-	case start == config.StartAlways:
-		d.StartKubelet = kubelet.Loaded
-	case kubelet.Bootstrapper != "":
-	case !kubelet.Startable:
-		d.boot.FilesMissed, d.boot.FilesSince = true, 0
-	default:
-		d.boot.FilesSince = cmp.Or(d.boot.FilesSince, d.now)
-		d.StartKubelet = kubelet.Loaded && (!d.boot.FilesMissed || d.reached(d.boot.FilesSince.Add(bootstrapperGrace)))
-	}
 }

@@ -29,7 +29,7 @@ func TestALossOfThisBootsState(t *testing.T) {
 	})
 	t.Run("frees no failing node", func(t *testing.T) {
 		w := working(t, config.TaintNode)
-		w.seen.TaintLease.Held = true
+		w.seen.TaintLease = held
 		w.attempt("a", failed, failed, failed)
 		w.loseBoot()
 		w.attempt("a", failed)
@@ -38,8 +38,9 @@ func TestALossOfThisBootsState(t *testing.T) {
 	t.Run("taints no node for a check that it was released without", func(t *testing.T) {
 		w := newWorld(t)
 		w.addCheck("a", config.TaintNode).Optional = true
-		w.seen.TaintLease.Held = true
-		w.boot().pass(w.cfg.Deadline.Optional)
+		w.seen.TaintLease = held
+		w.boot().attempt("a", failed)
+		w.pass(w.cfg.Deadline.Optional)
 		w.attempt("a", failed)
 		w.loseBoot()
 		w.attempt("a", failed, failed, failed, failed)
@@ -73,7 +74,7 @@ func TestEnforcingAdoptsANodeThatWasOpenWhileObserved(t *testing.T) {
 			w := newWorld(t)
 			w.cfg.Mode, w.cfg.Deadline.Run = config.Observe, []string{"poweroff"}
 			w.addCheck("a", config.TaintNode)
-			w.seen.TaintLease.Held = true
+			w.seen.TaintLease = held
 			history(w)
 			w.attempt("a", failed)
 			w.cfg.Mode = config.Enforce

@@ -17,6 +17,10 @@ type Saved struct {
 	Lost bool `json:"lost,omitempty"`
 	// Images are those of the node's DaemonSets, which the next boot can pull before it has credentials.
 	Images []string `json:"images,omitempty"`
+	// OthersStartKubelet says that kubelet was first started by someone else, or has been enabled. nodeinit then never starts it.
+	OthersStartKubelet bool `json:"othersStartKubelet,omitempty"`
+	// Checks has each check's history, for after a reboot.
+	Checks map[string]Health `json:"checks,omitempty"`
 	// Boot is forgotten at a reboot.
 	Boot Boot `json:"boot,omitzero"`
 }
@@ -27,6 +31,8 @@ type Boot struct {
 	Began Instant `json:"began,omitempty"`
 	// KubeletStarted keeps nodeinit from starting a kubelet that someone has stopped.
 	KubeletStarted bool `json:"kubeletStarted,omitempty"`
+	// StartAsked says that nodeinit has asked for that start.
+	StartAsked bool `json:"startAsked,omitempty"`
 	// KubeletStarts are its latest starts, oldest first.
 	KubeletStarts []Instant `json:"kubeletStarts,omitempty"`
 	// FilesMissed says that kubelet has lacked its unit or a file, and FilesSince is when it was first seen to have them all.
@@ -36,6 +42,10 @@ type Boot struct {
 	Cap int `json:"cap,omitempty"`
 	// Uncapped ends the cap for good.
 	Uncapped bool `json:"uncapped,omitempty"`
+	// NotReduced is the reason, if one of plan's exemptions ended it.
+	NotReduced string `json:"notReduced,omitempty"`
+	// NodeInDoubt says that the Node may be older than the machine, and have more pods than fit.
+	NodeInDoubt bool `json:"nodeInDoubt,omitempty"`
 	// Listed says that the saved images are this boot's.
 	Listed bool `json:"listed,omitempty"`
 	// ListedAt has the moment at which each of images.pull was first seen, if there is a startJitter.
@@ -48,6 +58,8 @@ type Boot struct {
 
 	// Checks has the state of each check that is for this node, by name.
 	Checks map[string]Health `json:"checks,omitempty"`
+	// Unready has the required DaemonSets that have not come back after the reboot.
+	Unready []string `json:"unready,omitempty"`
 	// Rollouts has the moment at which the released node first heard of each key=value of rolloutLabels.
 	Rollouts map[string]Instant `json:"rollouts,omitempty"`
 	Response Response           `json:"response,omitzero"`
@@ -62,8 +74,9 @@ type Boot struct {
 // A Round is one spell of waiting for the node's services.
 type Round struct {
 	Cause Cause `json:"cause,omitempty"`
-	// Since is what the deadlines count from.
-	Since Instant `json:"since,omitempty"`
+	// Since is what the required deadline counts from, and Startable has the same for each optional wait.
+	Since     Instant            `json:"since,omitempty"`
+	Startable map[string]Instant `json:"startable,omitempty"`
 	// Tainted says that the Node was seen with the startup taint, and Key is that taint's.
 	Tainted bool   `json:"tainted,omitempty"`
 	Key     string `json:"key,omitempty"`
@@ -75,6 +88,8 @@ type Round struct {
 	PassingSince Instant `json:"passingSince,omitempty"`
 	// Outcome is the release's message, from the moment that the services are cleared.
 	Outcome string `json:"outcome,omitempty"`
+	// Incomplete says that it names something that the node goes without.
+	Incomplete bool `json:"incomplete,omitempty"`
 	// Restart is set when kubelet is restarted for the release, or for a wave.
 	Restart     Restart `json:"restart,omitzero"`
 	DeadlineRan bool    `json:"deadlineRan,omitempty"`
@@ -92,7 +107,10 @@ const (
 	TaintReturned Cause = "TaintReturned"
 	Rebooted      Cause = "Rebooted"
 	NewMachine    Cause = "NewMachine"
+	HookFailed    Cause = "HookFailed"
 )
+
+func (c Cause) heldByStatusTaint() bool { return c == Rebooted || c == NewMachine || c == HookFailed }
 
 // Restart records what was healthy just before kubelet was restarted.
 type Restart struct {
@@ -105,6 +123,8 @@ type Restart struct {
 	Containers []string `json:"containers,omitempty"`
 	// Resources are the extended resources, which device plugins must register again.
 	Resources []corev1.ResourceName `json:"resources,omitempty"`
+	// Drivers are the DRA drivers, which must publish their ResourceSlices again.
+	Drivers []string `json:"drivers,omitempty"`
 	// Blips has the moment at which each pod was first seen unready afterwards.
 	Blips map[string]Instant `json:"blips,omitempty"`
 }
@@ -133,7 +153,7 @@ func (s Saved) AfterLoss() Saved {
 // was imaged from another node says nothing about this one.
 func (s Saved) For(nodeName string) Saved {
 	if nodeName != "" && nodeName != s.NodeName {
-		s.NodeName, s.NodeUID, s.Released = nodeName, "", false
+		s.NodeName, s.NodeUID, s.Released, s.OthersStartKubelet, s.Checks = nodeName, "", false, false, nil
 	}
 	return s
 }

@@ -2,7 +2,6 @@ package gate
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,7 +27,7 @@ func (d *decision) awaitServices() {
 	}
 	// nodeinit's own restart of kubelet is no failure: the handover waits for it.
 	if !d.seen.Kubelet.Running && d.round.Restart.At == 0 {
-		d.wait(Wait{Name: kubeletWait, Problem: d.seen.Kubelet.Down})
+		d.wait(Wait{Name: kubeletWait, Problem: d.kubeletDown})
 	}
 	if d.awaitNode() {
 		d.awaitDaemonSets()
@@ -42,7 +41,7 @@ func (d *decision) awaitNode() bool {
 	switch {
 	case node == nil && !d.seen.Kubelet.Running:
 		if len(d.Waiting) == 0 {
-			d.wait(Wait{Name: kubeletWait, Problem: d.seen.Kubelet.Down})
+			d.wait(Wait{Name: kubeletWait, Problem: d.kubeletDown})
 		}
 		return false
 	case !d.awaitSource(nodeWait, d.seen.NodeSource):
@@ -63,14 +62,18 @@ func (d *decision) awaitNode() bool {
 			d.wait(Wait{Name: "label " + label.Key, optional: true, Problem: Problem{"is not on the Node yet", "see nodeinit status"}})
 		}
 	}
-	// The labels that the cloud provider adds decide which DaemonSets belong here.
-	if hasTaint(node.Spec.Taints, plan.CloudProviderTaint) {
-		d.wait(Wait{Name: "cloud provider", optional: true, Problem: Problem{
-			"has not initialised the Node", "check that the cloud controller manager is running"}})
+	// The labels that come when these go decide which DaemonSets belong here.
+	if taint := d.othersTaint(func(t corev1.Taint) bool { return plan.AwaitsSetUp(t) && t.Key != plan.KarpenterTaint }); taint != nil {
+		wait := Wait{Name: "taint " + taint.Key, optional: true, behind: taint, Problem: Problem{
+			"has not been removed, so the Node may still lack labels", "check that the controller which owns it is running"}}
+		if taint.Key == plan.CloudProviderTaint {
+			wait.Name, wait.Problem = "cloud provider", Problem{"has not initialised the Node", "check that the cloud controller manager is running"}
+		}
+		d.wait(wait)
 	}
-	// Karpenter's registration would put the taint back.
+	// Karpenter's registration would put the taint back. A node that has only its label may never be registered.
 	if d.seen.Kubelet.Karpenter && d.round.Tainted && !d.karpenterRegistered() {
-		d.wait(Wait{Name: "Karpenter", Problem: Problem{
+		d.wait(Wait{Name: "Karpenter", optional: !hasTaint(d.seen.Kubelet.Taints, plan.KarpenterTaint), Problem: Problem{
 			"has not registered the Node", "see kubectl get nodeclaims, and Karpenter's log"}})
 	}
 	return true
@@ -101,16 +104,21 @@ func (d *decision) awaitHandover() {
 		return
 	}
 	if !d.seen.Kubelet.Running {
-		d.waitOnce(Wait{Name: kubeletWait, Problem: d.seen.Kubelet.Down})
+		d.waitOnce(Wait{Name: kubeletWait, Problem: d.kubeletDown})
 	} else if !d.fullCapacity() {
 		d.wait(Wait{Name: capacityWait, Problem: Problem{"the Node does not show kubelet's own maxPods yet", d.kubeletLog()}})
 	} else {
 		d.noteKubeletBack()
 	}
+	if d.waiver != "" {
+		d.waived = append(d.waived, d.deviceWaits()...)
+	}
 	if d.waiver != "" || early {
 		return
 	}
-	d.awaitResources()
+	if len(d.Waiting) == 0 {
+		d.Waiting = d.giveUp(d.deviceWaits())
+	}
 	if len(d.Waiting) == 0 {
 		d.awaitFreshChecks()
 	}
@@ -119,20 +127,6 @@ func (d *decision) awaitHandover() {
 func (d *decision) noteKubeletBack() {
 	if restart := &d.round.Restart; restart.At != 0 && restart.Back == 0 {
 		restart.Back = d.now
-	}
-}
-
-// awaitResources waits for the device plugins to register with the new kubelet.
-func (d *decision) awaitResources() {
-	if d.reachedDeadline(d.cfg.Deadline.Optional, d.round.Restart.At) {
-		return
-	}
-	for _, name := range d.round.Restart.Resources {
-		if amount := d.seen.Node.Status.Allocatable[name]; amount.IsZero() {
-			d.wait(Wait{Name: "resource " + string(name), Problem: Problem{
-				"its device plugin has not registered since kubelet restarted",
-				fmt.Sprintf("see the log of the device plugin that provides %s", name)}})
-		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 // startupKeys has the default key because a node whose config was unreadable registers
@@ -43,7 +44,7 @@ func (d *decision) holdingTaint() corev1.Taint {
 		}
 		return taints[0]
 	}
-	if d.round.Cause == Rebooted || d.round.Cause == NewMachine {
+	if d.round.Cause.heldByStatusTaint() {
 		return statusTaint()
 	}
 	return corev1.Taint{Key: d.cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
@@ -51,22 +52,17 @@ func (d *decision) holdingTaint() corev1.Taint {
 
 // decideTaints keeps or removes the startup taint, which it never adds, and sets the status taint.
 func (d *decision) decideTaints() {
-	d.OwnKeys = d.ownKeys()
+	d.OwnKeys, d.Observing = d.ownKeys(), d.observing()
 	node := d.seen.Node
 	if node == nil {
 		return
 	}
-	open := d.cleared && len(d.Waiting) == 0
-	startup := d.startupTaints()
+	open, startup := d.open, d.startupTaints()
 	if len(startup) > 0 {
 		d.round.Key = startup[0].Key
 	}
 	if !open {
 		d.Taints = d.rampTaints(startup)
-	}
-	// With no startup taint to see go, the round ends here.
-	if open && len(startup) == 0 {
-		d.admit(corev1.EventTypeNormal, "Released", d.round.Outcome)
 	}
 
 	if d.heldByOperator() {
@@ -101,7 +97,7 @@ func (d *decision) leaveTaintsToController(open bool) {
 func (d *decision) decideStatusTaint(open bool) {
 	node, startup := d.seen.Node, d.startupTaints()
 	hasStatus := hasTaint(node.Spec.Taints, config.StatusTaintKey)
-	recovering := !d.boot.Admitted && !open && (d.round.Cause == Rebooted || d.round.Cause == NewMachine || hasStatus)
+	recovering := !d.boot.Admitted && !open && (d.round.Cause.heldByStatusTaint() || hasStatus)
 	failing := d.boot.Response.Tainted && (d.seen.TaintLease.Held || hasStatus)
 	wantStatus := !d.observing() && (recovering || failing || (d.heldByOperator() && len(startup) == 0))
 	if wantStatus {
@@ -112,18 +108,40 @@ func (d *decision) decideStatusTaint(open bool) {
 	d.TaintLease = d.TaintLease || (d.seen.TaintLease.Held && hasStatus && !wantStatus)
 
 	if lifting := (open && len(startup) > 0) || (hasStatus && !wantStatus); lifting {
-		d.awaitTaintWrite("is being removed")
+		problem := cmp.Or(d.seen.TaintWrite, Problem{Reason: "is being removed"})
+		if problem.Fix != "" {
+			problem.Fix += "; or " + RemoveTaintsByHand(node, d.OwnKeys)
+		}
+		d.wait(Wait{Name: taintWait, Problem: problem})
 	} else if (d.inWave || wantStatus && !hasStatus) && d.seen.TaintWrite != (Problem{}) {
-		d.awaitTaintWrite("")
+		d.wait(Wait{Name: taintWait, Problem: d.seen.TaintWrite})
 	}
 }
 
-func (d *decision) awaitTaintWrite(otherwise string) {
-	problem := d.seen.TaintWrite
-	if problem == (Problem{}) {
-		problem.Reason = otherwise
+// RemoveTaintsByHand is the advice to remove those of the Node's taints that have one of the keys.
+func RemoveTaintsByHand(node *corev1.Node, keys []string) string {
+	advice := "run: kubectl taint node " + node.Name
+	for _, key := range keys {
+		if hasTaint(node.Spec.Taints, key) {
+			advice += " " + key + "-"
+		}
 	}
-	d.wait(Wait{Name: taintWait, Problem: problem})
+	return advice
+}
+
+// othersTaint returns a transient taint of another party that keeps pods off the node, and that is says is of interest.
+func (d *decision) othersTaint(is func(corev1.Taint) bool) *corev1.Taint {
+	var found *corev1.Taint
+	if d.seen.Node == nil {
+		return nil
+	}
+	for _, t := range d.seen.Node.Spec.Taints {
+		if t.Effect != corev1.TaintEffectPreferNoSchedule && !slices.Contains(d.ownKeys(), t.Key) && plan.Transient(t, d.cfg.Taint.Passing) && is(t) &&
+			(found == nil || plan.RemovedByControlPlane(t)) {
+			found = &t
+		}
+	}
+	return found
 }
 
 func hasTaint(taints []corev1.Taint, key string) bool {

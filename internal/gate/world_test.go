@@ -32,6 +32,8 @@ type world struct {
 	saved gate.Saved
 	// podsOnDisk counts kubelet's pod folders, and ids numbers boots, Nodes and containers.
 	podsOnDisk, ids int
+	// notReady is what kubelet reports of the Node.
+	notReady bool
 
 	want   gate.Desired
 	events []gate.Event
@@ -44,7 +46,7 @@ func newWorld(t testing.TB, daemonSets ...string) *world {
 	current := gate.Source{Current: true}
 	w.seen = gate.Observed{
 		BootID: "boot-0", BootTime: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Running: map[string]bool{}, Checks: map[string]gate.Result{},
-		NodeSource: current, PodSource: current, DaemonSetSource: current, RunningSource: current,
+		NodeSource: current, PodSource: current, DaemonSetSource: current, RunningSource: current, DriverSource: current,
 		Kubelet: gate.Kubelet{
 			Loaded: true, Startable: true, Down: gate.Problem{Reason: "is not running", Fix: "start it"},
 			Vendor: gate.Vendor{NodeName: "n1", Capacity: vendorPods},
@@ -91,7 +93,7 @@ func (w *world) report() {
 		return
 	}
 	if w.seen.Node == nil {
-		w.seen.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.NodeName, UID: types.UID(w.id("node"))}}
+		w.seen.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.NodeName, UID: types.UID(w.id("node")), CreationTimestamp: metav1.NewTime(w.wallTime())}}
 		w.seen.Node.Spec.Taints = slices.Clone(k.Taints)
 		if flags := gate.Hook(w.cfg, gate.Launch{Vendor: k.Vendor}, w.saved, w.now); k.Hooked && flags.Taint != nil {
 			w.seen.Node.Spec.Taints = append(w.seen.Node.Spec.Taints, *flags.Taint)
@@ -105,6 +107,9 @@ func (w *world) report() {
 		node.Status.NodeInfo.BootID = w.seen.BootID
 		node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(pods), resource.DecimalSI)}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.NewTime(w.wallTime())}}
+		if w.notReady {
+			node.Status.Conditions[0].Status = corev1.ConditionFalse
+		}
 	})
 }
 
@@ -117,6 +122,19 @@ func (w *world) edit(change func(*corev1.Node)) {
 
 func (w *world) annotate(override string) {
 	w.edit(func(node *corev1.Node) { node.Annotations = map[string]string{gate.OverrideAnnotation: override} })
+}
+
+// overrideFleet annotates nodeinit's DaemonSet, as kubectl did a while ago.
+func (w *world) overrideFleet(ago time.Duration, value, until string) {
+	ds := w.seen.DaemonSets[len(w.seen.DaemonSets)-1]
+	ds.Annotations = map[string]string{gate.OverrideAnnotation: value}
+	if until != "" {
+		ds.Annotations[gate.OverrideUntilAnnotation] = until
+	}
+	ds.ManagedFields = []metav1.ManagedFieldsEntry{
+		{Time: new(metav1.NewTime(w.wallTime())), FieldsV1: metav1.NewFieldsV1(`{"f:status":{}}`)},
+		{Time: new(metav1.NewTime(w.wallTime().Add(-ago))), FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:annotations":{"f:nodeinit/override":{}}}}`)},
+	}
 }
 
 func (w *world) setTaint(key string, on bool) {
@@ -152,6 +170,7 @@ func (w *world) runPod(key string, ready bool) {
 	if pod == nil {
 		namespace, name, _ := strings.Cut(key, "/")
 		pod = w.bind(namespace, name)
+		pod.Spec.Containers = []corev1.Container{{Name: "main", Image: name + ":1"}}
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: name, Controller: new(true)}}
 	}
 	if !w.running(pod) {
@@ -205,6 +224,7 @@ func (w *world) reboot() {
 	w.stopKubelet()
 	w.seen.BootID, w.seen.Running, w.seen.Kubelet.Record = w.id("boot"), map[string]bool{}, gate.Record{}
 	clear(w.seen.Checks)
+	w.seen.BootTime = w.wallTime()
 	w.saved.Boot, w.now = gate.Boot{}, gate.Instant(time.Second)
 }
 

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"os"
 
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/service"
@@ -22,15 +23,17 @@ func FindKubelet(ctx context.Context, systemd *service.Manager, unit string) (ku
 	if err != nil {
 		return kubelet.Process{}, err
 	}
-	settings, err := settingsOf(file)
-	return kubelet.Process{Settings: settings}, err
+	return nextProcess(file)
 }
 
-// settingsOf works out from the disk how kubelet would start.
-func settingsOf(file service.UnitFile) (kubelet.Settings, error) {
+// nextProcess works out from the disk how kubelet would start.
+func nextProcess(file service.UnitFile) (next kubelet.Process, err error) {
 	argv, err := file.Command()
 	if err != nil {
-		return kubelet.Settings{}, err
+		return next, err
 	}
-	return kubelet.Resolve(argv)
+	// nodeinit's own environment stands in for what systemd gives every service.
+	next.Env = append(os.Environ(), file.Environment()...)
+	next.Settings, err = kubelet.Resolve(argv)
+	return next, err
 }

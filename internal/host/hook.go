@@ -1,57 +1,95 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
-// Hook runs before each start of kubelet, whose command line argv is, and writes
-// the arguments to add. If it fails, kubelet starts as its vendor set it up.
-func Hook(store state.Store, cfg state.Loaded, argv []string, log *slog.Logger) error {
+// loopStart is how long the hook waits for a nodeinit that systemd starts together with kubelet.
+const loopStart = 2 * time.Second
+
+// A Hook runs before each start of kubelet.
+type Hook struct {
+	Store  state.Store
+	Config state.Loaded
+	Log    *slog.Logger
+	// LoopRuns reports whether a nodeinit is running, which could restore maxPods in time.
+	LoopRuns func() bool
+	// SetPodCapacity writes to the Node's status, as that kubelet.
+	SetPodCapacity func(context.Context, kubelet.Settings, int) error
+}
+
+// Run writes the arguments to add to argv, which is kubelet's command line. If it fails, kubelet starts without them.
+func (h Hook) Run(ctx context.Context, argv []string) error {
 	settings, err := kubelet.Resolve(argv)
 	if err != nil {
-		// A taint flag replaces the vendor's taints, so they must be known.
+		// A taint flag replaces kubelet's own taints, so they must be known.
 		return fmt.Errorf("cannot add to kubelet's arguments: %w", err)
 	}
-	flags, doubt := decideFlags(store, cfg, settings)
-	if err := store.SaveRecord(flags.Record); err != nil {
+	flags, doubt := h.decide(ctx, settings)
+	if err := h.Store.SaveRecord(flags.Record); err != nil {
 		doubt, flags.Cap = errors.Join(doubt, err), 0
 	}
 	if doubt != nil {
-		log.Warn("kubelet gets no cap", "err", doubt)
+		h.Log.Warn("maxPods is not reduced", "err", doubt)
 	}
 
 	args := arguments(settings, flags)
 	if err := state.WriteFile(service.EnvFile, kubelet.EnvFile(args), 0o644); err != nil {
 		return err
 	}
-	log.Info("kubelet's arguments extended", "added", args)
+	h.Log.Info("kubelet's arguments extended", "added", args)
+	if flags.CorrectNode {
+		return h.SetPodCapacity(ctx, settings, vendor(settings).Capacity)
+	}
 	return nil
 }
 
-// PreviewHook returns the arguments that Hook would add now.
-func PreviewHook(store state.Store, cfg state.Loaded, settings kubelet.Settings) []string {
-	flags, _ := decideFlags(store, cfg, settings) // Doubt shows as a missing cap.
+// Preview returns the arguments that Run would add now.
+func (h Hook) Preview(ctx context.Context, settings kubelet.Settings) []string {
+	flags, _ := h.decide(ctx, settings) // Doubt shows as a missing --max-pods.
 	return arguments(settings, flags)
 }
 
-func decideFlags(store state.Store, cfg state.Loaded, settings kubelet.Settings) (flags gate.Flags, doubt error) {
-	saved, savedErr := store.Load()
-	record, recordErr := store.Record()
+func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags gate.Flags, doubt error) {
+	record, recordErr := h.Store.Record()
 	pods, podsErr := settings.PodsOnDisk()
-	doubt = errors.Join(cfg.Err, savedErr, recordErr, podsErr)
-	flags = gate.Hook(cfg.Config, gate.Launch{
-		Vendor: vendor(settings), Startable: len(settings.Missing) == 0,
-		PodsOnDisk: pods, Doubt: doubt != nil, Record: record,
-	}, saved, Now())
+	launch := gate.Launch{Vendor: vendor(settings), Startable: len(settings.Missing) == 0, PodsOnDisk: pods, Record: record}
+	doubt = errors.Join(h.Config.Err, recordErr, podsErr)
+	decide := func() {
+		saved, err := h.Store.Load()
+		doubt = errors.Join(doubt, err)
+		launch.Doubt = doubt != nil
+		flags = gate.Hook(h.Config.Config, launch, saved, Now())
+	}
+	// These two take time, so they are asked only if maxPods would be reduced.
+	if decide(); flags.Cap > 0 && record.Cap == 0 {
+		launch.KubeletVersion, doubt = settings.Version(ctx)
+		doubt = errors.Join(doubt, h.awaitLoop(ctx))
+		decide()
+	}
 	flags.Record.NodeName = settings.NodeName
 	return flags, doubt
+}
+
+func (h Hook) awaitLoop(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, loopStart)
+	defer cancel()
+	for !h.LoopRuns() {
+		if !wake.After(ctx, 10*time.Millisecond) {
+			return errors.New("nodeinit is not running; see systemctl status nodeinit")
+		}
+	}
+	return nil
 }
 
 func arguments(settings kubelet.Settings, flags gate.Flags) []string {

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/service"
@@ -33,6 +35,8 @@ type Kubelet struct {
 
 	// reloadedFor is the drop-in that systemd was last asked to load.
 	reloadedFor string
+	// lastEnv is that of the last kubelet that was seen running.
+	lastEnv []string
 
 	mu   sync.Mutex
 	seen KubeletState
@@ -93,6 +97,8 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 			return time.After(5 * time.Millisecond)
 		case seen.Running && err == nil:
 			return nil
+		case seen.Provisioner != "" && seen.Startable && time.Since(began) < time.Minute:
+			return time.After(100 * time.Millisecond)
 		case time.Since(began) < 5*time.Minute:
 			// systemd sends no signal for a unit or a config file that appears on disk.
 			return time.After(250 * time.Millisecond)
@@ -139,7 +145,7 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	if unit.Loaded && !unit.Hooked {
 		seen.NoHook = k.loadHook(ctx)
 	}
-	seen.Loaded = unit.Loaded
+	seen.Loaded, seen.Enabled, seen.InstalledAt = unit.Loaded, unit.Enabled, service.InstalledAt()
 
 	if unit.MainPID != 0 && unit.Active != "deactivating" {
 		// Kubelet reads its files and the host name only as it starts.
@@ -153,6 +159,10 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	if seen.Running {
 		seen.Started = gate.Instant(seen.Process.Started)
 		seen.Hooked, seen.Cap, seen.Startable = seen.Process.Hooked, seen.Process.Cap, len(seen.Process.Settings.Missing) == 0
+		k.lastEnv = seen.Process.Env
+		if !seen.Hooked {
+			seen.Unhooked = cmp.Or(last.Unhooked, seen.NoHook, k.whyUnhooked(unit))
+		}
 		// The host's name may have changed since kubelet took it.
 		if seen.Hooked && seen.Record.NodeName != "" {
 			seen.Process.Settings.NodeName = seen.Record.NodeName
@@ -160,7 +170,10 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	} else {
 		seen.Process, seen.Startable, seen.Down = k.next(unit)
 		// Between two starts, the running kubelet's environment is the best guess at the next one's.
-		seen.Process.Env = last.Process.Env
+		if k.lastEnv != nil {
+			seen.Process.Env = k.lastEnv
+		}
+		seen.Provisioner = k.provisioner(ctx)
 		if errors.Is(err, kubelet.ErrStarting) {
 			seen.Down = starting
 		}
@@ -176,7 +189,7 @@ func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable 
 		return next, false, gate.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
 	}
 	if err == nil {
-		next.Settings, err = settingsOf(file)
+		next, err = nextProcess(file)
 	}
 	journal := "see journalctl -u " + k.unit
 	switch {
@@ -195,6 +208,20 @@ func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable 
 	}
 	// What nodeinit cannot make sense of, kubelet may: it is started all the same.
 	return next, true, down
+}
+
+// whyUnhooked explains a running kubelet that has no arguments from the hook.
+func (k *Kubelet) whyUnhooked(unit service.UnitState) string {
+	var run unix.Statfs_t
+	switch {
+	case unix.Statfs(k.store.RunDir, &run) == nil && run.Blocks > 0 && run.Bavail == 0:
+		return "there is no space left in " + k.store.RunDir
+	case unit.HookStatus == 126 || unit.HookStatus == 127:
+		return "nodeinit's binary could not be run"
+	case unit.HookStatus != 0:
+		return "the hook failed or took too long"
+	}
+	return "the hook failed, or systemd had not loaded it yet"
 }
 
 // loadHook mends a unit that systemd has loaded since the generator last ran. It returns why it cannot, if so.

@@ -3,6 +3,7 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
 
@@ -45,6 +47,18 @@ func Now() gate.Instant {
 func vendor(s kubelet.Settings) gate.Vendor {
 	return gate.Vendor{
 		NodeName: s.NodeName, Labels: s.Labels, Taints: s.Taints,
-		Capacity: s.Capacity(runtime.NumCPU()), StaticPods: s.StaticPods(), Karpenter: s.Karpenter(),
+		Capacity: s.Capacity(runtime.NumCPU()), StaticPods: s.StaticPods(), Facts: Facts(s),
 	}
+}
+
+// Facts is what the machine's files and kubelet's settings show.
+func Facts(s kubelet.Settings) plan.Facts {
+	return plan.Facts{Karpenter: plan.LaunchedByKarpenter(s.Labels, s.Taints), EC2: plan.OnEC2(s.ProviderID, s.Labels) || kubelet.EC2("/")}
+}
+
+// FactsWithVersion is Facts for a command, which can take the time to ask kubelet's binary.
+func FactsWithVersion(ctx context.Context, s kubelet.Settings) plan.Facts {
+	facts := Facts(s)
+	facts.KubeletVersion, _ = s.Version(ctx) // The Node may show it.
+	return facts
 }

@@ -18,16 +18,12 @@ func Pulls(pulls plan.Pulls, images config.Images, p kubelet.Process) pull.Want 
 		ProviderBinDir: cmp.Or(p.Settings.CredentialProviderBinDir, images.CredentialProviders.BinDir),
 		RootDir:        p.Settings.RootDir,
 		WorkDir:        cmp.Or(p.Dir, "/"),
+		Env:            p.StableEnv(),
 	}
-	for _, entry := range p.Env {
-		// These differ at each start of kubelet, which would cost the keyring its cache.
-		switch name, value, _ := strings.Cut(entry, "="); name {
-		case "INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", kubelet.ArgsVariable:
-			continue
-		case "HOME":
-			sources.Home = value
+	for _, entry := range sources.Env {
+		if home, ok := strings.CutPrefix(entry, "HOME="); ok {
+			sources.Home = home
 		}
-		sources.Env = append(sources.Env, entry)
 	}
 	percent, free := p.Settings.DiskLimit()
 	return pull.Want{Pulls: pulls, Credentials: sources, DiskLimit: pull.DiskLimit{Percent: percent, Free: free}}

@@ -66,7 +66,7 @@ func (s *Settings) readConfig(file, dir string) error {
 	if err != nil {
 		return fmt.Errorf("cannot merge kubelet's config files: %w", err)
 	}
-	s.Taints = c.taints
+	s.Taints, s.ProviderID = c.taints, c.providerID
 	s.MaxPods = cmp.Or(c.maxPods, s.MaxPods)
 	s.PodsPerCore = c.podsPerCore
 	s.StaticPodPath = absolute(anchor, c.staticPodPath)
@@ -103,7 +103,7 @@ func (s *Settings) findDropIns(dir string) (paths []string, err error) {
 }
 
 type fileConfig struct {
-	kind                           string
+	kind, providerID               string
 	taints                         []corev1.Taint
 	maxPods, podsPerCore           int
 	imageGCHigh                    *int
@@ -118,6 +118,7 @@ func (d document) decode() (c fileConfig, err error) {
 	err = errors.Join(
 		decodeKey(d, "kind", &c.kind),
 		decodeKey(d, "registerWithTaints", &c.taints),
+		decodeKey(d, "providerID", &c.providerID),
 		decodeKey(d, "maxPods", &c.maxPods),
 		decodeKey(d, "podsPerCore", &c.podsPerCore),
 		decodeKey(d, "imageGCHighThresholdPercent", &c.imageGCHigh),

@@ -46,24 +46,3 @@ func isManifest(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular() && info.Size() > 0
 }
-
-// Bootstrapper names the program on this machine that will configure and start
-// kubelet: "nodeadm", "kops", "AKS", or "" if there is none that nodeinit knows.
-func Bootstrapper(root string) string {
-	for _, sign := range []struct{ name, path string }{
-		{"nodeadm", "/etc/systemd/system/nodeadm-run.service"},
-		{"nodeadm", "/usr/bin/nodeadm"},
-		{"nodeadm", "/usr/local/bin/nodeadm"},
-		{"kops", "/opt/kops"},
-		{"kops", "/etc/systemd/system/kops-configuration.service"},
-		{"kops", "/lib/systemd/system/kops-configuration.service"},
-		{"kops", "/usr/lib/systemd/system/kops-configuration.service"},
-		{"AKS", "/opt/azure/containers"},
-		{"AKS", "/etc/systemd/system/aks-node-controller.service"},
-	} {
-		if _, err := os.Lstat(filepath.Join(root, sign.path)); err == nil {
-			return sign.name
-		}
-	}
-	return ""
-}

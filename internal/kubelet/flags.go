@@ -91,6 +91,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		"eviction-hard":                     setThresholds(&s.Eviction.Hard),
 		"eviction-soft":                     setThresholds(&s.Eviction.Soft),
 		"hostname-override":                 setString(&s.NodeName),
+		"provider-id":                       setString(&s.ProviderID),
 		"serialize-image-pulls":             tunesPulls,
 		"registry-qps":                      tunesPulls,
 		"registry-burst":                    tunesPulls,

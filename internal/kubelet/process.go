@@ -68,6 +68,14 @@ func inspect(proc string, pid int) (Process, error) {
 	return p, err
 }
 
+// StableEnv is Env without what differs at each start of kubelet, and so would spoil a cache or speak to systemd in its name.
+func (p Process) StableEnv() []string {
+	return slices.DeleteFunc(slices.Clone(p.Env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains([]string{"INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", ArgsVariable}, name)
+	})
+}
+
 func isSystemd(exe string) bool {
 	name := filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
 	return name == "systemd" || name == "systemd-executor"

@@ -30,6 +30,10 @@ type Settings struct {
 	MaxPods     int               `json:"maxPods"`
 	PodsPerCore int               `json:"podsPerCore,omitempty"`
 
+	// Program is kubelet's binary, as its command line names it.
+	Program    string `json:"-"`
+	ProviderID string `json:"providerID,omitempty"`
+
 	NodeName            string `json:"nodeName"`
 	Kubeconfig          string `json:"kubeconfig,omitempty"`
 	BootstrapKubeconfig string `json:"bootstrapKubeconfig,omitempty"`
@@ -72,7 +76,9 @@ func resolve(argv []string, dir string) (Settings, error) {
 	if len(argv) == 0 {
 		return s, errors.New("cannot work out kubelet's settings: its command line is empty")
 	}
-	flags, flagsErr := parseFlags(argv[max(Program(argv), 0)+1:])
+	argv = argv[max(Program(argv), 0):]
+	s.Program = argv[0]
+	flags, flagsErr := parseFlags(argv[1:])
 	err := errors.Join(
 		flagsErr,
 		s.readConfig(absolute(dir, flags.last("config")), absolute(dir, flags.last("config-dir"))),
@@ -130,20 +136,4 @@ func (s Settings) Capacity(cores int) int {
 		return min(s.MaxPods, s.PodsPerCore*cores)
 	}
 	return s.MaxPods
-}
-
-// Karpenter reports whether Karpenter launched this node.
-func (s Settings) Karpenter() bool {
-	const prefix = "karpenter.sh/"
-	for _, taint := range s.Taints {
-		if strings.HasPrefix(taint.Key, prefix) {
-			return true
-		}
-	}
-	for key := range s.Labels {
-		if strings.HasPrefix(key, prefix) {
-			return true
-		}
-	}
-	return false
 }

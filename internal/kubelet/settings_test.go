@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -108,7 +110,7 @@ func TestResolve(t *testing.T) {
 			tt.want(&want, dir)
 			got, err := Resolve(strings.Fields(tt.command))
 			must(t, err)
-			if diff := cmp.Diff(want, got); diff != "" {
+			if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Settings{}, "Program")); diff != "" {
 				t.Error(diff)
 			}
 		})
@@ -155,14 +157,26 @@ func TestCapacity(t *testing.T) {
 	}
 }
 
-func TestKarpenter(t *testing.T) {
-	for flag, want := range map[string]bool{
-		"--register-with-taints=karpenter.sh/unregistered:NoExecute": true,
-		"--node-labels=karpenter.sh/nodepool=a":                      true,
-		"--node-labels=not.karpenter.sh/a=karpenter.sh/":             false,
+func TestEC2(t *testing.T) {
+	for _, c := range []struct {
+		path, content string
+		want          bool
+	}{
+		{"sys/class/dmi/id/sys_vendor", "Amazon EC2\n", true},
+		{"sys/class/dmi/id/sys_vendor", "Google\n", false},
+		{"sys/hypervisor/uuid", "EC2E1916-9099-7CAF-FD21-012345ABCDEF\n", true},
+		{"run/cloud-init/cloud-id", "aws-china\n", true},
+		{"run/cloud-init/cloud-id", "azure\n", false},
+		{"usr/bin/nodeadm", "", true},
+		{"etc/eks/bootstrap.sh", "", true},
 	} {
-		if s, err := Resolve([]string{"kubelet", flag}); err != nil || s.Karpenter() != want {
-			t.Errorf("%s: got %v, %v", flag, s.Karpenter(), err)
+		root := t.TempDir()
+		path := filepath.Join(root, c.path)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(c.content), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+		if got := EC2(root); got != c.want {
+			t.Errorf("%+v: got %t", c, got)
 		}
 	}
 }

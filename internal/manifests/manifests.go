@@ -22,6 +22,10 @@ const (
 	DaemonSet = Namespace + "/" + Name
 	// PhaseLabel is on every node that runs nodeinit.
 	PhaseLabel = "nodeinit/phase"
+	// ObservingLabel is on those of them that only observe, and so need no pod for a token.
+	ObservingLabel = "nodeinit/observing"
+	// ProbeName names the Node and the Lease that the policies let no one create, which shows that they are in force.
+	ProbeName = "nodeinit-policy-probe"
 	// LifterGroup is the group of the identity in taint.kubeconfig.
 	LifterGroup = "nodeinit:lifters"
 	// DefaultPauseImage is what the token's pod runs.
@@ -35,12 +39,14 @@ type Options struct {
 	PauseImage string
 	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
 	MaxTainted, MaxDraining int
+	// NoGrant leaves out the role bindings that only the policies make safe.
+	NoGrant bool
 }
 
 //go:embed templates
 var templates embed.FS
 
-// Render returns commented YAML for `kubectl apply -f -`.
+// Render returns commented YAML, in the order in which to apply it.
 func Render(o Options) ([]byte, error) {
 	o.TaintKey = cmp.Or(o.TaintKey, config.DefaultTaintKey)
 	o.PauseImage = cmp.Or(o.PauseImage, DefaultPauseImage)
@@ -61,7 +67,10 @@ func Render(o Options) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the manifests' templates: %w", err)
 	}
-	parts := []string{"taints.yaml", "list.yaml", "daemonset.yaml", "leases.yaml"}
+	parts := []string{"taints.yaml", "list.yaml", "leases.yaml", "grants.yaml", "daemonset.yaml"}
+	if o.NoGrant {
+		parts = slices.DeleteFunc(parts, func(part string) bool { return part == "grants.yaml" })
+	}
 	if o.LiftedBy == config.ByController {
 		parts = []string{"controller.yaml", "list.yaml"}
 	}
@@ -77,10 +86,16 @@ func Render(o Options) ([]byte, error) {
 	return out.Bytes(), nil
 }
 
+// Keys are those of the taints that nodes may have. One that cannot read its configuration registers with the default key.
+func (o Options) Keys() []string {
+	return slices.Compact([]string{cmp.Or(o.TaintKey, config.DefaultTaintKey), config.DefaultTaintKey, config.StatusTaintKey})
+}
+
 // values is what the templates see.
 type values struct {
 	Namespace, Name, PhaseLabel, Group        string
 	LeaseNamespace, PoolLabel, SizeAnnotation string
+	ObservingLabel, ProbeName                 string
 	PauseImage, Key                           string
 	ByToken                                   bool
 	Keys                                      []string
@@ -91,9 +106,9 @@ func (o Options) values() values {
 	return values{
 		Namespace: Namespace, Name: Name, PhaseLabel: PhaseLabel, Group: LifterGroup,
 		LeaseNamespace: LeaseNamespace, PoolLabel: PoolLabel, SizeAnnotation: SizeAnnotation,
+		ObservingLabel: ObservingLabel, ProbeName: ProbeName,
 		PauseImage: o.PauseImage, Key: o.TaintKey, ByToken: o.LiftedBy != config.ByKubeconfig,
-		// A node that cannot read its configuration registers with the default key.
-		Keys:   slices.Compact([]string{o.TaintKey, config.DefaultTaintKey, config.StatusTaintKey}),
+		Keys:   o.Keys(),
 		Leases: slices.Concat(TaintPool.leases(o.MaxTainted), DrainPool.leases(o.MaxDraining)),
 	}
 }

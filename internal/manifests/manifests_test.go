@@ -13,6 +13,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -20,21 +21,23 @@ import (
 
 // objects are in the order in which they must be applied: the policy before any grant.
 type objects struct {
-	Policy       admissionv1.ValidatingAdmissionPolicy
-	Binding      admissionv1.ValidatingAdmissionPolicyBinding
-	Account      corev1.ServiceAccount
-	PatchRole    rbacv1.ClusterRole
-	PatchBinding rbacv1.ClusterRoleBinding
-	ListRole     rbacv1.ClusterRole
-	ListBinding  rbacv1.ClusterRoleBinding
-	DaemonSet    appsv1.DaemonSet
+	Policy      admissionv1.ValidatingAdmissionPolicy
+	Binding     admissionv1.ValidatingAdmissionPolicyBinding
+	Account     corev1.ServiceAccount
+	PatchRole   rbacv1.ClusterRole
+	ListRole    rbacv1.ClusterRole
+	ListBinding rbacv1.ClusterRoleBinding
 
 	Namespace          corev1.Namespace
 	LeasePolicy        admissionv1.ValidatingAdmissionPolicy
 	LeasePolicyBinding admissionv1.ValidatingAdmissionPolicyBinding
 	LeaseRole          rbacv1.Role
-	LeaseBinding       rbacv1.RoleBinding
-	Leases             []coordinationv1.Lease
+
+	LeaseBinding rbacv1.RoleBinding
+	PatchBinding rbacv1.ClusterRoleBinding
+	Priority     schedulingv1.PriorityClass
+	DaemonSet    appsv1.DaemonSet
+	Leases       []coordinationv1.Lease
 }
 
 func render(t *testing.T, o Options) (all objects) {
@@ -43,13 +46,14 @@ func render(t *testing.T, o Options) (all objects) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	docs, fields := strings.Split(string(out), "\n---\n"), reflect.ValueOf(&all).Elem()
-	single := fields.NumField() - 1
-	all.Leases = make([]coordinationv1.Lease, len(docs)-single)
-	for i, doc := range docs {
-		field := fields.Field(min(i, single))
-		if i >= single {
-			field = field.Index(i - single)
+	fields, next := reflect.ValueOf(&all).Elem(), 0
+	for doc := range strings.SplitSeq(string(out), "\n---\n") {
+		field := fields.Field(next)
+		if strings.Contains(doc, "\nkind: Lease\n") {
+			all.Leases = append(all.Leases, coordinationv1.Lease{})
+			field = reflect.ValueOf(all.Leases).Index(len(all.Leases) - 1)
+		} else {
+			next++
 		}
 		if err := yaml.UnmarshalStrict([]byte(doc), field.Addr().Interface()); err != nil {
 			t.Fatalf("%v\nin:\n%s", err, doc)
@@ -76,13 +80,14 @@ func TestThePolicyBindsTheAccountAndFailsClosed(t *testing.T) {
 	}, spec.MatchConstraints.ResourceRules[0].RuleWithOperations)
 	same(t, "conditions", []admissionv1.MatchCondition{{
 		Name:       "nodeinit-only",
-		Expression: `request.userInfo.username == "system:serviceaccount:` + o.Account.Namespace + ":" + o.Account.Name + `"`,
+		Expression: `request.operation == "CREATE" || request.userInfo.username == "system:serviceaccount:` + o.Account.Namespace + ":" + o.Account.Name + `"`,
 	}}, spec.MatchConditions)
 	same(t, "binding", admissionv1.ValidatingAdmissionPolicyBindingSpec{
 		PolicyName: o.Policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
 	}, o.Binding.Spec)
-	same(t, "number of validations", 6, len(spec.Validations))
-	for _, v := range spec.Validations {
+	same(t, "all that no one may create", []string{ProbeName}, spec.MatchConstraints.ResourceRules[1].ResourceNames)
+	same(t, "number of validations", 7, len(spec.Validations))
+	for _, v := range spec.Validations[1:] {
 		// A denial and a failed JSON-patch test are both a 422; the message tells them apart.
 		if !strings.HasPrefix(v.Message, "nodeinit may") {
 			t.Errorf("message %q does not start with %q", v.Message, "nodeinit may")
@@ -125,29 +130,30 @@ func TestThePoolsRecordTheirSizes(t *testing.T) {
 }
 
 func TestTheTokensPod(t *testing.T) {
-	ds := render(t, Options{}).DaemonSet
+	o := render(t, Options{})
+	ds := o.DaemonSet
 	pod := ds.Spec.Template.Spec
 	same(t, "name", Namespace+"/"+Name, ds.Namespace+"/"+ds.Name)
 	same(t, "selector", ds.Spec.Template.Labels, ds.Spec.Selector.MatchLabels)
 	same(t, "tolerations", []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, pod.Tolerations)
 	same(t, "nodeSelector", map[string]string{corev1.LabelOSStable: "linux"}, pod.NodeSelector)
 	same(t, "affinity", []corev1.NodeSelectorTerm{{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: PhaseLabel, Operator: corev1.NodeSelectorOpExists}},
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: PhaseLabel, Operator: corev1.NodeSelectorOpExists}, {Key: ObservingLabel, Operator: corev1.NodeSelectorOpDoesNotExist}},
 	}}, pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms)
 	same(t, "number of containers", 1, len(pod.Containers)+len(pod.InitContainers))
 	c := pod.Containers[0]
 	for what, holds := range map[string]bool{
-		"runs pause":           c.Image == DefaultPauseImage,
-		"has the account":      pod.ServiceAccountName == Name,
-		"mounts its token":     *pod.AutomountServiceAccountToken,
-		"needs no CNI":         pod.HostNetwork,
-		"is critical":          pod.PriorityClassName == "system-node-critical",
-		"stops quickly":        *pod.TerminationGracePeriodSeconds <= 1,
-		"asks for little":      c.Resources.Requests.Cpu().MilliValue() == 1 && c.Resources.Requests.Memory().Value() <= 8<<20,
-		"is not root":          *pod.SecurityContext.RunAsNonRoot && !*c.SecurityContext.AllowPrivilegeEscalation,
-		"can write nothing":    *c.SecurityContext.ReadOnlyRootFilesystem && len(pod.Volumes) == 0,
-		"has no capability":    slices.Equal(c.SecurityContext.Capabilities.Drop, []corev1.Capability{"ALL"}),
-		"rolls out by a share": ds.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable.StrVal == "10%",
+		"runs pause":        c.Image == DefaultPauseImage,
+		"has the account":   pod.ServiceAccountName == Name,
+		"mounts its token":  *pod.AutomountServiceAccountToken,
+		"needs no CNI":      pod.HostNetwork,
+		"preempts no pod":   pod.PriorityClassName == o.Priority.Name && *o.Priority.PreemptionPolicy == corev1.PreemptNever,
+		"stops quickly":     *pod.TerminationGracePeriodSeconds <= 1,
+		"asks for little":   c.Resources.Requests.Cpu().IsZero() && c.Resources.Requests.Memory().Value() <= 8<<20,
+		"is not root":       *pod.SecurityContext.RunAsNonRoot && !*c.SecurityContext.AllowPrivilegeEscalation,
+		"can write nothing": *c.SecurityContext.ReadOnlyRootFilesystem && len(pod.Volumes) == 0,
+		"has no capability": slices.Equal(c.SecurityContext.Capabilities.Drop, []corev1.Capability{"ALL"}),
+		"keeps its slot":    ds.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType,
 	} {
 		if !holds {
 			t.Errorf("want a pod that %s", what)

@@ -72,7 +72,7 @@ func TestDocsNameOnlyWhatExists(t *testing.T) {
 }
 
 func TestPromtool(t *testing.T) {
-	if _, err := exec.LookPath("promtool"); err != nil {
+	if _, err := exec.LookPath("promtool"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("promtool is not on the PATH; Debian's package prometheus has it")
 	}
 	for _, args := range [][]string{

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -23,6 +22,10 @@ type Input struct {
 	Own string
 	// Capacity is kubelet's own maxPods, or 0 if that is not known.
 	Capacity int
+	// Facts are those that the Node does not show.
+	Facts Facts
+	// Present has the DaemonSets that have a pod on the node, which proves one of another API group.
+	Present []string
 }
 
 // Forecast is what nodeinit would do on such a node. Its JSON is what plan prints.
@@ -35,11 +38,13 @@ type Forecast struct {
 	Unreadable []string `json:"-"`
 	// MaxPods is the cap that fits the node's services, or 0 with the reason in NoCap.
 	MaxPods int    `json:"maxPods"`
-	NoCap   string `json:"-"`
+	NoCap   string `json:"maxPodsReason,omitempty"`
 	// DaemonSetPods, which counts nodeinit's own, and StaticPods are what the cap is made of.
 	DaemonSetPods int      `json:"-"`
 	StaticPods    int      `json:"-"`
 	Warnings      []string `json:"-"`
+	// Missing are the required DaemonSets that were not found.
+	Missing []string `json:"-"`
 }
 
 // Entry is one DaemonSet's part in a Forecast.
@@ -76,7 +81,8 @@ func Predict(in Input) Forecast {
 	f := Forecast{DaemonSets: []Entry{}, Images: []string{}, DaemonSetPods: 1}
 	passing := slices.Concat(in.Config.Taint.Passing, in.ownKeys())
 	var first, later []string
-	for _, ds := range Landing(in.DaemonSets, in.Node, passing) {
+	landing := Landing(in.DaemonSets, in.Node, passing)
+	for _, ds := range landing {
 		entry := in.entry(ds, "")
 		f.DaemonSets = append(f.DaemonSets, entry)
 		f.reviewImages("DaemonSet "+Key(ds), &ds.Spec.Template.Spec)
@@ -90,8 +96,11 @@ func Predict(in Input) Forecast {
 		}
 	}
 	for _, ds := range slices.SortedFunc(slices.Values(in.DaemonSets), func(a, b *appsv1.DaemonSet) int { return cmp.Compare(Key(a), Key(b)) }) {
-		if why := obstacle(ds, in.Node, passing); why != "" {
+		if why := Obstacle(ds, in.Node, passing); why != "" {
 			f.DaemonSets = append(f.DaemonSets, in.entry(ds, why))
+			if in.Config.DaemonSets.Requires(Key(ds)) {
+				f.warn("DaemonSet %s is required, but it %s, so the node is released without it; %s", Key(ds), why, LateLabelFix(Key(ds)))
+			}
 		}
 	}
 	for _, pod := range in.StaticPods {
@@ -108,8 +117,9 @@ func Predict(in Input) Forecast {
 		known[Key(ds)] = true
 	}
 	for _, key := range in.Config.DaemonSets.Require {
-		if !known[key] {
-			f.warn("DaemonSet %s is required but was not found; a node is held until it exists, so create it or take it out of daemonSets.require", key)
+		if !known[key] && !slices.Contains(in.Present, key) {
+			f.Missing = append(f.Missing, key)
+			f.warn("DaemonSet %s is required but was not found; %s", key, missingFix(key, known))
 		}
 	}
 
@@ -122,7 +132,7 @@ func Predict(in Input) Forecast {
 			f.Images = append(f.Images, name)
 		}
 	}
-	if f.NoCap = in.noCap(); f.NoCap == "" {
+	if f.NoCap = WhyNotReduce(in.Config, in.Facts.With(in.Node, landing)); f.NoCap == "" {
 		f.MaxPods = Cap(f.DaemonSetPods, f.StaticPods)
 		f.MaxPods = min(f.MaxPods, cmp.Or(in.Capacity, f.MaxPods))
 	}
@@ -151,34 +161,31 @@ func (in Input) entry(ds *appsv1.DaemonSet, obstacle string) Entry {
 	return e
 }
 
-// noCap says why the node would get no cap, or returns "".
-func (in Input) noCap() string {
-	keys := slices.Collect(maps.Keys(in.Node.Labels))
-	for _, taint := range in.Node.Spec.Taints {
-		keys = append(keys, taint.Key)
+// LateLabelFix says how to wait for a DaemonSet whose label another agent, such as node-feature-discovery, adds.
+func LateLabelFix(key string) string {
+	_, name, _ := strings.Cut(key, "/")
+	return fmt.Sprintf("if the node gets that label later, wait for it with the check {name: %.63s, daemonSet: {name: %s}}, "+
+		"and a nodeSelector if the config is shared with other nodes", name, key)
+}
+
+func missingFix(key string, known map[string]bool) string {
+	if namespace, name, _ := strings.Cut(key, "/"); known[corev1.NamespaceDefault+"/"+name] {
+		return "there is one of that name in the namespace default, so if its manifest names no namespace, give -n " + namespace
 	}
-	switch startup := in.Config.MaxPods.Startup; {
-	case startup == config.CapNone:
-		return "maxPods.startup is none"
-	case slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, "karpenter.sh/") }):
-		return "Karpenter would take it for the node's size"
-	case !in.Config.Capped():
-		return "under this taint.key, cluster-autoscaler would take it for the node's size"
-	}
-	return ""
+	return "a node is held until it has a Ready pod of it, so create it or take it out of daemonSets.require, unless it is of another API group, such as OpenKruise's"
 }
 
 // reviewImages warns, once for each image, of what a pre-pull cannot help.
 func (f *Forecast) reviewImages(owner string, spec *corev1.PodSpec) {
 	warned := map[string]bool{}
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+	for _, c := range imageUsers(spec) {
 		if warned[c.Image] {
 			continue
 		}
 		const stillAsks = "so kubelet asks the registry even after a pre-pull"
 		switch _, err := Normalize(c.Image); {
 		case err != nil:
-			f.warn("%s: the image %.300q of container %s is not a valid reference, and is left out; correct it, or fill in its placeholder", owner, c.Image, c.Name)
+			f.warn("%s: the image %.300q of %s is not a valid reference, and is left out; correct it, or fill in its placeholder", owner, c.Image, c.Name)
 		case c.ImagePullPolicy == corev1.PullAlways:
 			f.warn("%s: %s has the pull policy Always, %s; set imagePullPolicy: IfNotPresent", owner, c.Image, stillAsks)
 		case alwaysPulled(&c):

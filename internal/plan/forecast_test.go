@@ -63,7 +63,7 @@ func TestPredict(t *testing.T) {
 	if want := []string{"a-late:!!", "b-net:", "c-ignored:", "a-gpu:needs pool=gpu"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	warnings := []string{"not a valid reference", "the default for the tag latest", "ns/gone is required"}
+	warnings := []string{"not a valid reference", "the default for the tag latest", "ns/a-gpu is required, but it needs pool=gpu", "ns/gone is required"}
 	if !slices.EqualFunc(f.Warnings, warnings, strings.Contains) {
 		t.Errorf("got %q, want %q", f.Warnings, warnings)
 	}
@@ -78,7 +78,14 @@ func TestPredict(t *testing.T) {
 		"none":       {func(in *Input) { in.Config.MaxPods.Startup = config.CapNone }, 0},
 		"other key":  {func(in *Input) { in.Config.Taint.Key = "example.com/new" }, 0},
 		"insisted":   {func(in *Input) { in.Config.Taint.Key, in.Config.MaxPods.Startup = "example.com/new", 30 }, 7},
-		"Karpenter":  {func(in *Input) { in.Node = Node("n", map[string]string{"karpenter.sh/nodepool": "a"}, nil) }, 0},
+		"EKS":        {func(in *Input) { in.Node = Node("n", map[string]string{"eks.amazonaws.com/nodegroup": "a"}, nil) }, 0},
+		"1.35.0":     {func(in *Input) { in.Facts.KubeletVersion = "1.35.0" }, 0},
+		"the VPC CNI": {func(in *Input) {
+			in.Config.MaxPods.Startup = 30
+			in.DaemonSets = append(in.DaemonSets, daemonSet(t, "cni", "containers: [{image: ecr.example/amazon-k8s-cni:v1.23.1}]"))
+		}, 0},
+		"Karpenter's host": {func(in *Input) { in.Node = Node("n", map[string]string{"karpenter.sh/controller": "true"}, nil) }, 7},
+		"Karpenter":        {func(in *Input) { in.Node = Node("n", map[string]string{"karpenter.sh/nodepool": "a"}, nil) }, 0},
 	} {
 		changed := in
 		c.change(&changed)
@@ -103,7 +110,7 @@ func TestAlwaysPulled(t *testing.T) {
 func TestTolerationPatch(t *testing.T) {
 	const path = `{"op":"add","path":"/spec/template/spec/tolerations`
 	for _, c := range []struct{ name, spec, want string }{
-		{"a", "{}", `daemonset a --type=json -p '[` + path + `","value":[{"key":"k","operator":"Exists"}]}]'`},
+		{"a", "{}", `daemonset a --type=json -p '[{"op":"test","path":"/spec/template/spec/tolerations","value":null},` + path + `","value":[{"key":"k","operator":"Exists"}]}]'`},
 		{"a", "tolerations: [{key: x}]", `daemonset a --type=json -p '[` + path + `/-","value":{"key":"k","operator":"Exists"}}]'`},
 		{"a'; $(b)", "{}", `daemonset 'a'\''; $(b)' --type`},
 		{"--all", "{}", `daemonset/--all --type`},

@@ -31,7 +31,9 @@ func TolerationPatch(ds *appsv1.DaemonSet, keys ...string) string {
 		values, steps = append(values, string(value)), append(steps, fmt.Sprintf(add, "/-", value))
 	}
 	if len(ds.Spec.Template.Spec.Tolerations) == 0 {
-		steps = []string{fmt.Sprintf(add, "", "["+strings.Join(values, ",")+"]")}
+		// The test fails if the cluster's copy has tolerations, which the new list would replace.
+		const none = `{"op":"test","path":"/spec/template/spec/tolerations","value":null}`
+		steps = []string{none, fmt.Sprintf(add, "", "["+strings.Join(values, ",")+"]")}
 	}
 	name := shellWord(ds.Name)
 	if strings.HasPrefix(ds.Name, "-") {

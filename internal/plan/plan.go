@@ -28,11 +28,11 @@ func Cap(daemonSets, staticPods int) int { return daemonSets + staticPods + head
 // Lands reports whether the DaemonSet controller will put a pod on the node
 // once its passing taints have gone: the well-known ones and those named.
 func Lands(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) bool {
-	return obstacle(ds, node, passing) == ""
+	return Obstacle(ds, node, passing) == ""
 }
 
-// obstacle says what keeps a DaemonSet off the node, or returns "".
-func obstacle(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) string {
+// Obstacle says what keeps a DaemonSet off the node, or returns "".
+func Obstacle(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) string {
 	spec := &ds.Spec.Template.Spec
 	switch {
 	case ds.DeletionTimestamp != nil:
@@ -58,7 +58,7 @@ func obstacle(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) string 
 		return "needs " + describe(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
 	for _, taint := range node.Spec.Taints {
-		if !isPassing(taint.Key, passing) && !Tolerates(ds, taint) {
+		if !Transient(taint, passing) && !Tolerates(ds, taint) {
 			return "does not tolerate " + taint.ToString()
 		}
 	}
@@ -123,10 +123,21 @@ func urgency(ds *appsv1.DaemonSet) int {
 func Images(spec *corev1.PodSpec) []string {
 	var images []string
 	seen := map[string]bool{}
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+	for _, c := range imageUsers(spec) {
 		if c.Image != "" && c.ImagePullPolicy != corev1.PullNever && !seen[c.Image] {
 			seen[c.Image], images = true, append(images, c.Image)
 		}
 	}
 	return images
+}
+
+// imageUsers lists the pod's containers, after a stand-in for each of its image volumes, which kubelet pulls first.
+func imageUsers(spec *corev1.PodSpec) []corev1.Container {
+	var volumes []corev1.Container
+	for _, v := range spec.Volumes {
+		if v.Image != nil {
+			volumes = append(volumes, corev1.Container{Name: v.Name, Image: v.Image.Reference, ImagePullPolicy: v.Image.PullPolicy})
+		}
+	}
+	return slices.Concat(volumes, spec.InitContainers, spec.Containers)
 }

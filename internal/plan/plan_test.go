@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -73,5 +74,34 @@ containers: [{name: a, image: main}, {name: b, image: local, imagePullPolicy: Ne
 initContainers: [{name: d, image: init}]`)
 	if got, want := Images(&ds.Spec.Template.Spec), []string{"init", "main"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestTransientTaints(t *testing.T) {
+	for want, taints := range map[bool][]string{
+		true: {
+			"node.cluster.x-k8s.io/uninitialized", "node.deckhouse.io/csi-not-bootstrapped", "node.cilium.io/agent-not-ready", "cni.istio.io/not-ready",
+			"node.gardener.cloud/critical-components-not-ready", "nidhogg.uswitch.com/kube-system.kiam", "readiness.k8s.io/NetworkReady",
+			"startup-taint.cluster-autoscaler.kubernetes.io/any", "ignore-taint.cluster-autoscaler.kubernetes.io/any", "example.com/startup",
+			"NodeNotReady", "example.com/node_initializing", "example.com/state=not-ready", "listed",
+		},
+		false: {
+			"dedicated=startup", "example.com/startup-team", "provisioning.example.com/pool", "nvidia.com/gpu", "CriticalAddonsOnly",
+			"karpenter.sh/controller", "karpenter.sh/disrupted", "node-role.kubernetes.io/control-plane", "node.kubernetes.io/out-of-service",
+		},
+	} {
+		for _, text := range taints {
+			key, value, _ := strings.Cut(text, "=")
+			if Transient(corev1.Taint{Key: key, Value: value}, []string{"listed"}) != want {
+				t.Errorf("%s is not taken as transient=%t", text, want)
+			}
+		}
+	}
+}
+
+func TestAnImageVolumeIsPulled(t *testing.T) {
+	ds := daemonSet(t, "a", "{containers: [{image: main}], volumes: [{image: {reference: model}}, {image: {reference: local, pullPolicy: Never}}, {emptyDir: {}}]}")
+	if got := Images(&ds.Spec.Template.Spec); !slices.Equal(got, []string{"model", "main"}) {
+		t.Errorf("got %q", got)
 	}
 }

@@ -4,11 +4,11 @@ import (
 	_ "crypto/sha256" // The reference parser accepts only digests whose hash is linked in.
 	_ "crypto/sha512"
 	"fmt"
-	"strings"
-	"unicode"
 
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 // Normalize returns the name under which containerd records ref.
@@ -16,13 +16,7 @@ func Normalize(ref string) (string, error) {
 	named, err := reference.ParseDockerRef(ref)
 	if err != nil {
 		// The parser's error may repeat the reference.
-		reason := strings.Map(func(r rune) rune {
-			if !unicode.IsPrint(r) {
-				return ' '
-			}
-			return r
-		}, err.Error())
-		return "", fmt.Errorf("cannot read the image reference %.300q: %.300s", ref, reason)
+		return "", fmt.Errorf("cannot read the image reference %.300q: %.300s", ref, plain.Text(err.Error()))
 	}
 	return named.String(), nil
 }

@@ -1,8 +1,8 @@
 package plan
 
 import (
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,25 +10,41 @@ import (
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 )
 
-// Taints that a new node carries only until something has started.
+// The taints with which kubelet registers until a controller has set the Node up.
 const (
 	CloudProviderTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+	ClusterAPITaint    = "node.cluster.x-k8s.io/uninitialized"
 	KarpenterTaint     = "karpenter.sh/unregistered"
 )
 
-func isPassing(key string, more []string) bool {
-	switch key {
-	case corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable,
-		CloudProviderTaint, KarpenterTaint, "cni.istio.io/not-ready":
-		return true
-	}
-	switch prefix, name, _ := strings.Cut(key, "/"); prefix {
-	case "startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io":
-		return true
-	default:
-		// Cilium and the CSI drivers of AWS and Azure share this name.
-		return name == "agent-not-ready" || slices.Contains(more, key)
-	}
+// Tools name their startup taints alike, as in node.deckhouse.io/uninitialized and node.cilium.io/agent-not-ready.
+// A word that could also be the name of a team or a pool counts only at the end.
+const (
+	setUpName = `(un|not.?)(initiali[sz]ed|registered|bootstrapped|configured|provisioned)[^/]*|initiali[sz]ing|bootstrapping|provisioning`
+	agentName = `(un|not.?)ready[^/]*|starting(.up)?|warming.?up|startup(.taint)?`
+	// These put every key under a domain of their own.
+	agentDomain = `(^|\.)(startup-taint|ignore-taint|readiness|nidhogg)\..*/.*`
+)
+
+var (
+	setUpKey       = regexp.MustCompile(`(?i)(` + setUpName + `)$`)
+	transientKey   = regexp.MustCompile(`(?i)(` + setUpName + `|` + agentName + `|` + agentDomain + `)$`)
+	transientValue = regexp.MustCompile(`(?i)^(uninitiali[sz]ed|initiali[sz]ing|(un|not.?)ready|starting)$`)
+)
+
+// Transient reports whether a taint goes away by itself as the node starts. more has the keys of others that do.
+func Transient(taint corev1.Taint, more []string) bool {
+	return RemovedByControlPlane(taint) || transientKey.MatchString(taint.Key) || transientValue.MatchString(taint.Value) || slices.Contains(more, taint.Key)
+}
+
+// AwaitsSetUp reports whether a controller removes the taint when it has set the Node up, which is when it adds its labels.
+func AwaitsSetUp(taint corev1.Taint) bool { return setUpKey.MatchString(taint.Key) }
+
+// RemovedByControlPlane is for the transient taints that surely are so, and that need no pod on the node but its network plugin.
+func RemovedByControlPlane(taint corev1.Taint) bool {
+	return slices.Contains([]string{
+		corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable, CloudProviderTaint, ClusterAPITaint, KarpenterTaint,
+	}, taint.Key)
 }
 
 // Tolerates reports whether the DaemonSet gets a pod in spite of the taint.

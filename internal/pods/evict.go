@@ -1,6 +1,9 @@
 package pods
 
 import (
+	"slices"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -8,22 +11,48 @@ import (
 // Workload reports whether the pod is active and does not belong to the node, as static pods and DaemonSets' do.
 func Workload(pod *corev1.Pod) bool {
 	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	// Any API group's DaemonSet, such as OpenKruise's, would only put its pod back.
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return Active(pod) && !static && (owner == nil || owner.Kind != "DaemonSet")
+	return Active(pod) && !static && DaemonSet(pod) == ""
 }
 
-// Evictable reports whether a drain may take the pod: a workload that something will replace, and that has not asked to stay.
-func Evictable(pod *corev1.Pod) bool {
+// cluster-autoscaler's annotations, by which a pod says whether it may be evicted, and which volumes it can lose.
+const (
+	safeToEvict        = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	safeToEvictVolumes = safeToEvict + "-local-volumes"
+)
+
+// A Protection is why a drain leaves a workload where it is.
+type Protection int
+
+// The protections.
+const (
+	Unprotected Protection = iota
+	NoController
+	Annotated
+	HasEmptyDir
+)
+
+// Protected says why a drain must not evict a workload.
+func Protected(pod *corev1.Pod, deleteEmptyDirData bool) Protection {
 	// Each key protects with any value but the one given here. Karpenter's also takes a duration.
 	for key, unprotected := range map[string]string{
-		"cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
-		"karpenter.sh/do-not-disrupt":                    "false",
-		"karpenter.sh/do-not-evict":                      "false",
+		safeToEvict:                   "true",
+		"karpenter.sh/do-not-disrupt": "false",
+		"karpenter.sh/do-not-evict":   "false",
 	} {
 		if value, set := pod.Annotations[key]; set && value != unprotected {
-			return false
+			return Annotated
 		}
 	}
-	return Workload(pod) && metav1.GetControllerOfNoCopy(pod) != nil
+	switch {
+	case metav1.GetControllerOfNoCopy(pod) == nil:
+		return NoController
+	case !deleteEmptyDirData && pod.Annotations[safeToEvict] != "true" && wouldLoseData(pod):
+		return HasEmptyDir
+	}
+	return Unprotected
+}
+
+func wouldLoseData(pod *corev1.Pod) bool {
+	disposable := strings.FieldsFunc(pod.Annotations[safeToEvictVolumes], func(r rune) bool { return r == ',' || r == ' ' })
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil && !slices.Contains(disposable, v.Name) })
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -89,10 +88,10 @@ func ByDaemonSet(pods []*corev1.Pod) map[string][]*corev1.Pod {
 	return groups
 }
 
-// DaemonSet returns the namespace/name of the pod's DaemonSet, or "" if it has none.
+// DaemonSet returns the namespace/name of the pod's DaemonSet, or "" if it has none. Any API group's counts, such as OpenKruise's.
 func DaemonSet(pod *corev1.Pod) string {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || owner.Kind != "DaemonSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
+	if owner == nil || owner.Kind != "DaemonSet" {
 		return ""
 	}
 	return pod.Namespace + "/" + owner.Name

@@ -148,7 +148,7 @@ func addNames(ctx context.Context, c *client.Client, record images.Image) (names
 func (r *Runtime) awaitVisible(ctx context.Context, names []string) error {
 	deadline := time.Now().Add(6 * queryTimeout)
 	for len(names) > 0 {
-		switch visible, err := r.has(ctx, names[0]); {
+		switch visible, err := r.visible(ctx, names[0]); {
 		case err != nil:
 			return err
 		case visible:

@@ -34,16 +34,26 @@ func (r *Runtime) sandboxImage(ctx context.Context) (string, error) {
 	return settings.sandboxImage, err
 }
 
-func (r *Runtime) settings(ctx context.Context) (daemonSettings, error) {
-	var config struct {
-		SandboxImage string
-		Containerd   struct{ Snapshotter string }
+// criConfig is the part of the CRI plugin's config that its status shows. containerd 2 has only the runtimes there.
+type criConfig struct {
+	SandboxImage string
+	Containerd   struct {
+		Snapshotter string
+		Runtimes    map[string]struct{ Snapshotter string }
 	}
-	err := r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+}
+
+func (r *Runtime) criConfig(ctx context.Context) (config criConfig, err error) {
+	err = r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		status, err := cri.NewRuntimeServiceClient(conn).Status(ctx, &cri.StatusRequest{Verbose: true})
-		_ = json.Unmarshal([]byte(status.GetInfo()["config"]), &config) // What it lacks is looked for below.
+		_ = json.Unmarshal([]byte(status.GetInfo()["config"]), &config) // Callers go by what it lacks.
 		return err
 	})
+	return config, err
+}
+
+func (r *Runtime) settings(ctx context.Context) (daemonSettings, error) {
+	config, err := r.criConfig(ctx)
 	if err != nil || config.SandboxImage != "" {
 		return daemonSettings{config.SandboxImage, config.Containerd.Snapshotter}, err
 	}

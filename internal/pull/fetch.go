@@ -22,7 +22,13 @@ const (
 	leaseLife = 24 * time.Hour
 )
 
-func (r *Runtime) has(ctx context.Context, image string) (present bool, err error) {
+func (r *Runtime) has(ctx context.Context, image string) (bool, error) {
+	visible, err := r.visible(ctx, image)
+	return visible && !r.unfinished(ctx, image), err
+}
+
+// visible reports whether kubelet takes the image as present.
+func (r *Runtime) visible(ctx context.Context, image string) (present bool, err error) {
 	err = r.call(ctx, r.imageSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		status, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
 		present = status.GetImage() != nil
@@ -34,6 +40,10 @@ func (r *Runtime) has(ctx context.Context, image string) (present bool, err erro
 // pull goes through CRI, under a lease. Left to itself, CRI throws away all that a failed pull has
 // downloaded; given a lease in the request's headers, it leaves that for the next attempt.
 func (r *Runtime) pull(ctx context.Context, t task) error {
+	handlers, err := r.otherRuntimes(ctx)
+	if err != nil {
+		return err
+	}
 	return r.call(ctx, r.imageSocket, pullTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		c, ctx, err := newClient(ctx, conn)
 		if err != nil {
@@ -41,7 +51,12 @@ func (r *Runtime) pull(ctx context.Context, t task) error {
 		}
 		ctx = withLease(ctx, c, t.name)
 		meter := pullMeter{client: c, lease: leaseFor(t.name)}
-		return r.metered(ctx, conn, t, meter.read, func(ctx context.Context) error { return pullWithEach(ctx, conn, t) })
+		return r.metered(ctx, conn, t, meter.read, func(ctx context.Context) error {
+			if err := pullWithEach(ctx, conn, t, ""); err != nil || len(handlers) == 0 {
+				return err
+			}
+			return r.serveOtherRuntimes(ctx, conn, t, handlers)
+		})
 	})
 }
 
@@ -55,8 +70,13 @@ func withLease(ctx context.Context, c *client.Client, name string) context.Conte
 	return leases.WithLease(ctx, id)
 }
 
-func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task) (err error) {
-	request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: t.name}}
+// pullWithEach tries each of the credentials. An empty handler means the default runtime.
+func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task, handler string) (err error) {
+	request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: t.name, RuntimeHandler: handler}}
+	if handler != "" {
+		// Older versions of containerd read only the annotation.
+		request.SandboxConfig = &cri.PodSandboxConfig{Annotations: map[string]string{"io.containerd.cri.runtime-handler": handler}}
+	}
 	for i := range max(len(t.auths), 1) {
 		if len(t.auths) > 0 {
 			request.Auth = authConfig(t.auths[i])
@@ -69,6 +89,11 @@ func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task) (err error
 			break
 		}
 	}
+	return err
+}
+
+func removeImage(ctx context.Context, conn *grpc.ClientConn, name string) error {
+	_, err := cri.NewImageServiceClient(conn).RemoveImage(ctx, &cri.RemoveImageRequest{Image: &cri.ImageSpec{Image: name}})
 	return err
 }
 

@@ -137,7 +137,7 @@ func newPuller(images imageService, o Options) *Puller {
 }
 
 // Follow replaces what is wanted. An image is pulled once under any spelling, and one that is no longer
-// wanted leaves the queue, unless it has been begun. Follow never blocks, and costs little if nothing differs.
+// wanted leaves the queue, unless it is being pulled. Follow never blocks, and costs little if nothing differs.
 func (p *Puller) Follow(want Want) {
 	p.update(func() bool {
 		if p.keyring != nil && reflect.DeepEqual(want, p.want) {
@@ -161,7 +161,7 @@ func (p *Puller) Follow(want Want) {
 			}
 		}
 		unwanted := func(j *job) bool {
-			return j.State == Queued && j.Started.IsZero() && !wanted[j] && !j.Archive && !j.sandbox
+			return j.State == Queued && !wanted[j] && !j.Archive && !j.sandbox
 		}
 		p.jobs = slices.DeleteFunc(p.jobs, unwanted)
 		maps.DeleteFunc(p.byImage, func(_ string, j *job) bool { return unwanted(j) })

@@ -287,7 +287,7 @@ func TestChangedMayReadTheStatuses(t *testing.T) {
 
 func TestErrorsAreFitToPrint(t *testing.T) {
 	got := printable("Get \"https://blobs.example/a?X-Amz-Signature=secret\": \x1b[2J\nEOF")
-	if want := `Get "https://blobs.example/a":  [2J EOF`; got != want {
+	if want := `Get "https://blobs.example/a":  EOF`; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if got := printable(strings.Repeat("é", 5000) + "cause"); len(got) > 700 || !strings.HasSuffix(got, "cause") {

@@ -7,11 +7,12 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/containerd/errdefs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 // fault is a kind of failed pull. Each kind has a budget of its own.
@@ -106,12 +107,7 @@ func (f fault) pause(n int, impatient bool) (time.Duration, bool) {
 func printable(text string) string {
 	// Registries redirect to signed URLs, whose query is a credential.
 	text = regexp.MustCompile(`(https?://[^\s"?]+)\?[^\s"]+`).ReplaceAllString(text, "$1")
-	text = strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
+	text = plain.Text(text)
 	// containerd puts the cause last, after naming the image several times.
 	const keep = 300
 	if len(text) > 2*keep {

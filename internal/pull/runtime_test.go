@@ -37,6 +37,10 @@ func (*fakeCRI) ImageStatus(_ context.Context, r *cri.ImageStatusRequest) (*cri.
 	return &cri.ImageStatusResponse{}, nil
 }
 
+func (*fakeCRI) Status(context.Context, *cri.StatusRequest) (*cri.StatusResponse, error) {
+	return &cri.StatusResponse{}, nil
+}
+
 func (*fakeCRI) ImageFsInfo(context.Context, *cri.ImageFsInfoRequest) (*cri.ImageFsInfoResponse, error) {
 	return &cri.ImageFsInfoResponse{}, nil
 }
@@ -106,6 +110,7 @@ func TestPullsOnceTheSocketAppears(t *testing.T) {
 	for p.Statuses()[0].Error == "" {
 		<-changed
 	}
+	new(fakeCRI).serve(t, r.runtimeSocket)
 	new(fakeCRI).serve(t, r.imageSocket)
 	for p.Statuses()[2].Finished.IsZero() {
 		<-changed
@@ -118,6 +123,7 @@ func TestPullsOnceTheSocketAppears(t *testing.T) {
 
 func TestCloseEndsCalls(t *testing.T) {
 	r, f := dialTemp(t), &fakeCRI{hanging: make(chan struct{})}
+	f.serve(t, r.runtimeSocket)
 	f.serve(t, r.imageSocket)
 	go func() {
 		<-f.hanging

@@ -17,7 +17,7 @@ const pullSpan = "pull"
 func New(want gate.Desired, seen gate.Observed, pulls []pull.Status) Status {
 	boot := want.Saved.Boot
 	status := Status{
-		Phase: want.Phase, Node: seen.Kubelet.NodeName, MaxPods: seen.Kubelet.Cap,
+		Phase: want.Phase, Node: seen.Kubelet.NodeName, MaxPods: seen.Kubelet.Cap, MaxPodsReason: want.NotReduced, Warnings: want.Warnings,
 		Waiting: []Wait{}, Checks: []Check{}, Pulls: append([]pull.Status{}, pulls...),
 		BootTime: seen.BootTime.UTC(), Running: true,
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/pull"
 )
 
@@ -20,7 +21,7 @@ func PullsText(pulls []pull.Status) string {
 			filled := int(barWidth * min(p.Downloaded, p.Size) / p.Size)
 			bar = fmt.Sprintf("[%-*s] %3d%% of %s  ", barWidth, strings.Repeat("#", filled), 100*p.Downloaded/p.Size, megabytes(p.Size))
 		}
-		b.WriteString(Plain(fmt.Sprintf("%-8s %s%s%s", verb(p), bar, p.Image, pullDetail(p))) + "\n")
+		b.WriteString(plain.Text(fmt.Sprintf("%-8s %s%s%s", verb(p), bar, p.Image, pullDetail(p))) + "\n")
 	}
 	return b.String()
 }
@@ -32,7 +33,7 @@ func PullChanges(pulls, earlier []pull.Status) (lines []string) {
 			return old.Image == p.Image && old.State == p.State && old.Error == p.Error
 		}
 		if (p.State != pull.Queued || p.Error != "") && !slices.ContainsFunc(earlier, same) {
-			lines = append(lines, Plain(verb(p)+" "+p.Image+pullDetail(p)))
+			lines = append(lines, plain.Text(verb(p)+" "+p.Image+pullDetail(p)))
 		}
 	}
 	return lines

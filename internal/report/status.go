@@ -25,9 +25,11 @@ type Status struct {
 	Message string `json:"message,omitempty"`
 	Node    string `json:"node,omitempty"`
 	// MaxPods is the cap that kubelet runs with, if it has one.
-	MaxPods int           `json:"maxPods,omitempty"`
-	Pulls   []pull.Status `json:"pulls"`
-	Checks  []Check       `json:"checks"`
+	MaxPods int `json:"maxPods,omitempty"`
+	// MaxPodsReason says why it had none in this boot, or lost it early.
+	MaxPodsReason string        `json:"maxPodsReason,omitempty"`
+	Pulls         []pull.Status `json:"pulls"`
+	Checks        []Check       `json:"checks"`
 	// PendingLabels are those of rolloutLabels whose time has not come.
 	PendingLabels []PendingLabel `json:"pendingLabels,omitempty"`
 	// Warnings are faults that hold nothing up.

@@ -5,26 +5,27 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 // Line is the status in one line, for systemd.
 func (s Status) Line() string {
 	if len(s.Waiting) == 0 {
-		return Plain(s.Message)
+		return plain.Text(s.Message)
 	}
 	first := s.Waiting[0]
 	line := fmt.Sprintf("%s: waiting for %s: %s", s.Phase, first.Name, first.Reason)
 	if more := len(s.Waiting) - 1; more > 0 {
 		line += fmt.Sprintf("; and for %d more", more)
 	}
-	return Plain(line)
+	return plain.Text(line)
 }
 
 // Text is the status for a person, as it stands at now.
 func (s Status) Text(now time.Time) string {
 	var b strings.Builder
-	line := func(format string, args ...any) { b.WriteString(Plain(fmt.Sprintf(format, args...)) + "\n") }
+	line := func(format string, args ...any) { b.WriteString(plain.Text(fmt.Sprintf(format, args...)) + "\n") }
 
 	head := "Phase: " + string(s.Phase)
 	if s.MaxPods > 0 {
@@ -33,6 +34,9 @@ func (s Status) Text(now time.Time) string {
 	line("%s", head)
 	if s.Message != "" {
 		line("%s", s.Message)
+	}
+	if s.MaxPodsReason != "" {
+		line("maxPods is not reduced: %s.", s.MaxPodsReason)
 	}
 	if !s.Running && len(s.Timeline) > 0 {
 		line("Warning: nodeinit is not running, and this is its last report (systemctl start nodeinit)")
@@ -75,9 +79,9 @@ func ChecksText(checks []Check) string {
 	var b strings.Builder
 	for _, c := range checks {
 		if c.Healthy {
-			b.WriteString(Plain("ok       "+c.Name) + "\n")
+			b.WriteString(plain.Text("ok       "+c.Name) + "\n")
 		} else {
-			b.WriteString(Plain("failing  "+c.Name+": "+c.Reason) + "\n")
+			b.WriteString(plain.Text("failing  "+c.Name+": "+c.Reason) + "\n")
 		}
 	}
 	return b.String()
@@ -86,7 +90,7 @@ func ChecksText(checks []Check) string {
 // Changes describes, one line each, how the status differs from an earlier one.
 func (s Status) Changes(earlier Status) []string {
 	lines := PullChanges(s.Pulls, earlier.Pulls)
-	line := func(format string, args ...any) { lines = append(lines, Plain(fmt.Sprintf(format, args...))) }
+	line := func(format string, args ...any) { lines = append(lines, plain.Text(fmt.Sprintf(format, args...))) }
 	for _, old := range earlier.Waiting {
 		if !slices.ContainsFunc(s.Waiting, func(w Wait) bool { return w.Name == old.Name }) {
 			line("done waiting for %s", old.Name)
@@ -107,14 +111,4 @@ func (s Status) Changes(earlier Status) []string {
 		line("nodeinit has stopped")
 	}
 	return lines
-}
-
-// Plain makes one harmless line of text that came from a pod, a registry or a file.
-func Plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

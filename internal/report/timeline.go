@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 const (
@@ -40,13 +41,13 @@ func (s Status) TimelineText(now time.Time) string {
 		length := min(max(int(timelineWidth*span.length()/end+0.5), 1), timelineWidth-from)
 		label, mark := span.Name, "="
 		if span.Kind != gate.PhaseSpan {
-			label, mark = "  "+span.Kind+" "+shorten(span.Name, nameWidth-7), "-"
+			label, mark = "  "+span.Kind+" "+shorten(plain.Text(span.Name), nameWidth-7), "-"
 		}
 		bar := strings.Repeat(" ", from) + strings.Repeat(mark, length)
-		b.WriteString(Plain(fmt.Sprintf("  %-*s |%-*s| %5.1f s", nameWidth, label, timelineWidth, bar, span.length())) + "\n")
+		b.WriteString(plain.Text(fmt.Sprintf("  %-*s |%-*s| %5.1f s", nameWidth, label, timelineWidth, bar, span.length())) + "\n")
 	}
 	if longest != "" {
-		b.WriteString(Plain(fmt.Sprintf("The longest wait was for %s: %.1f s.", longest, waited[longest])) + "\n")
+		b.WriteString(plain.Text(fmt.Sprintf("The longest wait was for %s: %.1f s.", longest, waited[longest])) + "\n")
 	}
 	return b.String()
 }

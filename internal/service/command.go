@@ -91,6 +91,15 @@ func (u UnitFile) Command() (argv []string, err error) {
 	return append(argv[:1], args...), nil
 }
 
+// Environment returns the variables that the unit sets, as NAME=value, in order of their names.
+func (u UnitFile) Environment() (entries []string) {
+	env, _ := u.variables() // Command reports a file that is missing.
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		entries = append(entries, name+"="+env[name])
+	}
+	return entries
+}
+
 // variables returns the unit's environment. Files beat Environment=, whatever
 // the order of the lines.
 func (u UnitFile) variables() (map[string]string, error) {

@@ -16,6 +16,7 @@ import (
 const (
 	dropInHeader = "# Written by " + GeneratorName + " at every daemon-reload.\n"
 	dropInName   = "zz-nodeinit.conf"
+	hookCommand  = "kubelet-args"
 	hookTimeout  = 20 * time.Second
 )
 
@@ -61,7 +62,7 @@ func DropIn(u UnitFile, in Installation) ([]byte, error) {
 	}
 	// ":" turns variables off, ours too; render escapes the vendor's instead.
 	prefix := strings.ReplaceAll(e.prefix, ":", "")
-	return fmt.Appendf(nil, dropInFormat, modifiers, timeout.Seconds(), in.commandLine("kubelet-args"),
+	return fmt.Appendf(nil, dropInFormat, modifiers, timeout.Seconds(), in.commandLine(hookCommand),
 		e.render("", e.args), e.render(prefix, slices.Concat(e.argv0, e.args))), nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -144,6 +145,16 @@ func Uninstall(root string) (changed bool, err error) {
 		changed = changed || err == nil
 	}
 	return changed, nil
+}
+
+// InstalledAt is when nodeinit was installed, or the zero time if it is not.
+func InstalledAt() time.Time {
+	for _, top := range []string{lasting, thisBoot} {
+		if info, err := os.Lstat(top + generatorPath); err == nil {
+			return info.ModTime()
+		}
+	}
+	return time.Time{}
 }
 
 // Installed reads the installation back from the unit, an operator's drop-ins

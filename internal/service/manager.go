@@ -20,7 +20,10 @@ type UnitState struct {
 	MainPID             int
 	Restarts            int  // automatic ones; always 0 before systemd 235
 	Hooked              bool // the next start will append nodeinit's arguments
+	HookStatus          int  // the hook's last exit status, as far as systemd remembers
 	NeedsReload         bool
+	Enabled             bool // systemd starts it at each boot
+	HasJob              bool // it is starting or stopping, or is queued to
 
 	Unusable    string        // why a unit that exists is not Loaded, such as "masked" or "bad-setting"
 	ActiveSince time.Duration // when it last became active, on CLOCK_MONOTONIC
@@ -70,6 +73,18 @@ func unitState(properties map[string]any) UnitState {
 	}
 	if load := property[string](properties, "LoadState"); !state.Loaded && load != "not-found" {
 		state.Unusable = load
+	}
+	state.Enabled = property[string](properties, "UnitFileState") == "enabled"
+	if job := property[[]any](properties, "Job"); len(job) > 0 {
+		state.HasJob = job[0] != uint32(0)
+	}
+	for _, command := range property[[][]any](properties, "ExecStartPre") {
+		if len(command) > 1 {
+			if argv, _ := command[1].([]string); slices.Contains(argv, hookCommand) {
+				status, _ := command[len(command)-1].(int32)
+				state.HookStatus = int(status)
+			}
+		}
 	}
 	// Each command is a path, its unexpanded argv, and figures of its last run.
 	for _, command := range property[[][]any](properties, "ExecStart") {

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubejson "sigs.k8s.io/json"
 )
@@ -17,8 +18,11 @@ import (
 // maxNesting bounds Lists within Lists, each of which is scanned again.
 const maxNesting = 8
 
+// kruiseGroup's DaemonSet has the template of Kubernetes' own.
+const kruiseGroup = "apps.kruise.io"
+
 func wanted(kind string) bool {
-	return slices.ContainsFunc([]string{"DaemonSet", "Pod", "List", "DaemonSetList", "PodList"}, func(want string) bool {
+	return slices.ContainsFunc([]string{"DaemonSet", "Pod", "List", "DaemonSetList", "PodList", "RuntimeClass"}, func(want string) bool {
 		return strings.EqualFold(kind, want)
 	})
 }
@@ -90,7 +94,9 @@ func (r *reader) object(s source, implied string, depth int) {
 	case strings.Contains(kind, "{{"):
 		r.fail(s.at, renderFix)
 	case !wanted(kind), r.static && kind != "Pod":
-	case strings.Contains(group, "."):
+	case kind == "RuntimeClass" && group == nodev1.GroupName:
+		r.runtimeClass(s)
+	case strings.Contains(group, ".") && group != kruiseGroup:
 		r.warn(s.at, "skipped a %s of %.100q, which is not Kubernetes' own", kind, head.APIVersion)
 	case kind == "DaemonSet":
 		r.daemonSet(s)
@@ -110,6 +116,18 @@ func (r *reader) daemonSet(s source) {
 		ds.ManagedFields = nil
 		r.set.DaemonSets = put(r.set.DaemonSets, r.daemonSets, ds)
 	}
+}
+
+func (r *reader) runtimeClass(s source) {
+	if !r.affordable(s) {
+		return
+	}
+	class := new(nodev1.RuntimeClass)
+	if err := kubejson.UnmarshalCaseSensitivePreserveInts(s.json, class); err != nil {
+		r.failDecoding(s, err)
+		return
+	}
+	r.classes = append(r.classes, class)
 }
 
 func (r *reader) pod(s source) {
@@ -137,7 +155,7 @@ func (r *reader) decode(s source, object any, meta *metav1.ObjectMeta, spec *cor
 		return false
 	}
 	unknown, err := kubejson.UnmarshalStrict(s.json, object, kubejson.DisallowUnknownFields)
-	meta.Namespace = cmp.Or(meta.Namespace, metav1.NamespaceDefault)
+	meta.Namespace = cmp.Or(meta.Namespace, r.namespace)
 	name := meta.Namespace + "/" + meta.Name
 	switch {
 	case err != nil:

@@ -8,6 +8,9 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 // The limits of one Read.
@@ -46,7 +49,13 @@ type Set struct {
 // object replaces an earlier one. With an error it still returns all that could be read, which is
 // nothing if the files are too many or come to too much.
 func Read(stdin io.Reader, paths ...string) (Set, error) {
+	return ReadIn(corev1.NamespaceDefault, stdin, paths...)
+}
+
+// ReadIn is Read, with the namespace of the objects that name none.
+func ReadIn(namespace string, stdin io.Reader, paths ...string) (Set, error) {
 	r := newReader()
+	r.namespace = namespace
 	for _, path := range paths {
 		if path == "-" {
 			r.found = append(r.found, input{stdin: true})
@@ -65,6 +74,7 @@ func Read(stdin io.Reader, paths ...string) (Set, error) {
 			}
 		}
 	}
+	plan.AddRuntimeClasses(r.set.DaemonSets, r.classes)
 	return r.set, errors.Join(r.errs...)
 }
 
@@ -72,6 +82,9 @@ func Read(stdin io.Reader, paths ...string) (Set, error) {
 type reader struct {
 	set  Set
 	errs []error
+	// namespace is that of objects that name none.
+	namespace string
+	classes   []*nodev1.RuntimeClass
 	// daemonSets and pods hold each object's index in the set.
 	daemonSets, pods map[string]int
 	// folders holds the real paths of those that are being walked.
@@ -89,7 +102,7 @@ type reader struct {
 }
 
 func newReader() *reader {
-	return &reader{daemonSets: map[string]int{}, pods: map[string]int{}, folders: map[string]bool{}}
+	return &reader{namespace: corev1.NamespaceDefault, daemonSets: map[string]int{}, pods: map[string]int{}, folders: map[string]bool{}}
 }
 
 // place is a line of a file, or with line 0 the whole file.

@@ -155,8 +155,8 @@ func TestMistakes(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
-		yamlSet("a", "i") + "      nodeselector: {a: b}\n":                          `unknown field "spec.template.spec.nodeselector"`,
-		strings.Replace(yamlSet("a", "i"), "apps/v1", "apps.kruise.io/v1alpha1", 1): "not Kubernetes' own",
+		yamlSet("a", "i") + "      nodeselector: {a: b}\n":                       `unknown field "spec.template.spec.nodeselector"`,
+		strings.Replace(yamlSet("a", "i"), "apps/v1", "example.com/v1alpha1", 1): "not Kubernetes' own",
 	} {
 		if set, err := Read(strings.NewReader(text), "-"); err != nil || len(set.Warnings) != 1 || !strings.Contains(set.Warnings[0], want) {
 			t.Errorf("got %q, %v; want %q", set.Warnings, err, want)

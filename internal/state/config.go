@@ -1,27 +1,31 @@
 package state
 
 import (
+	"errors"
 	"path/filepath"
-	"slices"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-func (s Store) keptConfigPath() string { return filepath.Join(s.LibDir, "last-good-config.yaml") }
+const keptConfigFile = "last-good-config.yaml"
 
-// KeepConfig stores a copy of a good configuration, less the checks that may hold a credential.
-func (s Store) KeepConfig(cfg config.Config) error {
-	cfg.Checks = slices.DeleteFunc(slices.Clone(cfg.Checks), config.Check.MayHoldCredential)
-	data, err := cfg.Marshal()
-	if err != nil {
-		return err
+// KeepConfig stores a copy of a good configuration, as it is written. Only root can read it, since it may hold credentials.
+func (s Store) KeepConfig(cfg Loaded) (err error) {
+	text := cfg.Text
+	if text == nil {
+		text = []byte("apiVersion: " + config.APIVersion + "\nkind: " + config.Kind + "\n")
 	}
-	return WriteFile(s.keptConfigPath(), data, 0o600)
+	for _, dir := range []string{s.RunDir, s.LibDir} {
+		err = errors.Join(err, WriteFile(filepath.Join(dir, keptConfigFile), text, 0o600))
+	}
+	return err
 }
 
 // Loaded is the configuration to act on.
 type Loaded struct {
 	config.Config
+	// Text is the file as it is written, or nil if there is none.
+	Text []byte
 	// Err is why the file could not be used. Config is then the last good one if Kept, else the defaults.
 	Err  error
 	Kept bool
@@ -29,14 +33,16 @@ type Loaded struct {
 
 // LoadConfig reads the configuration. If that fails, a released node gets its last good one.
 func (s Store) LoadConfig(path string, required bool) Loaded {
-	cfg, err := config.Load(path, required)
+	cfg, text, err := config.LoadText(path, required)
 	if err == nil {
-		return Loaded{Config: cfg}
+		return Loaded{Config: cfg, Text: text}
 	}
 	// State that cannot be read is not a released node's.
 	if saved, _ := s.Load(); saved.Released {
-		if kept, keptErr := config.Load(s.keptConfigPath(), true); keptErr == nil {
-			return Loaded{Config: kept, Err: err, Kept: true}
+		for _, dir := range []string{s.RunDir, s.LibDir} {
+			if kept, keptErr := config.Load(filepath.Join(dir, keptConfigFile), true); keptErr == nil {
+				return Loaded{Config: kept, Err: err, Kept: true}
+			}
 		}
 	}
 	return Loaded{Config: config.Default(), Err: err}

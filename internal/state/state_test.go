@@ -86,9 +86,8 @@ func TestAFailedSaveTakesAwayTheHooksLicenceToCap(t *testing.T) {
 }
 
 func TestOnlyAReleasedNodeKeepsItsLastGoodConfig(t *testing.T) {
-	store, good := newStore(t), config.Default()
-	good.Mode = config.Observe
-	must(t, store.KeepConfig(good))
+	store := newStore(t)
+	must(t, store.KeepConfig(Loaded{Text: []byte("{apiVersion: nodeinit/v1, kind: Config, mode: observe}")}))
 	for released, want := range map[bool]config.Mode{false: config.Enforce, true: config.Observe} {
 		must(t, store.Save(gate.Saved{Released: released}))
 		if got := store.LoadConfig(filepath.Join(store.RunDir, "missing.yaml"), true); got.Err == nil || got.Kept != released || got.Mode != want {
@@ -97,18 +96,18 @@ func TestOnlyAReleasedNodeKeepsItsLastGoodConfig(t *testing.T) {
 	}
 }
 
-func TestNoCredentialIsKept(t *testing.T) {
+func TestTheLastGoodConfigIsWholeAndPrivate(t *testing.T) {
 	store := newStore(t)
-	cfg, err := config.Parse("config.yaml", []byte(`{apiVersion: nodeinit/v1, kind: Config, checks: [
-		{name: plain, http: {url: "http://a/healthz?verbose", headers: {Host: b}}},
-		{name: header, http: {url: "http://a", headers: {X-Key: hunter2}}},
-		{name: user, http: {url: "http://me:hunter2@a"}},
-		{name: query, http: {url: "http://a/?key=hunter2"}}]}`))
-	must(t, err)
-	must(t, store.KeepConfig(cfg))
-	kept, err := os.ReadFile(store.keptConfigPath())
-	must(t, err)
-	if text := string(kept); strings.Contains(text, "hunter2") || !strings.Contains(text, "plain") {
-		t.Errorf("it kept:\n%s", text)
+	const text = `{apiVersion: nodeinit/v1, kind: Config, checks: [{name: query, http: {url: "http://a/?key=hunter2"}}]}`
+	must(t, store.KeepConfig(Loaded{Text: []byte(text)}))
+	for _, dir := range []string{store.RunDir, store.LibDir} {
+		path := filepath.Join(dir, keptConfigFile)
+		kept, err := os.ReadFile(path)
+		must(t, err)
+		info, err := os.Stat(path)
+		must(t, err)
+		if string(kept) != text || info.Mode() != 0o600 {
+			t.Errorf("%s has the mode %s, and holds:\n%s", path, info.Mode(), kept)
+		}
 	}
 }

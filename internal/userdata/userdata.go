@@ -74,7 +74,8 @@ func (o Options) document(content string) string {
 	if content != "" {
 		// A check in the config may hold a credential.
 		b.WriteString("write_files:\n  - path: " + config.DefaultPath + "\n    permissions: \"0600\"\n" + content)
-		install += ", --require-config"
+		// The path is named, since the image's nodeinit may have been installed with another.
+		install += ", --require-config, --config, " + config.DefaultPath
 	}
 	b.WriteString("runcmd:\n")
 	program := "nodeinit"

@@ -177,7 +177,7 @@ func TestCommands(t *testing.T) {
 	}
 
 	full := render(t, Options{Config: []byte("a: 1\n"), Binary: &someBinary, MIME: true})
-	if len(full.Commands) != 2 || !slices.Equal(full.Commands[1], []string{binaryPath, "install", "--start", "--require-config"}) ||
+	if len(full.Commands) != 2 || !slices.Equal(full.Commands[1], []string{binaryPath, "install", "--start", "--require-config", "--config", "/etc/nodeinit/config.yaml"}) ||
 		full.Files[0] != (writtenFile{"/etc/nodeinit/config.yaml", "0600", "", "a: 1\n"}) || !strings.Contains(full.MergeHow, "list(prepend)") {
 		t.Errorf("with everything, got %+v", full)
 	}

@@ -1,5 +1,5 @@
 # The cluster's side of nodeinit, for node-readiness-controller, which must be installed first.
-# Apply it with: nodeinit manifests | kubectl apply -f -
+# Apply it with: nodeinit manifests --apply
 #
 # cluster-autoscaler does not know this key. Without this flag it buys more nodes while one is held:
 #   --startup-taint={{.Key}}

@@ -1,4 +1,14 @@
 {{if .ByToken -}}
+# The token's pod is first in line for a free slot, and never takes another pod's.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+value: 1000000000
+preemptionPolicy: Never
+---
 # The pod that the token is bound to. It does nothing, and need only be scheduled, not running.
 {{- else -}}
 # This selects no node. It is here to carry the fleet's nodeinit/override annotation.
@@ -14,11 +24,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: {{.Name}}
-  # The default, one node at a time, would take hours on a large fleet. A surge would need a second pod slot.
+  # The pod runs nothing that an upgrade could improve, and on a full node its replacement would find no slot.
   updateStrategy:
-    type: RollingUpdate
-    rollingUpdate:
-      maxUnavailable: 10%
+    type: OnDelete
   template:
     metadata:
       labels:
@@ -28,10 +36,10 @@ spec:
       serviceAccountName: {{.Name}}
       # A node may request a token only for a pod that mounts one.
       automountServiceAccountToken: true
+      priorityClassName: {{.Name}}
       {{- end}}
       # It needs no CNI plugin and takes no pod address.
       hostNetwork: true
-      priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 1
       enableServiceLinks: false
       tolerations:
@@ -46,6 +54,8 @@ spec:
               - matchExpressions:
                   - key: {{.PhaseLabel}}
                     operator: Exists
+                  - key: {{.ObservingLabel}}
+                    operator: DoesNotExist
       securityContext:
         runAsNonRoot: true
         runAsUser: 65535
@@ -58,7 +68,7 @@ spec:
           imagePullPolicy: IfNotPresent
           resources:
             requests:
-              cpu: 1m
+              cpu: "0"
               memory: 4Mi
             # The runtime's own start-up counts against the limit.
             limits:

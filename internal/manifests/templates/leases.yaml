@@ -1,5 +1,5 @@
 # The fleet guard. A node taints or drains itself for a failing check only while it holds one of the
-# Leases below, so that one shared fault cannot empty the cluster.
+# Leases below, so that one shared fault cannot empty the cluster. Nodes use no more of them than a fifth of their number.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -24,6 +24,11 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [leases]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [leases]
+        resourceNames: [{{.ProbeName}}]
   matchConditions:
     - name: nodeinit-only
       expression: {{template "isSubject" .}}
@@ -35,6 +40,7 @@ spec:
     - name: newHolder
       expression: object.?spec.?holderIdentity.orValue("")
   validations:
+{{- template "probe" .}}
     {{- if .ByToken}}
     - message: nodeinit may take a Lease only for the node that its token names, and give back only that node's
       expression: |-
@@ -66,20 +72,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{.Name}}-leases
-  namespace: {{.LeaseNamespace}}
-  labels:
-    app.kubernetes.io/name: {{.Name}}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: {{.Name}}-leases
-subjects:
-{{- template "subject" .}}
+
 {{- range .Leases}}
 ---
 apiVersion: coordination.k8s.io/v1

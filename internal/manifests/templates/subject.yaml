@@ -10,7 +10,12 @@
 {{- end}}
 {{- end}}
 
-{{define "isSubject"}}
+{{define "probe"}}
+    - message: {{.ProbeName}} is always denied, to show that this policy is in force
+      expression: request.operation != "CREATE"
+{{- end}}
+
+{{define "isSubject"}}request.operation == "CREATE" || {{""}}
 {{- if .ByToken}}request.userInfo.username == "system:serviceaccount:{{.Namespace}}:{{.Name}}"
 {{- else}}request.userInfo.groups.exists(group, group == "{{.Group}}")
 {{- end}}

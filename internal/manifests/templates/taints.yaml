@@ -1,4 +1,4 @@
-# The cluster's side of nodeinit. Apply it with: nodeinit manifests | kubectl apply -f -
+# The cluster's side of nodeinit. Apply it with: nodeinit manifests --apply
 #
 {{- if .ByToken}}
 # Kubelet's credentials may not change a taint. So each node that runs nodeinit gets a pod with the
@@ -9,9 +9,8 @@
 # that in the group {{.Group}}. This policy confines it to nodeinit's taints, on any Node.
 {{- end}}
 #
-# The policy comes first because the role alone allows any patch of any Node. Even so, a new
-# policy takes the API server about a second to enforce: apply this before nodes run nodeinit.
-# For the same reason, delete the ClusterRoleBinding {{.Name}} before the policy or its binding.
+# The role alone allows any patch of any Node, so it must never be bound without this policy. --apply sees to that.
+# For Kustomize or another tool that orders objects itself, give it the output of --no-grant, and then run --apply.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -26,6 +25,11 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [nodes]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [nodes]
+        resourceNames: [{{.ProbeName}}]
   matchConditions:
     - name: nodeinit-only
       expression: {{template "isSubject" .}}
@@ -58,12 +62,13 @@ spec:
             "fields": dyn(m.?fieldsV1.orValue({}))
           }))
   validations:
+{{- template "probe" .}}
     {{- if .ByToken}}
     - message: nodeinit may change only the Node that its token names
       expression: |-
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [object.metadata.name]
     {{- end}}
-    - message: "nodeinit may change only its own taints; after a change of taint.key, run: nodeinit manifests | kubectl apply -f -"
+    - message: "nodeinit may change only its own taints, under the taint.key that these manifests were made for"
       expression: |-
         variables.newTaints.filter(t, !(t.key in variables.keys)) ==
         variables.oldTaints.filter(t, !(t.key in variables.keys))
@@ -119,17 +124,9 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
+    {{- if .ByToken}}
     verbs: [patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{.Name}}
-  labels:
-    app.kubernetes.io/name: {{.Name}}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{.Name}}
-subjects:
-{{- template "subject" .}}
+    {{- else}}
+    # The disruption limit is a share of the nodes.
+    verbs: [list, patch]
+    {{- end}}

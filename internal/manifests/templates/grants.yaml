@@ -1,0 +1,31 @@
+# The grants come after the policies that confine them. As a hook, each does so under Helm and Argo CD too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{.Name}}-leases
+  namespace: {{.LeaseNamespace}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+  annotations:
+    helm.sh/hook: post-install,post-upgrade
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{.Name}}-leases
+subjects:
+{{- template "subject" .}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{.Name}}
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+  annotations:
+    helm.sh/hook: post-install,post-upgrade
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{.Name}}
+subjects:
+{{- template "subject" .}}

@@ -1,0 +1,21 @@
+// Package plain makes text from a pod, a program, a registry or a file fit for a message and a terminal.
+package plain
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// escapes matches ECMA-48's control sequences, its command strings such as a window's title, and its short escapes.
+var escapes = regexp.MustCompile(`(\x1b\[|\x{9b})[0-?]*[ -/]*[@-~]?|\x1b[\]PX^_][^\a\x1b\n]*(\a|\x1b\\)|\x1b[ -/]*[0-~]`)
+
+// Text removes escape sequences, such as colours, and turns each other unprintable character into a space.
+func Text(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) {
+			return ' '
+		}
+		return r
+	}, escapes.ReplaceAllString(text, ""))
+}
