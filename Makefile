@@ -13,6 +13,9 @@ export GOFLAGS := -trimpath -buildvcs=false
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 NODEINIT_BINARY ?= $(CURDIR)/bin/nodeinit
 NODEINIT_DEB := $(CURDIR)/bin/nodeinit.deb
+# The last release, which the tests upgrade from.
+RELEASED := 8a9f027
+NODEINIT_RELEASED := $(CURDIR)/bin/nodeinit-$(RELEASED)
 NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
@@ -29,6 +32,10 @@ dist:
 # Only the .deb, of the binary that the lab's nodes get.
 deb: build
 	go run ./tools/dist -version '$(VERSION)' -deb-of '$(NODEINIT_BINARY)' -o '$(NODEINIT_DEB)'
+
+$(NODEINIT_RELEASED):
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(RELEASED) | tar -x -C "$$source" && \
+		go build -C "$$source" -ldflags '-s -w -X main.version=$(RELEASED)' -o '$@' ./cmd/nodeinit
 
 lab:
 	go build -ldflags '-s -w' -o bin/ ./test/lab/cmd/...
@@ -48,7 +55,7 @@ test-unit:
 	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...) && \
 		CGO_ENABLED=1 go test -race $$(echo "$$packages" | grep -v /test/e2e)
 
-test-e2e: build deb lab
+test-e2e: build deb lab $(NODEINIT_RELEASED)
 	go test -c -o bin/e2e.test ./test/e2e
 	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/doctor"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/test/lab"
@@ -97,7 +99,7 @@ systemctl start kubelet
 	must(t, unless(n.unit("kubelet", "ActiveState") == "inactive", "nodeinit has started kubelet"))
 	n.run("touch", "/run/go-on")
 	n.wantPull(big, pull.Pulled)
-	n.wantHeldThenReleased(svc)
+	n.wantHeldAtFullCapacity(svc, "EC2")
 }
 
 func TestAKubeletUnitThatIsWrittenLater(t *testing.T) {
@@ -129,7 +131,7 @@ func TestKarpenter(t *testing.T) {
 		svc.wantReady(n, true)
 		held, pid := n.wantHeld("Karpenter: has not registered"), n.unit("kubelet", "MainPID")
 		must(t, unless(capacity(held) == lab.VendorMaxPods, "there is a cap"))
-		s.consistently("the node to be held", time.Second, func() error { return unless(hasTaint(n.object(), startup.Key), "it is not") })
+		n.wantStillHeld(time.Second)
 		n.update(register)
 		n.wantReleased()
 
@@ -137,6 +139,11 @@ func TestKarpenter(t *testing.T) {
 		n.update(func(object *corev1.Node) { object.Spec.Taints = append(object.Spec.Taints, startup) })
 		n.wantReleased()
 		must(t, unless(n.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
+	})
+	t.Run("only its host", func(t *testing.T) {
+		s := newScenario(t)
+		svc := s.service("cni", unready)
+		s.boot(withLabel("karpenter.sh/controller", "true"), withKubeletFlags("--register-with-taints=karpenter.sh/controller:NoSchedule")).wantHeldThenReleased(svc)
 	})
 	t.Run("not declared", func(t *testing.T) {
 		s := newScenario(t)
@@ -146,4 +153,76 @@ func TestKarpenter(t *testing.T) {
 		must(t, n.isOpen(n.object()))
 		must(t, unless(!strings.Contains(n.readFile("/run/nodeinit/kubelet.env"), "--"), "kubelet has flags from nodeinit"))
 	})
+}
+
+func TestKubeletIsNotStartedAheadOfCloudInit(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(expectVendorTaints("dedicated:NoSchedule"), withUserData(lab.NodeinitUserData+`  - until [ -e /run/go-on ]; do sleep 0.1; done
+  - echo KUBELET_EXTRA_ARGS=--register-with-taints=dedicated=db:NoSchedule >`+lab.KubeletEnvPath+`
+  - [systemctl, enable, --now, --no-block, kubelet]
+`))
+	n.wantStatus("is not started until cloud-init has finished")
+	n.wantKubeletOff(3 * time.Second)
+	n.run("touch", "/run/go-on")
+	n.wantReleased()
+
+	t.Log("nor after a reboot, once the operator has disabled it")
+	n.run("systemctl", "disable", "kubelet")
+	must(t, n.PowerOff())
+	n.powerOn()
+	n.awaitBoot()
+	n.wantKubeletOff(3 * time.Second)
+	n.wantStatus("systemctl enable --now kubelet")
+}
+
+func (n *node) wantKubeletOff(period time.Duration) {
+	n.s.t.Helper()
+	n.s.consistently("kubelet to stay off", period, func() error { return unless(n.unit("kubelet", "ActiveState") == "inactive", "it has started") })
+}
+
+func TestUserDataCanWaitForTheRelease(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(withUserData(lab.NodeinitUserData + "  - [nodeinit, status, --watch]\n"))
+	n.wantReleased()
+	n.awaitBoot()
+}
+
+func TestAnExecPluginGetsKubeletsEnvironment(t *testing.T) {
+	s := newScenario(t)
+	identity, err := s.cluster.NodeIdentity(s.name + "-exec")
+	must(t, err)
+	n := s.boot(withName(s.name+"-exec"), withKubeletFlags("--bootstrap-kubeconfig="),
+		withFile(lab.KubeletUnitPath+".d/env.conf", "[Service]\nEnvironment=IDENTITY=/identity.json PATH=/opt/plugins:/usr/sbin:/usr/bin\n"),
+		withFile("/opt/plugins/log-in", "#!/bin/sh\nexec cat \"$IDENTITY\"\n"),
+		withFile("/identity.json", fmt.Sprintf(`{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
+			"status": {"clientCertificateData": %q, "clientKeyData": %q}}`, identity.CertData, identity.KeyData)),
+		withFile("/etc/kubernetes/kubelet.conf", `{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
+  clusters: [{name: a, cluster: {server: "`+identity.Host+`", certificate-authority: /etc/kubernetes/pki/ca.crt}}],
+  users: [{name: a, user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: log-in, interactiveMode: Never}}}]}`))
+	n.wantReleased()
+	n.wantFinding("kubelet's credentials", doctor.OK)
+}
+
+func TestANodeWhoseHookFailedIsHeld(t *testing.T) {
+	t.Parallel()
+	for why, userData := range map[string]string{
+		"no space left": `[mkdir, /run/nodeinit], "mount -t tmpfs -o size=4k none /run/nodeinit && fallocate -l 4k /run/nodeinit/filler",
+  [nodeinit, install, --start], [systemctl, start, kubelet]`,
+		"binary could not be run": `[nodeinit, install], [chmod, -x, ` + lab.BinaryPath + `], [systemctl, start, kubelet]`,
+	} {
+		t.Run(why, func(t *testing.T) {
+			s := newScenario(t)
+			svc := s.service("cni", unready)
+			n := s.boot(withUserData("#cloud-config\nruncmd: ["+userData+"]\n"), waive("the hook fails", history.NoGap))
+			n.object()
+			n.run("chmod", "+x", lab.BinaryPath)
+			n.wantStatusTaint("without nodeinit's hook", why, svc.ID())
+			n.wantWarning("RegisteredUntainted", why)
+			crowd := s.crowd(2)
+			crowd.wantPending()
+			svc.setReady(n, true)
+			n.wantReleased("services are healthy")
+			crowd.wantRunning()
+		})
+	}
 }

@@ -67,14 +67,14 @@ func TestARampStopsForAFailingCheckAndSurvivesAPowerCut(t *testing.T) {
 	n.wantWave(5, corev1.TaintEffectPreferNoSchedule)
 	n.wantHeld("the wave to 5 pods: has 3 pods still starting")
 
-	n.run("rm", "/ok")
+	n.breakCheck("rm", "/ok")
 	n.wantWave(5, corev1.TaintEffectNoSchedule)
 	n.writeConfig("checks: [{name: ok, file: {path: /ok}}]\nmaxPods: {startup: 3, ramp: [5, 7], rampTimeout: 1s}")
 	s.consistently("no wave to open", 3*time.Second, func() error { return unless(capacity(n.object()) == 5, "one has") })
 
 	n.reboot()
 	n.wantWave(lab.VendorMaxPods, corev1.TaintEffectNoSchedule)
-	n.run("touch", "/ok")
+	n.fixCheck("touch", "/ok")
 	n.wantReleased()
 	s.eventually("the crowd", func() error {
 		return slow.all("running", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -57,7 +59,7 @@ func (n *node) wantStatusTaint(texts ...string) {
 func TestAHostServiceHoldsThenTaintsAndDrains(t *testing.T) {
 	s := newScenario(t)
 	svc, crowd := s.service("cni"), s.crowd(3)
-	n := s.boot(withHAProxy(""), withConfig(`
+	n := s.boot(withHAProxy(""), failingCheck, withConfig(`
 metrics: {textfile: /run/metrics/nodeinit.prom}
 checks:
   - {name: unit, systemd: {unit: haproxy.service}, interval: 1s}
@@ -78,7 +80,7 @@ checks:
 	must(t, unless(code == 1 && len(checks) == 2 && !checks[1].Healthy && checks[1].Reason != "", "check gave %d and %+v", code, checks))
 	wantMetrics(`nodeinit_phase{phase="Holding"} 1`, `nodeinit_check_healthy{check="haproxy"} 0`)
 
-	n.run("systemctl", "start", "haproxy")
+	n.fixCheck("systemctl", "start", "haproxy")
 	must(t, hasCondition(n.wantReleased(), "HAProxyHealthy", corev1.ConditionTrue))
 	crowd.wantRunning()
 	checks, code = n.check()
@@ -90,7 +92,7 @@ checks:
 	s.kubectl("annotate", "pods", "--selector", protected.selector(), "karpenter.sh/do-not-disrupt=true")
 	s.kubectl("run", "ownerless", "--image", svc.Image, "--overrides", `{"spec":{"hostNetwork":true,"nodeName":"`+n.Name+`"}}`)
 
-	n.run("systemctl", "stop", "haproxy")
+	n.breakCheck("systemctl", "stop", "haproxy")
 	n.wantCondition("HAProxyHealthy", corev1.ConditionFalse, "127.0.0.1:8404")
 	n.wantStatusTaint("check haproxy")
 	n.wantEvent("Drained", s.name+"/ownerless", s.name+"/"+protected.Name)
@@ -101,7 +103,7 @@ checks:
 	wantMetrics(`nodeinit_phase{phase="Degraded"} 1`)
 	n.wantLeases("taint")
 
-	n.run("systemctl", "start", "haproxy")
+	n.fixCheck("systemctl", "start", "haproxy")
 	must(t, hasCondition(n.wantReleased(), "HAProxyHealthy", corev1.ConditionTrue))
 	n.wantEvent("CheckRecovered", "haproxy")
 	crowd.wantRunning()
@@ -111,7 +113,7 @@ checks:
 func TestADiskHoldsThePullsAndTheNode(t *testing.T) {
 	s := newScenario(t)
 	image := s.image("listed", 0)
-	n := s.machine(withFile("/data/beneath", ""), withConfig(`
+	n := s.machine(withFile("/data/beneath", ""), failingCheck, withConfig(`
 images: {pull: [`+image+`]}
 checks:
   - {name: data, disk: {path: /data, mounted: true, minFree: 50%}, beforePull: true, condition: DataDisk, interval: 1s, timeout: 2s, failureThreshold: 2}
@@ -121,7 +123,7 @@ checks:
 	n.powerOn()
 	n.wantHeld("nothing is mounted at /data")
 	must(t, unless(len(n.pulls(image)) == 0, "the pull began before the disk was there"))
-	n.run("mount", device, "/data")
+	n.fixCheck("mount", device, "/data")
 	n.wantReleased()
 	n.wantStatus("pulled   " + image)
 
@@ -151,23 +153,21 @@ checks:
 func TestChecksOfTheCluster(t *testing.T) {
 	s := newScenario(t)
 	cni := s.service("cni")
-	n := s.boot(withLabel("pool", "gpu"), withFile("/usr/local/bin/plugin", "#!/bin/sh\necho 'the site is down'\ntest -e /site\n"), withConfig(`
+	n := s.boot(withLabel("pool", "gpu"), failingCheck, withFile("/usr/local/bin/plugin", "#!/bin/sh\necho 'the site is down'\ntest -e /site\n"), withConfig(`
 checks:
   - {name: gpu, resource: {name: example.com/gpu}, nodeSelector: {pool: gpu}}
   - {name: kernel, nodeCondition: {type: KernelDeadlock, status: "False"}}
   - {name: cni, daemonSet: {name: `+cni.ID()+`}, whenFailing: taint, interval: 1s}
   - {name: site, exec: {command: [/usr/local/bin/plugin]}, timeout: 30s}`))
 	n.wantHeld("example.com/gpu", "KernelDeadlock", "the site is down")
-	n.run("touch", "/site")
+	n.fixCheck("touch", "/site")
 	n.updateStatus(func(status *corev1.NodeStatus) {
 		status.Capacity["example.com/gpu"] = resource.MustParse("1")
 		status.Conditions = append(status.Conditions, corev1.NodeCondition{Type: "KernelDeadlock", Status: corev1.ConditionFalse})
 	})
 	n.wantReleased()
-	s.eventually("nodeinit check to pass", func() error { // One attempt can fall in the pod's blip.
-		checks, code := n.check()
-		return unless(code == 0 && len(checks) == 4, "it gave %d and %+v", code, checks)
-	})
+	checks, code := n.check()
+	must(t, unless(code == 0 && len(checks) == 4, "check gave %d and %+v", code, checks))
 
 	cni.setReady(n, false)
 	n.wantStatusTaint("check cni")
@@ -182,7 +182,37 @@ func TestAConfigThatIsWrittenLate(t *testing.T) {
 	n.wantHeld(cni.ID())
 	n.writeConfig("checks: [{name: late, file: {path: /late}}]")
 	n.wantHeld("check late")
+	n.recorder.NoteFault(aCheck, 0)
 	cni.setReady(n, true)
-	n.run("touch", "/late")
+	n.fixCheck("touch", "/late")
+	n.wantReleased()
+}
+
+func TestAProgramThatDoesNotExitWithZeroFails(t *testing.T) {
+	s := newScenario(t)
+	n := s.boot(withFile("/run.sh", "#!/bin/sh\n. /behaviour\n"), withFile("/behaviour", "exit 0"), withConfig(`
+checks:
+  - {name: site, exec: {command: [/run.sh]}, whenFailing: taint, interval: 1s, failureThreshold: 1, timeout: 5s}`))
+	n.wantReleased()
+	for behaviour, reason := range map[string]string{
+		`printf '\033[1;31mno route\033[0m'; exit 7`: "exited with 7: no route (",
+		"sleep 60": "did not finish within 5s",
+	} {
+		n.breakCheck("sh", "-c", `printf %s "$0" >/behaviour`, behaviour)
+		n.wantStatusTaint(reason)
+		n.fixCheck("sh", "-c", "echo exit 0 >/behaviour")
+		n.wantReleased()
+	}
+}
+
+func TestTheManualsFileCheckRefusesAnEmptyFile(t *testing.T) {
+	s := newScenario(t)
+	manual, err := os.ReadFile("../../docs/checks.md")
+	must(t, err)
+	example := regexp.MustCompile(`(?m)^- \{name: cni, file: .*$`).FindString(string(manual))
+	n := s.boot(failingCheck, withFile("/cni/empty.conflist", ""), withFile("/marker", ""),
+		withConfig("checks:\n- {name: marker, file: {path: /marker}}\n"+strings.Replace(example, "/etc/cni/net.d", "/cni", 1)))
+	n.wantHeld("/cni/empty.conflist is empty")
+	n.fixCheck("sh", "-c", "echo {} >/cni/empty.conflist")
 	n.wantReleased()
 }

@@ -1,15 +1,11 @@
 package e2e
 
 import (
-	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
@@ -132,24 +128,6 @@ func TestARebootTrustsNoOldStatus(t *testing.T) {
 	crowd.wantRunning()
 }
 
-func TestANewMachineUnderASurvivingNode(t *testing.T) {
-	s := newScenario(t)
-	svc := s.service("cni", unready)
-	old := s.boot(withConfig("checks: [{name: old, file: {path: /}, condition: OldCheck}]"), waive("the new machine shows its cap for a moment", history.NoHarm))
-	svc.setReady(old, true)
-	old.wantReleased()
-	must(t, old.Remove())
-
-	n := s.boot(withName(old.Name), waive("the Node exists already", history.NoGap, history.NoHarm))
-	n.wantStatusTaint(svc.ID(), "has not passed its probe")
-	n.wantNode("to have full capacity and no old condition", func(object *corev1.Node) error {
-		inherited := slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == "OldCheck" })
-		return errors.Join(unless(capacity(object) == lab.VendorMaxPods, "it has room for %d pods", capacity(object)), unless(!inherited, "it has OldCheck"))
-	})
-	svc.setReady(n, true)
-	n.wantReleased()
-}
-
 func TestAnImageOfAMachineThatRanNodeinit(t *testing.T) {
 	s := newScenario(t)
 	svc := s.service("cni", unready)
@@ -180,13 +158,20 @@ func TestACapThatIsTooLowIsRaised(t *testing.T) {
 
 func TestAnUnreadableConfig(t *testing.T) {
 	s := newScenario(t)
-	n := s.boot(withConfig("cheks: []"))
+	n := s.boot(withConfig("cheks: []"), withHAProxy(""))
 	n.wantHeld("config", lab.ConfigPath+":3", `did you mean "checks"`)
-	n.writeConfig("checks: [{name: kept, file: {path: /}}]")
+	n.run("systemctl", "start", "haproxy")
+	n.writeConfig(`checks: [{name: kept, http: {url: "http://127.0.0.1:8404/healthz?full=1", status: 200-599}, whenFailing: taint, interval: 1s}]`)
 	n.wantReleased()
 
-	t.Log("a released node keeps its last good one")
+	t.Log("a released node keeps its last good one, whole and private")
+	n.breakCheck("systemctl", "stop", "haproxy")
+	n.wantStatusTaint("check kept")
 	n.writeConfig("cheks: []")
 	n.run("systemctl", "restart", "nodeinit")
-	n.wantStatus("Phase: Released", "using the last good config", "ok       kept")
+	n.wantStatus("Phase: Degraded", "using the last good config", "failing  kept")
+	readable := n.run("sh", "-c", "find $(grep -rl full=1 /run/nodeinit /var/lib/nodeinit) -perm /077")
+	must(t, unless(readable == "", "others can read %s", readable))
+	n.fixCheck("systemctl", "start", "haproxy")
+	n.wantStatus("Phase: Released", "ok       kept")
 }

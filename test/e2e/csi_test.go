@@ -66,10 +66,10 @@ func (d *driver) serve(n *node, socket string) (stop func()) {
 
 func TestACSIDriverHoldsTheNodeUntilKubeletHasIt(t *testing.T) {
 	s := newScenario(t)
-	n := s.boot(withConfig(`
+	n := s.boot(failingCheck, withConfig(`
 checks:
   - name: csi
-    csi: {socket: ` + driverSocket + `, driver: ` + driverName + `, volumeLimit: true}
+    csi: {socket: `+driverSocket+`, driver: `+driverName+`, volumeLimit: true}
     condition: CSIHealthy
     interval: 1s
     timeout: 30s`))
@@ -80,6 +80,7 @@ checks:
 	n.wantHeld("is still starting")
 	d.ready.Store(true)
 	n.wantHeld("kubelet has not registered the driver " + driverName)
+	n.recorder.NoteFix(aCheck)
 	d.serve(n, "/var/lib/kubelet/plugins_registry/reg.sock")
 	n.wantReleased()
 	must(t, contains(s.kubectl("get", "csinode", n.Name, "-o", "jsonpath={.spec.drivers}"), driverName, `"count":25`))

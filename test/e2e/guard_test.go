@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ func TestOneFaultTaintsOnlySoManyNodes(t *testing.T) {
 	}
 	for _, n := range s.nodes {
 		n.wantReleased()
-		n.run("rm", "/ok")
+		n.breakCheck("rm", "/ok")
 	}
 	failing := slices.Clone(s.nodes)
 	oneTainted := func() (tainted *node) {
@@ -68,7 +69,7 @@ func TestOneFaultTaintsOnlySoManyNodes(t *testing.T) {
 	t.Log("the holder keeps its Lease through a restart, and hands it on when it recovers")
 	first.run("systemctl", "restart", "nodeinit")
 	s.consistently("the same node to be tainted", 3*time.Second, func() error { return unless(oneTainted() == first, "it is another") })
-	first.run("touch", "/ok")
+	first.fixCheck("touch", "/ok")
 	first.wantReleased()
 	failing = slices.DeleteFunc(failing, func(n *node) bool { return n == first })
 	second := oneTainted()
@@ -88,6 +89,7 @@ func TestOneFaultTaintsOnlySoManyNodes(t *testing.T) {
 	}
 
 	t.Log("uninstall gives the Lease back")
+	second.recorder.Waive(history.NoEarlyRelease, "uninstall lets go")
 	must(t, unless(second.nodeinit("uninstall").Code == 0, "uninstall failed"))
 	second.wantOpen()
 	second.wantLeases()
@@ -105,7 +107,7 @@ func TestADrainRespectsDisruptionBudgets(t *testing.T) {
 	}
 	before := guardedPod()
 
-	n.run("rm", "/ok")
+	n.breakCheck("rm", "/ok")
 	n.wantEvent("DrainTimedOut", "a disruption budget forbids the eviction of pod "+s.name+"/"+guarded.Name)
 	n.wantStatusTaint("Gave up draining")
 	n.wantLeases("taint")
@@ -125,11 +127,109 @@ func TestADrainWaitsForItsLease(t *testing.T) {
 	crowd.wantRunning()
 
 	setHolder(`"another-node"`)
-	n.run("rm", "/ok")
+	n.breakCheck("rm", "/ok")
 	n.wantStatusTaint("a Lease to drain", "none of the 1 is free")
 	s.consistently("the pod to stay", 2*time.Second, func() error { return crowd.all("Ready", lab.PodReady) })
 	setHolder("null")
 	n.wantEvent("Drained")
 	crowd.wantReplaced()
 	n.wantLeases("taint")
+}
+
+func TestADrainLeavesEmptyDirData(t *testing.T) {
+	s := newScenario(t)
+	scratch := func(spec *corev1.PodSpec) {
+		spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	}
+	kept, willing := s.crowd(1, scratch), s.crowd(1, scratch)
+	s.kubectl("annotate", "pods", "--selector", willing.selector(), "cluster-autoscaler.kubernetes.io/safe-to-evict=true")
+	n := s.boot(withFileCheck("drain", ""))
+	kept.wantRunning()
+	willing.wantRunning()
+	before := s.podsOf(n, kept.selector())
+
+	n.breakCheck("rm", "/ok")
+	n.wantEvent("Drained", "emptyDir", s.name+"/"+kept.Name)
+	willing.wantReplaced()
+	must(t, unless(s.podsOf(n, kept.selector()) == before, "the pod with data was evicted"))
+
+	n.fixCheck("touch", "/ok")
+	n.wantReleased()
+	n.writeConfig("checks: [{name: ok, file: {path: /ok}, interval: 1s, whenFailing: drain}]\ndrain: {deleteEmptyDirData: true}")
+	n.run("systemctl", "reload", "nodeinit")
+	n.breakCheck("rm", "/ok")
+	kept.wantReplaced()
+}
+
+// podsOf identifies the scenario's pods on a node and their containers, so that any eviction or restart shows.
+func (s *scenario) podsOf(n *node, selector string) string {
+	s.t.Helper()
+	return s.kubectl("get", "pods", "--field-selector", "spec.nodeName="+n.Name, "--selector", selector, "-o",
+		"jsonpath={range .items[*]}{.metadata.uid} {.metadata.deletionTimestamp} {.status.containerStatuses[*].containerID} {end}")
+}
+
+func TestOneFaultDrainsAFifthOfASmallCluster(t *testing.T) {
+	s := newScenario(t, ownCluster)
+	for range 3 {
+		s.boot(withFileCheck("drain", ""))
+	}
+	for _, n := range s.nodes {
+		n.wantReleased()
+		s.crowd(1, func(spec *corev1.PodSpec) { spec.NodeSelector[corev1.LabelHostname] = n.Name }).wantRunning()
+	}
+	drained, others := s.nodes[0], s.nodes[1:]
+	drained.breakCheck("rm", "/ok")
+	drained.wantEvent("Drained")
+	wantSpared := func(period time.Duration) {
+		t.Helper()
+		s.consistently("the other nodes to keep their pods", period, func() error {
+			return errors.Join(others[0].isOpen(others[0].object()), others[1].isOpen(others[1].object()))
+		})
+	}
+	for _, n := range others {
+		n.breakCheck("rm", "/ok")
+		n.wantEvent("NoLease", "none of the 1 is free")
+	}
+	wantSpared(time.Second)
+
+	t.Log("an autoscaler deletes the empty node, and ten minutes pass")
+	must(t, drained.Remove())
+	s.kubectl("delete", "node", drained.Name)
+	s.kubectl("--namespace", manifests.LeaseNamespace, "patch", "lease", manifests.TaintPool.Lease(0), "--type=merge", "--patch",
+		fmt.Sprintf(`{"spec":{"renewTime":%q}}`, time.Now().Add(-10*time.Minute).UTC().Format(metav1.RFC3339Micro)))
+	others[0].run("systemctl", "restart", "nodeinit") // It asks again at once.
+	wantSpared(25 * time.Second)
+}
+
+func TestInstallingEvictsNoPod(t *testing.T) {
+	s := newScenario(t)
+	crowd := s.crowd(4)
+	n := s.boot(withUserData(lab.PlainUserData), withKubeletConfig("maxPods", 4), expectMaxPods(4), withConfig("mode: observe"),
+		waive("it is older than nodeinit", history.NoGap))
+	crowd.wantRunning()
+	before := s.podsOf(n, crowd.selector())
+	tokenPods := func() (count int) {
+		pods, err := s.cluster.Client.CoreV1().Pods("kube-system").List(s.ctx, metav1.ListOptions{})
+		must(t, err)
+		for _, pod := range pods.Items {
+			count += strings.Count(pod.Spec.Affinity.String(), "["+n.Name+"]")
+		}
+		return count
+	}
+	undisturbed := func() error { return unless(s.podsOf(n, crowd.selector()) == before, "the pods were %s", before) }
+
+	n.run(lab.BinaryPath, "install", "--start")
+	n.wantReleased("Only observing")
+	s.consistently("no pod to come or go", 4*time.Second, func() error { return errors.Join(undisturbed(), unless(tokenPods() == 0, "there is a token pod")) })
+
+	n.writeConfig("mode: enforce")
+	n.run("systemctl", "reload", "nodeinit")
+	s.eventually("a token pod", func() error { return unless(tokenPods() == 1, "there are %d", tokenPods()) })
+	s.consistently("no pod to go", 4*time.Second, undisturbed)
+	held := n.nodeinit("hold")
+	must(t, errors.Join(unless(held.Code == 1, "got %+v", held), contains(held.Stderr, "no pod of DaemonSet", "kubectl cordon")))
+
+	t.Log("it takes the first slot that is free")
+	s.kubectl("scale", "replicaset", crowd.Name, "--replicas=3")
+	n.wantStatusTaint("nodeinit/override=hold")
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -25,6 +26,7 @@ type node struct {
 	recorder *lab.Recorder
 	want     history.Expectations
 	created  time.Time
+	judged   bool
 }
 
 // nodeSpec is what the machine is made of, and what the recorder is told about it.
@@ -135,11 +137,18 @@ func (s *scenario) machine(options ...nodeOption) *node {
 func (n *node) expect(svc *service) {
 	if svc.awaited {
 		n.recorder.Expect(svc.ID())
+		if svc.Unready {
+			n.recorder.NoteFault(svc.ID(), 0)
+		}
 	}
 }
 
 // judge fails the test for each broken promise, and shows what happened on the node if the test has failed.
 func (n *node) judge() {
+	if n.judged {
+		return
+	}
+	n.judged = true
 	t := n.s.t
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -147,12 +156,7 @@ func (n *node) judge() {
 	if err := n.recorder.Sync(ctx); err != nil {
 		t.Logf("the history of %s may lack its end: %v", n.Name, err) // A test may leave the API server stopped.
 	}
-	violations := n.recorder.Violations()
-	// A blip that has not ended yet looks like a failure.
-	for deadline := time.Now().Add(history.BlipLimit); len(violations) > 0 && time.Now().Before(deadline); time.Sleep(pollEvery) {
-		violations = n.recorder.Violations()
-	}
-	for _, violation := range violations {
+	for _, violation := range n.recorder.Violations() {
 		t.Errorf("%s: %s", n.Name, violation)
 	}
 	if !t.Failed() {
@@ -177,19 +181,38 @@ func (n *node) judge() {
 
 func (n *node) powerOn() {
 	n.s.t.Helper()
+	at := time.Now()
 	must(n.s.t, n.PowerOn(n.s.ctx))
+	n.recorder.NoteBoot(history.Boot{At: at, ID: n.bootID()})
 }
 
-// PowerOff is the machine's, with the recorder told.
-func (n *node) PowerOff() error {
-	n.recorder.NoteCut()
-	return n.Node.PowerOff()
+func (n *node) bootID() string {
+	n.s.t.Helper()
+	id, err := os.ReadFile(n.Path("/run/lab/boot_id"))
+	must(n.s.t, err)
+	return strings.TrimSpace(string(id))
 }
 
-// Remove is the machine's, with the recorder told.
-func (n *node) Remove() error {
-	n.recorder.NoteCut()
-	return n.Node.Remove()
+// aCheck names the fault of whichever check a test makes fail.
+const aCheck = "a check"
+
+// failingCheck tells the recorder that a check fails from the start, until fixCheck.
+func failingCheck(spec *nodeSpec) {
+	spec.want.Faults = append(spec.want.Faults, history.Fault{Name: aCheck})
+}
+
+// breakCheck runs a command that makes a check fail, and tells the recorder.
+func (n *node) breakCheck(argv ...string) {
+	n.s.t.Helper()
+	n.recorder.NoteFault(aCheck, noticing)
+	n.run(argv...)
+}
+
+// fixCheck runs the command that makes the last failing check pass.
+func (n *node) fixCheck(argv ...string) {
+	n.s.t.Helper()
+	n.recorder.NoteFix(aCheck)
+	n.run(argv...)
 }
 
 // reboot cuts the power and restores it. It returns once the Node shows the new boot id, so a later wait cannot pass on
@@ -198,7 +221,7 @@ func (n *node) reboot() {
 	n.s.t.Helper()
 	must(n.s.t, n.PowerOff())
 	n.powerOn()
-	bootID := strings.TrimSpace(n.readFile("/proc/sys/kernel/random/boot_id"))
+	bootID := n.bootID()
 	n.wantNode("to report its new boot", func(object *corev1.Node) error {
 		return unless(object.Status.NodeInfo.BootID == bootID, "its boot id is %s", object.Status.NodeInfo.BootID)
 	})
@@ -340,11 +363,31 @@ func (n *node) wantOpen() *corev1.Node {
 }
 
 // wantReleased is wantOpen, and NodeinitReady is True with each text in its message.
+// The release must have gone without nothing, unless one of the texts expects that.
 func (n *node) wantReleased(texts ...string) *corev1.Node {
 	n.s.t.Helper()
-	return n.wantNode("to be released", func(object *corev1.Node) error {
+	released := n.wantNode("to be released", func(object *corev1.Node) error {
 		return errors.Join(n.isOpen(object), hasCondition(object, history.Condition, corev1.ConditionTrue, texts...))
 	})
+	for _, shortfall := range []string{"Gave up on", "without waiting for", "Skipped"} {
+		if hasCondition(released, history.Condition, corev1.ConditionTrue, shortfall) == nil && contains(strings.Join(texts, " "), shortfall) != nil {
+			n.s.t.Fatalf("the release of %s says %q", n.Name, shortfall)
+		}
+	}
+	return released
+}
+
+// wantStillHeld requires that the Node keeps the startup taint for a while.
+func (n *node) wantStillHeld(period time.Duration) {
+	n.s.t.Helper()
+	n.s.consistently("the node to be held", period, func() error { return unless(hasTaint(n.object(), n.want.Key()), "it is not") })
+}
+
+// wantWarning is wantEvent, for one of the type Warning.
+func (n *node) wantWarning(reason string, texts ...string) {
+	n.s.t.Helper()
+	event := n.wantEvent(reason, texts...)
+	must(n.s.t, unless(event.Type == corev1.EventTypeWarning, "the event is %+v", event))
 }
 
 // settledTaints waits for the release, and for Kubernetes to remove its own taints, which it may do later. It returns the rest.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -13,19 +14,24 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
 const (
 	pollEvery = 200 * time.Millisecond
+	// noticing is how long a busy machine may take to pass a probe's or a check's result on.
+	noticing  = 5 * time.Second
 	poolLabel = "lab/pool"
 )
 
 var (
 	// patience bounds every wait. Only a failing test uses it up, so it is generous.
-	patience      = 3 * time.Minute
+	// It is less than the optional deadline, so that no wait passes by nodeinit giving up.
+	patience      = 160 * time.Second
 	scenarioCount atomic.Int32
 )
 
@@ -108,6 +114,15 @@ func (s *scenario) leaveCluster() {
 	must(s.t, client.AppsV1().ReplicaSets(s.name).DeleteCollection(ctx, now, all))
 	must(s.t, client.CoreV1().Nodes().DeleteCollection(ctx, now, metav1.ListOptions{LabelSelector: poolLabel + "=" + s.name}))
 	must(s.t, client.CoreV1().Pods(s.name).DeleteCollection(ctx, now, all))
+	// A Lease outlives its node, and other tests need it.
+	leases, err := client.CoordinationV1().Leases("nodeinit").List(ctx, all)
+	must(s.t, err)
+	for _, lease := range leases.Items {
+		if holder := lease.Spec.HolderIdentity; holder != nil && strings.HasPrefix(*holder, s.name+"-") {
+			_, err := client.CoordinationV1().Leases("nodeinit").Patch(ctx, lease.Name, types.MergePatchType, []byte(`{"spec":null}`), metav1.PatchOptions{})
+			must(s.t, err)
+		}
+	}
 }
 
 // pool selects the scenario's nodes. A DaemonSet without it would land on other tests' nodes, and hold them.
@@ -141,6 +156,12 @@ func (s *scenario) kubectl(args ...string) string {
 	out, err := s.cluster.Kubectl(s.ctx, append([]string{"--namespace", s.name}, args...)...)
 	must(s.t, err)
 	return out
+}
+
+// apply applies YAML in which $NAMESPACE is the scenario's.
+func (s *scenario) apply(manifests string) {
+	s.t.Helper()
+	must(s.t, s.cluster.Apply(s.ctx, strings.ReplaceAll(manifests, "$NAMESPACE", s.name)))
 }
 
 // image pushes an image that no other test uses, with a layer of about size bytes, and returns its full name.
@@ -187,6 +208,19 @@ func intolerant(svc *service) {
 	edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Tolerations = nil })(svc)
 }
 
+// toleratingOnlyNodeinit lets another party's taint keep the service off the node.
+func toleratingOnlyNodeinit(svc *service) {
+	edited(func(ds *appsv1.DaemonSet) {
+		ds.Spec.Template.Spec.Tolerations = []corev1.Toleration{
+			{Key: history.StartupKey, Operator: corev1.TolerationOpExists}, {Key: history.StatusKey, Operator: corev1.TolerationOpExists},
+		}
+	})(svc)
+}
+
+func selecting(key, value string) serviceOption {
+	return edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.NodeSelector[key] = value })
+}
+
 // withInitContainer adds an init container, whose image is svc.InitImage.
 func withInitContainer(svc *service) { svc.InitImage = svc.s.image(svc.Name+"-init", 0) }
 
@@ -230,6 +264,11 @@ func (s *scenario) services(count int, options ...serviceOption) []*service {
 // setReady makes the service pass or fail its probe on one node. It does not wait for the pod's status to follow.
 func (svc *service) setReady(n *node, ready bool) {
 	svc.s.t.Helper()
+	if ready {
+		n.recorder.NoteFix(svc.ID())
+	} else if svc.awaited {
+		n.recorder.NoteFault(svc.ID(), cmp.Or(svc.ProbePeriod, time.Second)+noticing)
+	}
 	must(svc.s.t, n.SetReady(svc.s.ctx, svc.Service, ready))
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,22 +18,28 @@ func TestVendorSettingsSurvive(t *testing.T) {
 	const dropIn = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 	inConfig := withKubeletConfig("registerWithTaints", []map[string]string{{"key": "from", "value": "config", "effect": "NoSchedule"}})
 	inFolder := withFile("/etc/kubelet.d/10.conf", dropIn+"maxPods: 55\nregisterWithTaints: [{key: folder, effect: NoExecute}]\n")
-	for name, options := range map[string][]nodeOption{
-		"config": {inConfig, expectVendorTaints("from:NoSchedule")},
-		"folder": {inConfig, inFolder, withKubeletFlags("--config-dir=/etc/kubelet.d"), expectMaxPods(55), expectVendorTaints("folder:NoExecute")},
-		"flag": {inConfig, inFolder, withKubeletFlags("--config-dir /etc/kubelet.d --max-pods 44 --register-with-taints=a=1:NoSchedule,b:PreferNoSchedule"),
-			expectMaxPods(44), expectVendorTaints("a:NoSchedule", "b:PreferNoSchedule")},
+	for name, c := range map[string]struct {
+		options []nodeOption
+		taints  string
+	}{
+		"config": {[]nodeOption{inConfig, expectVendorTaints("from:NoSchedule")}, "from=config:NoSchedule"},
+		"folder": {[]nodeOption{inConfig, inFolder, withKubeletFlags("--config-dir=/etc/kubelet.d"), expectMaxPods(55), expectVendorTaints("folder:NoExecute")}, "folder:NoExecute"},
+		"flag": {[]nodeOption{inConfig, inFolder, withKubeletFlags("--config-dir /etc/kubelet.d --max-pods 44 --register-with-taints=a=1:NoSchedule,b:PreferNoSchedule"),
+			expectMaxPods(44), expectVendorTaints("a:NoSchedule", "b:PreferNoSchedule")}, "a=1:NoSchedule b:PreferNoSchedule"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t)
 			svc := s.service("cni", unready)
-			n := s.boot(options...)
+			n := s.boot(c.options...)
 			must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
 			svc.setReady(n, true)
-			taints := n.settledTaints()
+			var taints []string
+			for _, taint := range n.settledTaints() {
+				taints = append(taints, taint.ToString())
+			}
 			added := n.readFile("/run/nodeinit/kubelet.env")
 			must(t, unless(strings.Count(added, "--") == 1, "more than the taint outlasts the cap: %s", added))
-			must(t, unless(len(taints) == len(n.want.VendorTaints), "the Node ends with %v", taints))
+			must(t, unless(strings.Join(slices.Sorted(slices.Values(taints)), " ") == c.taints, "the Node ends with %v", taints))
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -255,4 +256,62 @@ func TestPullAndPlanByHand(t *testing.T) {
 		result := plan()
 		return errors.Join(contains(result.Stdout, fluentd.Image), unless(!strings.Contains(result.Stderr, fluentd.ID()), "it warns: %s", result.Stderr))
 	})
+}
+
+func TestARuntimeWithASnapshotterOfItsOwn(t *testing.T) {
+	const (
+		discard = "[plugins.\"io.containerd.grpc.v1.cri\".containerd]\ndiscard_unpacked_layers = true\n"
+		runtime = "[plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.other]\nruntime_type = \"io.containerd.runc.v2\"\nsnapshotter = \"native\"\n"
+	)
+	t.Parallel()
+	for name, earlier := range map[string]bool{"on an empty disk": false, "with a shared layer discarded": true} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			s.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: $NAMESPACE}, handler: other}")
+			svc := s.service("vm-agent", edited(func(ds *appsv1.DaemonSet) {
+				ds.Spec.Template.Spec.RuntimeClassName, ds.Spec.Template.Annotations = &s.name, map[string]string{"io.containerd.cri.runtime-handler": "other"}
+			}))
+			n := s.boot(withUserData(idleUserData), withConfig("kubelet: {start: never}\nimages: {pull: ["+svc.Image+"]}"))
+			n.awaitBoot()
+			configure := func(text string) {
+				n.run("sh", "-c", `printf %s "$0" >>/etc/containerd/config.toml && systemctl restart containerd`, text)
+			}
+			collectGarbage := func() {
+				n.run("sh", "-c", "ctr -n k8s.io leases create --id gc && ctr -n k8s.io leases delete --sync gc")
+			}
+			if configure(discard); earlier {
+				n.run(lab.BinaryPath, "pull", s.image("other", 0))
+				collectGarbage()
+			}
+			configure(runtime)
+			n.run(lab.BinaryPath, "install", "--start")
+			n.wantPull(svc.Image, pull.Pulled)
+			n.wantPull(lab.PauseImage, pull.Pulled)
+			collectGarbage()
+			n.run("systemctl", "start", "kubelet")
+			n.wantReleased("services are healthy")
+		})
+	}
+}
+
+func TestPlanTakesANamespace(t *testing.T) {
+	s := newScenario(t)
+	chart := strings.Replace(s.manifest("fluentd", lab.AppImage, nil), "  namespace: "+s.name+"\n", "", 1)
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	must(t, os.WriteFile(path, []byte(configText("daemonSets: {require: [logging/fluentd]}")), 0o600))
+	out, err := s.cluster.Run(s.ctx, chart, s.binary(), "plan", "--config", path, "-n", "logging", "-f", "-")
+	must(t, errors.Join(err, contains(out, "logging/fluentd   1 image   required")))
+}
+
+func TestAPatchFromAFileReplacesNoToleration(t *testing.T) {
+	s := newScenario(t)
+	svc := s.service("fluentd", notAwaited)
+	outdated := svc.DaemonSet()
+	outdated.Spec.Template.Spec.Tolerations = nil
+	file, err := yaml.Marshal(outdated)
+	must(t, err)
+	out, err := s.cluster.Run(s.ctx, string(file), s.binary(), "plan", "--labels", poolLabel+"="+s.name, "-f", "-")
+	must(t, err)
+	_, err = s.cluster.Kubectl(s.ctx, "-n", s.name, "patch", "daemonset", svc.Name, "--type=json", "-p", strings.Split(out[strings.Index(out, "kubectl -n"):], "'")[1])
+	must(t, unless(err != nil, "the patch has replaced the cluster's tolerations"))
 }

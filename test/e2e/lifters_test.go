@@ -33,7 +33,7 @@ func TestLiftedByKubeconfig(t *testing.T) {
 		}
 	}
 	n.wantReleased()
-	n.run("rm", "/ok")
+	n.breakCheck("rm", "/ok")
 	n.wantStatusTaint("check ok")
 	n.wantLeases("taint")
 

@@ -13,7 +13,12 @@ import (
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
 // shared is what all tests have in common. Each part is made when a test first needs it.
@@ -43,7 +48,7 @@ func TestMain(m *testing.M) {
 		if err != nil {
 			return err
 		}
-		return cluster.ApplyManifests(ctx)
+		return errors.Join(cluster.ApplyManifests(ctx), addBystanders(ctx, cluster))
 	})
 
 	status := make(chan int)
@@ -65,6 +70,20 @@ func TestMain(m *testing.M) {
 		}
 	}
 	os.Exit(code)
+}
+
+// addBystanders makes the shared cluster large enough that a fifth of its nodes is one for each test that can be running.
+func addBystanders(ctx context.Context, cluster *lab.Cluster) error {
+	room := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1Gi")}
+	for i := range 5 * min(3*runtime.NumCPU(), 12) {
+		if _, err := cluster.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("bystander-", i), Labels: map[string]string{corev1.LabelOSStable: "linux", history.PhaseLabel: "Released"}},
+			Status:     corev1.NodeStatus{Capacity: room, Allocatable: room},
+		}, metav1.CreateOptions{}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // needLab skips a test that has no root, but never in CI, where that would pass for success.

@@ -34,7 +34,7 @@ func TestChecksOverTheNetwork(t *testing.T) {
 	address, startServing := s.serveHealth()
 	certificate, key, err := cert.GenerateSelfSignedCertKey("proxy.lab", nil, nil)
 	must(t, err)
-	n := s.boot(withFile("/etc/haproxy/ca.pem", string(certificate)), withFile("/etc/haproxy/proxy.pem", string(certificate)+string(key)),
+	n := s.boot(failingCheck, withFile("/etc/haproxy/ca.pem", string(certificate)), withFile("/etc/haproxy/proxy.pem", string(certificate)+string(key)),
 		withHAProxy(`
   bind 127.0.0.1:8443 ssl crt /etc/haproxy/proxy.pem
   bind /run/health.sock
@@ -61,6 +61,7 @@ checks:
 	n.run("sh", "-c", "echo 127.0.0.1 proxy.lab >>/etc/hosts")
 	wantMetrics(healthy("tls", 1), healthy("dns", 1), healthy("grpc", 0))
 	n.wantHeld("check grpc")
+	n.recorder.NoteFix(aCheck)
 	startServing()
 	n.wantReleased("services are healthy")
 	wantMetrics(`nodeinit_phase{phase="Released"} 1`)
@@ -77,7 +78,7 @@ func TestAPodsGRPCProbe(t *testing.T) {
 	n.awaitBoot()
 	n.run("systemctl", "start", "haproxy")
 	svc.wantReady(n, false)
-	s.consistently("the node to be held", 2*time.Second, func() error { return unless(hasTaint(n.object(), n.want.Key()), "it is not") })
+	n.wantStillHeld(2 * time.Second)
 	startServing()
 	n.wantReleased("services are healthy")
 }

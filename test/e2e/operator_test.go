@@ -1,11 +1,14 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -38,7 +41,7 @@ func TestDoctor(t *testing.T) {
 	n.awaitBoot()
 	must(t, unless(n.wantFinding("hook", doctor.Problem, "nodeinit install --start") == 1, "a problem does not fail"))
 	n.run(lab.BinaryPath, "install", "--start")
-	n.wantFinding("right to lift", doctor.Problem, "nodeinit manifests | kubectl apply -f -")
+	n.wantFinding("right to lift", doctor.Problem, "nodeinit manifests --apply")
 
 	must(t, s.cluster.ApplyManifests(s.ctx))
 	taints := n.settledTaints()
@@ -88,8 +91,20 @@ func TestAPersonAtTheTerminal(t *testing.T) {
 		return command
 	}
 	live, plain := onTerminal(), onTerminal("NO_COLOR=1")
+	s.eventually("the wait for the service to be the longest by far", func() error {
+		status, _ := n.status()
+		waited := map[string]float64{}
+		for _, span := range status.Timeline {
+			if span.Kind == "wait" {
+				waited[span.Name] += cmp.Or(span.End, time.Since(status.BootTime).Seconds()) - span.Start
+			}
+		}
+		ours := waited["DaemonSet "+svc.ID()]
+		delete(waited, "DaemonSet "+svc.ID())
+		return unless(ours > 15+slices.Max(append(slices.Collect(maps.Values(waited)), 0)), "it is %.0f s, beside %v", ours, waited)
+	})
 	svc.setReady(n, true)
-	must(t, contains(live.Wait().Stdout, "\x1b[A", "Waiting for:", "Timeline, from the kernel's start to the release", "The longest wait was for "))
+	must(t, contains(live.Wait().Stdout, "\x1b[A", "Waiting for:", "Timeline, from the kernel's start to the release", "The longest wait was for DaemonSet "+svc.ID()))
 	lines := plain.Wait()
 	must(t, unless(lines.Code == 0 && !strings.Contains(lines.Stdout, "\x1b") && strings.Contains(lines.Stdout, "phase Released"), "got %+v", lines))
 }

@@ -92,7 +92,7 @@ func TestTheTokenCanOnlyChangeItsOwnTaints(t *testing.T) {
 }
 
 func TestMissingManifestsAreNamed(t *testing.T) {
-	const fix = "nodeinit manifests | kubectl apply -f -"
+	const fix = "nodeinit manifests --apply"
 	s := newScenario(t, withoutManifests)
 	s.service("cni")
 	n := s.boot()

@@ -37,7 +37,7 @@ func TestRollout(t *testing.T) {
 	before := fingerprint()
 
 	t.Log("in: the manifests, observe, enforce, an upgrade")
-	must(t, s.cluster.ApplyManifests(s.ctx))
+	s.manifests("--apply", "--pause-image", lab.PauseImage)
 	old.writeConfig("mode: observe")
 	old.run(lab.BinaryPath, "install", "--start")
 	old.wantReleased("Only observing", "Adopted")
@@ -51,12 +51,12 @@ func TestRollout(t *testing.T) {
 
 	t.Log("out: the override, uninstall, the manifests")
 	s.kubectl("--namespace=kube-system", "annotate", "daemonset", "nodeinit", "nodeinit/override=release")
-	n.wantReleased("by the override on DaemonSet")
+	n.wantReleased("by the override on DaemonSet", "without waiting for")
+	n.wantWarning("Released", "by the override on DaemonSet", svc.ID())
 	for _, n := range s.nodes {
 		n.run(lab.BinaryPath, "uninstall")
 	}
-	s.kubectl("delete", "clusterrolebinding", "nodeinit")
-	must(t, s.cluster.Delete(s.ctx, old.run(lab.BinaryPath, "manifests")))
+	s.manifests("--delete")
 	for _, n := range s.nodes {
 		must(t, n.isOpen(n.object()))
 	}
@@ -90,7 +90,7 @@ func TestHoldAndRelease(t *testing.T) {
 	svc.setReady(n, true)
 	broken.setReady(n, true)
 	broken.wantReady(n, true)
-	s.consistently("the node to be held", 2*time.Second, func() error { return unless(hasTaint(n.object(), history.StartupKey), "it is not") })
+	n.wantStillHeld(2 * time.Second)
 	n.wantHeld("nodeinit/override=hold")
 
 	broken.setReady(n, false)
@@ -98,7 +98,7 @@ func TestHoldAndRelease(t *testing.T) {
 	n.wantStatus("DaemonSet "+broken.ID(), "has not passed its probe")
 	svc.wantReady(n, true)
 	must(t, contains(n.run(lab.BinaryPath, "release"), "will be released"))
-	n.wantReleased("by the override on the Node", broken.ID())
+	n.wantReleased("by the override on the Node, without waiting for", broken.ID())
 	n.wantNode("to lose the annotation", func(object *corev1.Node) error {
 		return unless(object.Annotations["nodeinit/override"] == "", "it has %v", object.Annotations)
 	})
@@ -106,5 +106,5 @@ func TestHoldAndRelease(t *testing.T) {
 	s.kubectl("annotate", "node", n.Name, "nodeinit/override=hold")
 	n.wantStatusTaint("nodeinit/override=hold")
 	s.kubectl("annotate", "node", n.Name, "nodeinit/override-")
-	n.wantReleased()
+	n.wantReleased("without waiting for")
 }

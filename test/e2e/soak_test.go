@@ -49,9 +49,7 @@ func soak(s *scenario, random *rand.Rand, nodes int) {
 			s.t.Logf("killing %s on %s after %s", unit, n.Name, after)
 			kills.Go(func() {
 				time.Sleep(after)
-				if unit != "nodeinit" { // Without containerd, kubelet cannot report either.
-					n.recorder.NoteCut()
-				}
+
 				_, _ = n.Exec(s.ctx, "systemctl", "kill", "--kill-whom=main", "--signal=KILL", unit) // It may not be running.
 			})
 		}

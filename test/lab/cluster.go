@@ -214,10 +214,15 @@ func (c *Cluster) command(ctx context.Context, path string, args ...string) *exe
 	return cmd
 }
 
-func (c *Cluster) run(ctx context.Context, stdin, program string, args ...string) (out string, err error) {
+func (c *Cluster) run(ctx context.Context, stdin, program string, args ...string) (string, error) {
+	return c.Run(ctx, stdin, c.program(program), args...)
+}
+
+// Run runs a program of this machine as an administrator of the cluster, and returns its standard output.
+func (c *Cluster) Run(ctx context.Context, stdin, path string, args ...string) (out string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
-	cmd := c.command(ctx, c.program(program), args...)
+	cmd := c.command(ctx, path, args...)
 	cmd.Stdin = strings.NewReader(stdin)
 	err = c.net.Do(func() error {
 		out, err = output(cmd)

@@ -80,11 +80,29 @@ func (r *Recorder) Expect(service string) {
 	r.want.Services[service] = time.Now()
 }
 
-// NoteCut says that kubelet is being ended now, so that a blip which is under way cannot end.
-func (r *Recorder) NoteCut() {
+// NoteBoot says that the machine has just been powered on.
+func (r *Recorder) NoteBoot(boot history.Boot) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.want.Cuts = append(r.want.Cuts, time.Now())
+	r.want.Boots = append(r.want.Boots, boot)
+}
+
+// NoteFault says that a service's probe, or a check, has stopped passing, and how soon nodeinit must know.
+func (r *Recorder) NoteFault(name string, noticeable time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.want.Faults = append(r.want.Faults, history.Fault{Name: name, From: time.Now(), Noticeable: time.Now().Add(noticeable)})
+}
+
+// NoteFix says that it is about to pass again.
+func (r *Recorder) NoteFix(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, f := range r.want.Faults {
+		if f.Name == name && f.To.IsZero() {
+			r.want.Faults[i].To = time.Now()
+		}
+	}
 }
 
 // Waive leaves a promise unchecked, for a reason.
@@ -226,7 +244,7 @@ func (r *Recorder) entry(object runtime.Object, deleted bool) (history.Entry, bo
 
 func nodeEntry(node *corev1.Node, deleted bool) *history.Node {
 	entry := &history.Node{
-		UID: string(node.UID), Deleted: deleted,
+		UID: string(node.UID), Deleted: deleted, BootID: node.Status.NodeInfo.BootID, OnHold: strings.EqualFold(node.Annotations["nodeinit/override"], "hold"),
 		Capacity: int(node.Status.Capacity.Pods().Value()), Phase: node.Labels[history.PhaseLabel],
 	}
 	for _, taint := range node.Spec.Taints {

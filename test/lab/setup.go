@@ -197,6 +197,17 @@ func (l *Lab) Binary() (string, error) {
 	return filepath.Join(layer, BinaryPath), err
 }
 
+// ReleasedCommit is the last release, from which every later one must be able to upgrade.
+const ReleasedCommit = "8a9f027"
+
+// ReleasedBinary returns the path of that release's nodeinit, which make builds from git.
+func ReleasedBinary() (string, error) {
+	if path := os.Getenv("NODEINIT_RELEASED"); path != "" {
+		return filepath.Abs(path)
+	}
+	return "", fmt.Errorf("NODEINIT_RELEASED does not name a build of %s; run the tests with make test-e2e", ReleasedCommit)
+}
+
 func goBuild(ctx context.Context, to string, packages ...string) error {
 	cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", to}, packages...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")

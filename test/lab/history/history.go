@@ -36,6 +36,9 @@ type Node struct {
 	UID     string
 	Deleted bool
 	Ready   bool
+	BootID  string
+	// OnHold says that an operator has set nodeinit/override=hold.
+	OnHold bool
 	// Capacity is status.capacity.pods.
 	Capacity int
 	// Taints are written key:effect.

@@ -29,8 +29,10 @@ const (
 	blipWindow = 30 * time.Second
 	// It may do so before the Node or an event shows the restart.
 	blipLead = 3 * time.Second
-	// nodeinit may overlook one until it is this old.
+	// nodeinit may overlook one until it is this old, and only if the pod's probe really passes.
 	blipOverlooked = 3 * time.Second
+	// lingers is how long a check may go on failing after its fault has ended: its interval, and an attempt.
+	lingers = 15 * time.Second
 	// BlipLimit is how long one may last: about 20 ms on an idle machine, and a few status updates on a busy one.
 	BlipLimit = 10 * time.Second
 
@@ -47,10 +49,30 @@ type Expectations struct {
 	VendorTaints []string
 	// Services are the DaemonSets that must be Ready, by "namespace/name", each from a time on.
 	Services map[string]time.Time
-	// Cuts are the moments at which the test ended kubelet, which then cannot end a blip.
-	Cuts []time.Time
+	// Faults are what the test has really broken on the machine, whatever the cluster shows.
+	Faults []Fault
+	// Boots are the machine's, oldest first.
+	Boots []Boot
 	// Waived promises are not checked. The value says why.
 	Waived map[Promise]string
+}
+
+// A Fault is a time in which a service's probe, or a check, cannot pass.
+type Fault struct {
+	// Name is a service's "namespace/name", or any other text for a check.
+	Name string
+	// Noticeable is when nodeinit must have learnt of it. To is zero while it lasts.
+	From, Noticeable, To time.Time
+}
+
+func (f Fault) lasts(at time.Time) bool {
+	return !at.Before(f.From) && (f.To.IsZero() || at.Before(f.To))
+}
+
+// A Boot is one power-on.
+type Boot struct {
+	At time.Time
+	ID string
 }
 
 // Key is the startup taint's key.
@@ -69,9 +91,9 @@ func (v Violation) String() string {
 
 // Violations replays the history.
 func (h History) Violations(want Expectations) []Violation {
-	r := replay{want: want, history: h.sorted(), pods: map[string]podState{}}
-	for i, entry := range r.history {
-		r.index, r.now = i, entry
+	r := replay{want: want, pods: map[string]podState{}, dead: map[string]bool{}}
+	for _, entry := range h.sorted() {
+		r.now = entry
 		switch {
 		case entry.Node != nil:
 			r.seeNode(entry.Node)
@@ -89,11 +111,9 @@ func (h History) Violations(want Expectations) []Violation {
 }
 
 type replay struct {
-	want    Expectations
-	history History
-	index   int
-	now     Entry
-	found   []Violation
+	want  Expectations
+	now   Entry
+	found []Violation
 
 	node *Node // nil while there is none
 	pods map[string]podState
@@ -103,6 +123,13 @@ type replay struct {
 	admitting bool
 	starts    int
 	restarted time.Time
+	// dead has the containers of earlier boots, which the API server may still show as Ready.
+	dead map[string]bool
+	// releasedIn is the id of the last boot in which a taint was removed, and taintedFor the faults that the status taint is for.
+	releasedIn string
+	taintedFor []Fault
+	// inherited is set while a new machine has yet to show its full capacity on a Node that was there before it.
+	inherited bool
 }
 
 type podState struct {
@@ -124,7 +151,16 @@ func (r *replay) seeNode(node *Node) {
 		return
 	}
 	r.node = node
-	if node.Capacity < r.peak {
+	if before != nil && before.BootID != node.BootID {
+		for _, pod := range r.pods {
+			r.dead[pod.Containers] = true
+		}
+		// It cannot know of the Node when it starts kubelet. It must still get no pod rejected.
+		boots := r.want.Boots
+		r.inherited = len(boots) > 0 && node.BootID == boots[0].ID
+	}
+	r.inherited = r.inherited && node.Capacity < r.want.MaxPods
+	if node.Capacity < r.peak && !r.inherited {
 		r.broke(NoHarm, "capacity fell from %d pods to %d", r.peak, node.Capacity)
 		r.peak = 0
 	}
@@ -170,9 +206,44 @@ func (r *replay) seeUpdate(before, node *Node) {
 	case is == "NoSchedule":
 		r.admitting = false
 	case was == "NoSchedule": // Gone, or softened for a ramp.
-		r.admitting = true
+		r.admitting, r.releasedIn = true, node.BootID
 		r.requireHealth("the taint was lifted")
 	}
+	switch had, has := before.effect(StatusKey) != "", node.effect(StatusKey) != ""; {
+	case has && !had:
+		r.seeStatusTaint(before.OnHold || node.OnHold)
+	case had && !has && is == "" && r.newBoot():
+		r.releasedIn = node.BootID
+		r.requireHealth("the status taint was removed")
+	case had && !has:
+		if node.OnHold || slices.ContainsFunc(r.taintedFor, func(f Fault) bool { return f.lasts(r.now.At) }) {
+			r.broke(NoEarlyRelease, "the status taint was removed while its cause lasted")
+		}
+	}
+}
+
+func (r *replay) seeStatusTaint(onHold bool) {
+	if r.taintedFor = nil; onHold || r.newBoot() {
+		return
+	}
+	for _, f := range r.want.Faults {
+		if f.lasts(r.now.At) || f.lasts(r.now.At.Add(-lingers)) || !f.From.After(r.now.At) && f.From.After(r.now.At.Add(-lingers)) {
+			r.taintedFor = append(r.taintedFor, f)
+		}
+	}
+	if len(r.taintedFor) == 0 {
+		r.broke(NoHarm, "a working node got the status taint for no reason")
+	}
+}
+
+// newBoot reports whether the machine has booted since it was last released.
+func (r *replay) newBoot() bool {
+	for _, boot := range slices.Backward(r.want.Boots) {
+		if !boot.At.After(r.now.At) {
+			return boot.ID != r.releasedIn
+		}
+	}
+	return false
 }
 
 func (r *replay) seePod(pod *Pod) {
@@ -208,6 +279,11 @@ func (r *replay) requireHealth(what string) {
 			missing = append(missing, service)
 		}
 	}
+	for _, f := range r.want.Faults {
+		if f.lasts(r.now.At) && !r.now.At.Before(f.Noticeable) && !slices.Contains(missing, f.Name) {
+			missing = append(missing, f.Name)
+		}
+	}
 	if len(missing) > 0 {
 		slices.Sort(missing)
 		r.broke(NoEarlyRelease, "%s while these were not Ready: %s", what, strings.Join(missing, ", "))
@@ -216,25 +292,16 @@ func (r *replay) requireHealth(what string) {
 
 func (r *replay) serviceReady(service string) bool {
 	for _, pod := range r.pods {
-		if pod.DaemonSet == service && (pod.Ready || r.isBlip(pod)) {
+		if pod.DaemonSet == service && !r.dead[pod.Containers] && (pod.Ready || r.isBlip(pod)) {
 			return true
 		}
 	}
 	return false
 }
 
-// isBlip reports whether a pod dipped at a kubelet restart, and looks ahead for the same containers to be Ready soon.
+// isBlip reports whether a pod has just dipped at a kubelet restart, though nothing is wrong with it.
 func (r *replay) isBlip(pod podState) bool {
-	if after := pod.dipped.Sub(r.restarted); after < -blipLead || after > blipWindow || r.now.At.Sub(pod.dipped) > blipOverlooked {
-		return false
-	}
-	if slices.ContainsFunc(r.want.Cuts, func(cut time.Time) bool { return cut.Sub(pod.dipped).Abs() <= blipOverlooked }) {
-		return true
-	}
-	for _, later := range r.history[r.index:] {
-		if later.Pod != nil && later.Pod.UID == pod.UID && later.Pod.Ready {
-			return later.Pod.Containers == pod.Containers && later.At.Sub(pod.dipped) <= BlipLimit
-		}
-	}
-	return false
+	after := pod.dipped.Sub(r.restarted)
+	return after >= -blipLead && after <= blipWindow && r.now.At.Sub(pod.dipped) <= blipOverlooked &&
+		!slices.ContainsFunc(r.want.Faults, func(f Fault) bool { return f.Name == pod.DaemonSet && f.lasts(r.now.At) })
 }

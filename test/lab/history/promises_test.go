@@ -39,9 +39,23 @@ func reborn(e *Entry)   { e.Node.UID = "second" }
 func late(e *Entry)     { e.At = epoch.Add(time.Minute) }
 func slow(e *Entry)     { e.At = epoch.Add(5 * time.Second) }
 
-func cutAfter(d time.Duration) func(*Expectations) {
-	return func(e *Expectations) { e.Cuts = []time.Time{epoch.Add(d)} }
+// broken is a fault that lasts, and that nodeinit has to have noticed after a while.
+func broken(name string, noticeable time.Duration) func(*Expectations) {
+	return func(e *Expectations) {
+		e.Faults = []Fault{{Name: name, From: epoch, Noticeable: epoch.Add(noticeable)}}
+	}
 }
+
+func mended(e *Expectations) {
+	e.Faults = []Fault{{Name: "a check", From: epoch.Add(time.Second), Noticeable: epoch.Add(2 * time.Second), To: epoch.Add(30 * time.Second)}}
+}
+
+func rebooted(e *Expectations) {
+	e.Boots = []Boot{{At: epoch}, {At: epoch.Add(time.Second), ID: "second"}}
+}
+
+func secondBoot(e *Entry) { e.Node.BootID, e.At = "second", epoch.Add(2*time.Second) }
+func onHold(e *Entry)     { e.Node.OnHold = true }
 
 // written numbers the entries, and returns them backwards, as the worst of watches would.
 func written(entries ...Entry) History {
@@ -68,14 +82,22 @@ func TestViolations(t *testing.T) {
 	}{
 		"nothing happened":              {},
 		"a good release":                {history: released(workload())},
-		"a failure after the release":   {history: released(down, workload(), node(full, status), open)},
+		"a failure after the release":   {history: released(down, workload(), with(node(full, status), slow), with(open, late)), expect: mended},
+		"tainted for no reason":         {history: released(node(full, status)), want: []Promise{NoHarm}},
+		"tainted on request":            {history: released(with(node(full, status), onHold), open)},
+		"untainted while it fails":      {history: released(with(node(full, status), slow), open), expect: mended, want: []Promise{NoEarlyRelease}},
+		"lifted while a check fails":    {history: released(), expect: broken("a check", 0), want: []Promise{NoEarlyRelease}},
+		"lifted on a false Ready":       {history: released(), expect: broken("system/cni", 0), want: []Promise{NoEarlyRelease}},
+		"a reboot":                      {history: released(with(node(full, status), secondBoot), cni(true, "b"), with(node(full), secondBoot)), expect: rebooted},
+		"a reboot, on an old status":    {history: released(with(node(full, status), secondBoot), with(node(full), secondBoot)), expect: rebooted, want: []Promise{NoEarlyRelease}},
+		"capped after a reboot":         {history: released(with(node(16), secondBoot)), expect: rebooted, want: []Promise{NoHarm}},
 		"capped after the release":      {history: released(node(16)), want: []Promise{NoHarm}},
 		"capped after full capacity":    {history: written(held, uncapped, held), want: []Promise{NoHarm}},
 		"capped under a new Node":       {history: released(with(node(16, startup), reborn)), want: []Promise{NoHarm}},
 		"an OutOfpods event":            {history: released(event(outOfPods)), want: []Promise{NoHarm}},
 		"an OutOfpods status":           {history: released(with(workload(), func(e *Entry) { e.Pod.Reason = outOfPods })), want: []Promise{NoHarm}},
 		"their taint goes with ours":    {history: written(node(full, startup, theirs), up, open), want: []Promise{NoHarm}},
-		"their taint goes as ours come": {history: released(node(full, theirs), node(full, status)), want: []Promise{NoHarm}},
+		"their taint goes as ours come": {history: released(node(full, theirs), with(node(full, status), onHold)), want: []Promise{NoHarm}},
 		"they remove their taint":       {history: written(node(full, startup, theirs), up, uncapped, open)},
 		"the vendor's taint is missing": {history: released(), expect: func(e *Expectations) { e.VendorTaints = []string{theirs} }, want: []Promise{NoHarm}},
 
@@ -102,14 +124,11 @@ func TestViolations(t *testing.T) {
 		"a blip":                        {history: written(held, up, uncapped, down, open, up)},
 		"a blip ahead of the Node":      {history: written(held, up, down, uncapped, open, up)},
 		"a blip with no cap":            {history: written(event("Starting"), uncapped, up, event("Starting"), down, open, up)},
-		"a blip that is cut off":        {history: written(held, up, uncapped, down, open), expect: cutAfter(time.Second)},
-		"no blip: cut off too late":     {history: written(held, up, uncapped, down, open), expect: cutAfter(5 * time.Second), want: []Promise{NoEarlyRelease}},
+		"no blip: the probe fails":      {history: written(held, up, uncapped, down, open, up), expect: broken("system/cni", time.Hour), want: []Promise{NoEarlyRelease}},
 		"no blip: overlooked too long":  {history: written(held, up, uncapped, down, with(open, slow), up), want: []Promise{NoEarlyRelease}},
 		"a slow blip":                   {history: written(held, up, uncapped, down, open, with(up, slow))},
 		"no blip: no restart":           {history: written(event("Starting"), uncapped, up, down, open, up), want: []Promise{NoEarlyRelease}},
 		"no blip: long after a restart": {history: written(held, up, uncapped, with(down, late), open, up), want: []Promise{NoEarlyRelease}},
-		"no blip: it lasts":             {history: written(held, up, uncapped, down, open, with(up, late)), want: []Promise{NoEarlyRelease}},
-		"no blip: it never ends":        {history: written(held, up, uncapped, down, open), want: []Promise{NoEarlyRelease}},
 		"no blip: another container":    {history: written(held, up, uncapped, cni(false, "b"), open, cni(true, "b")), want: []Promise{NoEarlyRelease}},
 	} {
 		t.Run(name, func(t *testing.T) {

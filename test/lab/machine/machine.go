@@ -136,6 +136,12 @@ func (s *steps) mountDevices() {
 // mountKernel keeps the node from changing the kernel that it shares with this machine.
 func (s *steps) mountKernel(bootID string) {
 	s.mount("sysfs", "sys", "sysfs", unix.MS_RDONLY, "")
+	// A node must not take itself for the cloud instance that this machine may be.
+	for _, dir := range []string{"sys/class/dmi", "sys/hypervisor"} {
+		if _, err := os.Stat(dir); err == nil {
+			s.mount("tmpfs", dir, "tmpfs", unix.MS_RDONLY, "")
+		}
+	}
 	s.mount("proc", "proc", "proc", 0, "")
 	s.mount("proc/sys/net", "proc/sys/net", "", unix.MS_BIND, "") // These belong to the node's network namespace.
 	s.bindReadOnly("proc/sys", "proc/sys")
