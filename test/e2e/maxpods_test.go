@@ -32,21 +32,28 @@ func (n *node) wantHeldAtFullCapacity(svc *service, why string) {
 	must(t, unless(n.unit("kubelet", "MainPID") == kubelet, "kubelet was restarted"))
 	n.wantStatus("maxPods is not reduced", why)
 	n.wantFinding("cap", doctor.OK, why)
-	must(t, contains(n.nodeinit("plan").Stdout, "maxPods is not reduced", why))
 }
 
 func TestMaxPodsIsNotReducedWhereThatHarms(t *testing.T) {
 	t.Parallel()
 	// Of kubelet 1.35 the lab has only the version.
 	const kubelet135 = "#!/bin/sh\n[ \"$1\" = --version ] && exec echo Kubernetes v1.35.2\nexec /opt/kubernetes/kubelet \"$@\"\n"
-	for why, options := range map[string][]nodeOption{
-		"EC2":    {withKubeletConfig("providerID", "aws:///eu-west-1a/i-0123")},
-		"1.35.0": {withFile("/usr/bin/kubelet", kubelet135), withConfig("maxPods: {startup: 5, ramp: [8, 12]}")},
+	for why, c := range map[string]struct {
+		options []nodeOption
+		plan    []string
+	}{
+		"EC2": {[]nodeOption{withKubeletConfig("providerID", "aws:///eu-west-1a/i-0123")}, []string{"plan"}},
+		"1.35.0": {
+			[]nodeOption{withFile("/usr/bin/kubelet", kubelet135), withConfig("maxPods: {startup: 5, ramp: [8, 12]}")},
+			[]string{"plan", "--kubelet-version=1.35.2"},
+		},
 	} {
 		t.Run(why, func(t *testing.T) {
 			s := newScenario(t)
 			svc := s.service("cni", unready)
-			s.boot(options...).wantHeldAtFullCapacity(svc, why)
+			n := s.boot(c.options...)
+			n.wantHeldAtFullCapacity(svc, why)
+			must(t, contains(n.nodeinit(c.plan...).Stdout, "maxPods is not reduced", why))
 		})
 	}
 }

@@ -31,6 +31,7 @@ func TestAForgottenFleetOverrideEnds(t *testing.T) {
 		for i := range ds.ManagedFields {
 			ds.ManagedFields[i].Time = new(metav1.NewTime(time.Now().Add(-2 * time.Hour)))
 		}
+		ds.Labels["aged"] = "true" // The API server drops a change to those times alone.
 		_, err = daemonSets.Update(s.ctx, ds, metav1.UpdateOptions{})
 		return err
 	})
