@@ -13,7 +13,7 @@ type example struct{ purpose, line string }
 // examples are shown by --help and in the man page, by command. The program's own are under "".
 var examples = map[string][]example{
 	"": {
-		{"Prepare the cluster, once", "nodeinit manifests | kubectl apply -f -"},
+		{"Prepare the cluster, once", "nodeinit manifests --apply"},
 		{"On a new node, before kubelet starts", "nodeinit install --start"},
 		{"See what the node waits for", "nodeinit status"},
 		{"See a command's flags and examples", "nodeinit plan --help"},
