@@ -1,4 +1,4 @@
-# The .deb and the .rpm. tools/dist runs nfpm on this file, in a folder that holds what the tarball holds and these scripts.
+# The .deb and the .rpm. tools/dist runs nfpm on this file, in a directory that holds what the tarball holds and these scripts.
 name: nodeinit
 arch: ${ARCH}
 platform: linux
@@ -12,7 +12,7 @@ license: Apache-2.0
 description: |
   Bring a Kubernetes node up in the right order
   nodeinit pre-pulls the DaemonSets' images, starts kubelet with a startup
-  taint and a reduced maxPods, and lifts both when the node's services are
+  taint and a reduced maxPods, and undoes both when the node's services are
   healthy. It does nothing until "nodeinit install" has been run.
 contents:
   - {src: nodeinit, dst: /usr/bin/nodeinit}
@@ -24,7 +24,7 @@ contents:
   - {src: completions/_nodeinit, dst: /usr/share/zsh/site-functions/_nodeinit, packager: rpm}
   - {src: LICENSE, dst: /usr/share/doc/nodeinit/copyright, packager: deb}
   - {src: LICENSE, dst: /usr/share/licenses/nodeinit/LICENSE, type: license, packager: rpm}
-  # rpm removes only the folders that a package names.
+  # rpm removes only the directories that a package names.
   - {dst: /usr/share/nodeinit, type: dir, packager: rpm}
   - {dst: /usr/share/licenses/nodeinit, type: dir, packager: rpm}
 scripts:

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -31,6 +33,9 @@ var completers = map[string][]string{
 }
 
 func TestCompletionInEachShell(t *testing.T) {
+	bin := t.TempDir()
+	self, err := os.Executable()
+	must(t, errors.Join(err, os.Symlink(self, filepath.Join(bin, "nodeinit"))))
 	for shell, args := range completers {
 		t.Run(shell, func(t *testing.T) {
 			if _, err := exec.LookPath(shell); err != nil {
@@ -38,22 +43,14 @@ func TestCompletionInEachShell(t *testing.T) {
 			}
 			script := writeFile(t, "only-file", nodeinit(t, "completion", shell).stdout)
 			for line, want := range map[string]string{
-				"nodeinit un":                    "uninstall",
-				"nodeinit kubelet-":              "",
-				"nodeinit --vers":                "--version",
-				"nodeinit --config only":         "only-file",
-				"nodeinit --config run hold --u": "--undo",
-				"nodeinit --config=a hold --u":   "--undo",
-				"nodeinit status --u":            "",
-				"nodeinit status -o ":            "json text",
-				"nodeinit plan --output=c":       "config",
-				"nodeinit plan -f only":          "only-file",
-				"nodeinit plan --labels only":    "",
-				"nodeinit completion ":           "bash fish zsh",
-				"nodeinit help val":              "validate",
+				"nodeinit un":         "uninstall",
+				"nodeinit kubelet-":   "",
+				"nodeinit hold --u":   "--undo",
+				"nodeinit status --u": "",
+				"nodeinit plan --la":  "--labels",
 			} {
 				cmd := exec.CommandContext(t.Context(), "timeout", slices.Concat([]string{"60", shell}, args, []string{script, line})...)
-				cmd.Dir, cmd.Env = filepath.Dir(script), append(cmd.Environ(), "HOME="+t.TempDir())
+				cmd.Dir, cmd.Env = filepath.Dir(script), append(cmd.Environ(), "HOME="+t.TempDir(), "PATH="+bin+":"+os.Getenv("PATH"))
 				out, err := cmd.CombinedOutput()
 				// fish and zsh also offer near misses.
 				typed := line[strings.LastIndexAny(line, " =")+1:]

@@ -1,39 +1,22 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/invalid"
+	"github.com/nodeinit/nodeinit/internal/node"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
-
-// configFile is where a configuration comes from.
-type configFile struct {
-	path string
-	// required makes a missing file an error, not the defaults.
-	required bool
-}
-
-func (f configFile) load() (config.Config, error) {
-	cfg, _, err := f.loadText()
-	return cfg, err
-}
-
-// loadText also returns the file as it is written, or nil if there is none.
-func (f configFile) loadText() (config.Config, []byte, error) {
-	cfg, text, err := config.LoadText(f.path, f.required)
-	if err != nil {
-		return cfg, nil, invalidError{err}
-	}
-	return cfg, text, nil
-}
 
 // namedConfig returns --config, given before or after the command, or "".
 func namedConfig(c *cli.Context) string {
@@ -45,27 +28,62 @@ func namedConfig(c *cli.Context) string {
 	return ""
 }
 
-// configOf goes by the command line alone. A file that was named must exist: a
-// mistyped path would otherwise pass for a config with no checks.
-func configOf(c *cli.Context) configFile {
-	path := cmp.Or(namedConfig(c), config.DefaultPath)
-	return configFile{path: path, required: path != config.DefaultPath || c.Bool("require-config")}
+// configOf goes by the command line alone.
+func configOf(c *cli.Context) config.File {
+	return config.FileAt(namedConfig(c), c.Bool("require-config"))
 }
 
-func installedConfig(in service.Installation) configFile {
-	path := cmp.Or(in.Config, config.DefaultPath)
-	return configFile{path: path, required: path != config.DefaultPath || in.RequireConfig}
-}
-
-// hostConfigOf is for commands that act on this node: unless told otherwise, they read what the service reads.
-func hostConfigOf(c *cli.Context) configFile {
+// nodeOf is this machine. Unless told otherwise, it reads the config that the service reads.
+func nodeOf(c *cli.Context) (n node.Node, err error) {
+	n = node.Node{
+		Version: buildVersion(), Config: configOf(c), Log: newLogger(c),
+		Note: func(format string, args ...any) { printLines(c.App.ErrWriter, fmt.Sprintf(format, args...)) },
+	}
 	if namedConfig(c) == "" {
 		if in, installed, err := service.Installed("/"); err == nil && installed {
 			in.RequireConfig = in.RequireConfig || c.Bool("require-config")
-			return installedConfig(in)
+			n.Config = node.ConfigOf(in)
 		}
 	}
-	return configOf(c)
+	n.Store, err = host.Store()
+	return n, err
+}
+
+// onNode makes an action of a function that needs this machine.
+func onNode(action func(*cli.Context, node.Node) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		n, err := nodeOf(c)
+		if err != nil {
+			return err
+		}
+		return action(c, n)
+	}
+}
+
+// asRoot is onNode for a command that needs root, and reads no input.
+func asRoot(action func(*cli.Context, node.Node) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		if os.Geteuid() != 0 {
+			return errors.New("this command needs kubelet's credentials, or changes the node; run it as root")
+		}
+		defer catchSignals(c)()
+		return onNode(action)(c)
+	}
+}
+
+// withConfig is onNode for a command that refuses a bad config. text is the file as it is written, or nil if there is none.
+func withConfig(action func(c *cli.Context, n node.Node, cfg config.Config, text []byte) error) cli.ActionFunc {
+	return onNode(func(c *cli.Context, n node.Node) error {
+		cfg, text, err := n.Config.Load()
+		if err != nil {
+			return err
+		}
+		return action(c, n, cfg, text)
+	})
+}
+
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
 // pathFlag refuses an empty path, as from a script's unset variable, which would otherwise stand for the default.
@@ -74,7 +92,7 @@ func pathFlag(name, usage, defaultText string) cli.Flag {
 		Name: name, Usage: usage, DefaultText: defaultText, TakesFile: true,
 		Action: func(_ *cli.Context, path string) error {
 			if path == "" {
-				return invalid("--%s is empty; give a path, or leave the flag out", name)
+				return invalid.Errorf("--%s is empty; give a path, or leave the flag out", name)
 			}
 			return nil
 		},
@@ -82,15 +100,18 @@ func pathFlag(name, usage, defaultText string) cli.Flag {
 }
 
 func requireConfigFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "require-config", Usage: "hold the node if there is no config file", DisableDefaultText: true}
+	return switchFlag("require-config", "keep workloads off the node if there is no config file")
 }
 
-func outputFlag() cli.Flag {
+// outputFlag takes text, json, and any more.
+func outputFlag(more ...string) cli.Flag {
+	formats := append([]string{"text", "json"}, more...)
+	choices := strings.Join(formats[:len(formats)-1], ", ") + " or " + formats[len(formats)-1]
 	return &cli.StringFlag{
-		Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: text or json",
+		Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: " + choices,
 		Action: func(_ *cli.Context, format string) error {
-			if format != "text" && format != "json" {
-				return invalid("there is no output format %q; use text or json", format)
+			if !slices.Contains(formats, format) {
+				return invalid.Errorf("there is no output format %q; use %s", format, choices)
 			}
 			return nil
 		},
@@ -109,6 +130,22 @@ func output[T any](c *cli.Context, result T, text string) error {
 	return encoder.Encode(result)
 }
 
+// done prints text, unless the work has failed.
+func done(c *cli.Context, err error, text string) error {
+	if err == nil {
+		_, err = fmt.Fprint(c.App.Writer, text)
+	}
+	return err
+}
+
+// answer is the exit status of a question.
+func answer(yes bool) error {
+	if !yes {
+		return errNo
+	}
+	return nil
+}
+
 func newLogger(c *cli.Context) *slog.Logger {
 	journal := os.Getenv("JOURNAL_STREAM") != ""
 	return slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{
@@ -122,11 +159,4 @@ func newLogger(c *cli.Context) *slog.Logger {
 			return slog.String(slog.TimeKey, attr.Value.Time().Format("15:04:05.000"))
 		},
 	}))
-}
-
-func needRoot() error {
-	if os.Geteuid() != 0 {
-		return errors.New("this command changes the node; run it as root")
-	}
-	return nil
 }

@@ -1,7 +1,10 @@
 // Nodeinit brings a new Kubernetes node up in the right order: node services first, workloads after.
+//
+// This package only parses flags and prints. Package node does the work.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/invalid"
 	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/service"
 )
@@ -32,13 +36,6 @@ const (
 
 // errNo is the answer "no" from a command that has already said why.
 var errNo = errors.New("no")
-
-// invalidError is wrong usage or invalid input.
-type invalidError struct{ error }
-
-func (e invalidError) Unwrap() error { return e.error }
-
-func invalid(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
 
 func main() {
 	// client-go's own log repeats, less clearly, the errors that it returns.
@@ -62,43 +59,51 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	if !errors.Is(err, errNo) {
-		for line := range strings.Lines("nodeinit: " + err.Error()) {
-			fmt.Fprintln(stderr, plain.Text(strings.TrimSuffix(line, "\n")))
-		}
+		printLines(stderr, "nodeinit: "+err.Error())
 	}
 	// The library's own kind of error is for help on a command that does not exist.
-	_, noHelp := err.(cli.ExitCoder) //nolint:errorlint // A wrapped one is a child process's.
-	if _, ok := errors.AsType[invalidError](err); ok || noHelp {
+	if _, noHelp := err.(cli.ExitCoder); noHelp || invalid.Is(err) { //nolint:errorlint // A wrapped one is a child process's.
 		return statusInvalid
 	}
 	return statusNo
 }
 
+// printLines is for text that may quote a file, a pod or a server.
+func printLines(w io.Writer, text string) {
+	for line := range strings.Lines(text) {
+		fmt.Fprintln(w, plain.Text(strings.TrimSuffix(line, "\n")))
+	}
+}
+
 func newApp(stdout, stderr io.Writer) *cli.App {
 	app := &cli.App{
-		Name:    "nodeinit",
-		Usage:   "bring a Kubernetes node up in the right order: node services first, workloads after",
+		Name:  "nodeinit",
+		Usage: "bring a Kubernetes node up in the right order: node services first, workloads after",
+		Description: described("nodeinit pre-pulls the DaemonSets' images, and starts kubelet with a startup taint and a reduced maxPods.\n"+
+			"When the node's services are healthy, it restores maxPods and removes the taint. Then it keeps watching them.\n"+
+			"The exit status is 0 for yes (done, released, valid), 1 for no (held, unhealthy, failed), and 2 for wrong usage or invalid input.",
+			example{"Prepare the cluster, once", "nodeinit manifests --apply"},
+			example{"On a new node, before kubelet starts", "nodeinit install --start"},
+			example{"See what the node waits for", "nodeinit status"},
+			example{"See a command's flags and examples", "nodeinit plan --help"}),
 		Version: buildVersion(),
 		Flags:   []cli.Flag{configFlag()},
-		Commands: []*cli.Command{
+		Commands: append([]*cli.Command{
 			runCommand(), installCommand(), uninstallCommand(), manifestsCommand(), cloudInitCommand(), planCommand(), pullCommand(),
 			releaseCommand(), holdCommand(), statusCommand(), checkCommand(), doctorCommand(), validateCommand(),
 			schemaCommand(), completionCommand(), manCommand(),
-			kubeletArgsCommand(), generatorCommand(), diskWriteCommand(), reloadCommand(), packageInstalledCommand(), packageRemovingCommand(),
-		},
+		}, hiddenCommands()...),
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return invalid("there is no command %q; see nodeinit --help", c.Args().First())
+				return invalid.Errorf("there is no command %q; see nodeinit --help", c.Args().First())
 			}
-			if err := cli.ShowAppHelp(c); err != nil {
-				return err
-			}
-			return invalidError{errNo}
+			return cmp.Or(cli.ShowAppHelp(c), invalid.Input(errNo))
 		},
 		Writer: stdout, ErrWriter: stderr,
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*cli.Context, error) {},
 		DisableSliceFlagSeparator: true,
+		EnableBashCompletion:      true,
 	}
 	for _, command := range app.Commands {
 		command.Flags = append(command.Flags, configFlag())
@@ -111,12 +116,12 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 }
 
 func usageError(c *cli.Context, err error, _ bool) error {
-	return invalid("%w; see %s --help", err, c.Command.HelpName)
+	return invalid.Errorf("%w; see %s --help", err, c.Command.HelpName)
 }
 
 func refuseArguments(c *cli.Context) error {
 	if c.Args().Present() {
-		return invalid("%s takes no argument, but got %q; see %s --help", c.Command.Name, c.Args().First(), c.Command.HelpName)
+		return invalid.Errorf("%s takes no argument, but got %q; see %s --help", c.Command.Name, c.Args().First(), c.Command.HelpName)
 	}
 	return nil
 }
@@ -126,11 +131,8 @@ func configFlag() cli.Flag {
 }
 
 func buildVersion() string {
-	if version != "" {
-		return version
+	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "(devel)" {
+		return cmp.Or(info.Main.Version, "dev")
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
-	}
-	return "dev"
+	return cmp.Or(version, "dev")
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -13,11 +12,14 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/nodeinit/nodeinit/internal/invalid"
+	"github.com/nodeinit/nodeinit/internal/node"
 )
 
 // TestMain is nodeinit itself when it is started under that name.
 func TestMain(m *testing.M) {
-	if os.Args[0] == "nodeinit" {
+	if filepath.Base(os.Args[0]) == "nodeinit" {
 		main()
 	}
 	m.Run()
@@ -84,7 +86,7 @@ func TestCommandLine(t *testing.T) {
 		{[]string{"validate", "--config", good + ".typo"}, 2, "", "no such file"},
 		{[]string{"manifests", "--config", good}, 0, "example.com/starting", ""},
 		{[]string{"manifests", "--config", good, "--pause-image", "not an image"}, 2, "", "not an image reference"},
-		{[]string{"install", "--root", good}, 2, "", "is not a folder"},
+		{[]string{"install", "--root", good}, 2, "", "is not a directory"},
 		{[]string{"install", "--root", t.TempDir(), "--start"}, 2, "", "cannot go with --root"},
 	} {
 		got := nodeinit(t, c.args...)
@@ -106,7 +108,7 @@ func TestAnEmptyValueIsRefused(t *testing.T) {
 			command.Action = func(*cli.Context) error { return nil }
 		}
 		err := app.RunContext(t.Context(), strings.Fields("nodeinit "+line))
-		if _, ok := errors.AsType[invalidError](err); !ok || !strings.Contains(err.Error(), want) {
+		if !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", line, err)
 		}
 	}
@@ -124,7 +126,7 @@ func TestInstallIntoAnImage(t *testing.T) {
 	if err != nil || !strings.Contains(string(unit), "ExecStart=/usr/local/bin/nodeinit run --require-config\n") {
 		t.Errorf("the unit is %s, %v", unit, err)
 	}
-	if info, err := os.Stat(filepath.Join(root, binaryInImage)); err != nil || info.Mode().Perm() != 0o755 {
+	if info, err := os.Stat(filepath.Join(root, node.BinaryInImage)); err != nil || info.Mode().Perm() != 0o755 {
 		t.Errorf("the binary is %v, %v", info, err)
 	}
 }
@@ -154,5 +156,19 @@ func TestASignalLetsCheckTidyUp(t *testing.T) {
 	cmd := process(t, "check", "--config", cfg)
 	if out, err := cmd.Output(); cmd.ProcessState.ExitCode() != statusNo || !strings.Contains(string(out), "slow: the check was interrupted") {
 		t.Errorf("got %q, %v", out, err)
+	}
+}
+
+func TestCheckCommand(t *testing.T) {
+	there := writeFile(t, "there", "")
+	for checks, want := range map[string]result{
+		"": {0, "There is no check to run.\n", ""},
+		"{name: a, timeout: 1m, file: {path: %s}}":      {0, "ok       a\n", ""},
+		"{name: a, timeout: 1m, file: {path: %s.gone}}": {1, "failing  a: " + there + ".gone does not exist\n", ""},
+	} {
+		cfg := writeFile(t, "c.yaml", configHead+"checks: ["+strings.ReplaceAll(checks, "%s", there)+"]")
+		if got := nodeinit(t, "check", "--config", cfg); got != want {
+			t.Errorf("%s: got %+v, want %+v", checks, got, want)
+		}
 	}
 }

@@ -6,34 +6,37 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/invalid"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/node"
 )
 
 func manifestsCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "manifests",
 		Usage: "print, apply or delete the objects that the cluster needs",
-		Description: "Give it the nodes' config if that sets taint.key or taint.liftedBy. The objects start nothing on nodes without nodeinit.\n" +
-			"With --apply and --delete, each option that is not given keeps the value that it has in the cluster.",
+		Description: described("Give it the nodes' config if that sets taint.key or taint.liftedBy. The objects start nothing on nodes without nodeinit.\n"+
+			"With --apply and --delete, each option that is not given, the config included, keeps the value that it has in the cluster.\n"+
+			"--delete refuses while a Node has one of nodeinit's taints.",
+			example{"Prepare the cluster, or upgrade what it has", "nodeinit manifests --apply"},
+			example{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --apply --config config.yaml --pause-image registry.example/pause:3.10"},
+			example{"For a Git repository; run --apply once that is synced", "nodeinit manifests --no-grant > nodeinit.yaml"}),
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "apply", Usage: "apply them, and grant each permission only when its admission policy is in force", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "delete", Usage: "delete them, each grant before its policy", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "no-grant", Usage: "leave out the role bindings, for a tool that orders objects itself; --apply adds them", DisableDefaultText: true},
+			switchFlag("apply", "apply them, and bind each role only when its admission policy is in force"),
+			switchFlag("delete", "delete them, each role binding before its policy"),
+			switchFlag("no-grant", "leave out the role bindings, for a tool that orders objects itself; --apply adds them"),
 			pathFlag("kubeconfig", "use the cluster of the kubeconfig `FILE`", "$KUBECONFIG or ~/.kube/config"),
 			&cli.StringFlag{Name: "context", Usage: "use the cluster of the kubeconfig's context `NAME`"},
 			&cli.StringFlag{Name: "pause-image", Value: manifests.DefaultPauseImage, Usage: "the `REF` of the image for the token's pod"},
 			&cli.IntFlag{Name: "max-tainted", Value: manifests.DefaultMaxTainted, Usage: "at most `N` nodes, and a fifth of all, taint themselves for failing checks"},
 			&cli.IntFlag{Name: "max-draining", Value: manifests.DefaultMaxDraining, Usage: "at most `N` of those drain at a time"},
 		},
-		Action: runManifests,
+		Action: withConfig(runManifests),
 	}
 }
 
-func runManifests(c *cli.Context) error {
-	cfg, written, err := hostConfigOf(c).loadText()
-	if err != nil {
-		return err
-	}
+func runManifests(c *cli.Context, n node.Node, cfg config.Config, written []byte) error {
 	given := func(o manifests.Options) manifests.Options {
 		if written != nil {
 			o.TaintKey, o.LiftedBy = cfg.Taint.Key, cfg.Taint.LiftedBy
@@ -53,19 +56,18 @@ func runManifests(c *cli.Context) error {
 	apply, remove := c.Bool("apply"), c.Bool("delete")
 	switch {
 	case err != nil:
-		return invalidError{err}
+		return invalid.Input(err)
 	case remove && (apply || defaults.NoGrant):
-		return invalid("--delete cannot go with --apply or --no-grant")
+		return invalid.Errorf("--delete cannot go with --apply or --no-grant")
 	case !apply && !remove && (c.IsSet("kubeconfig") || c.IsSet("context")):
-		return invalid("--kubeconfig and --context are for --apply and --delete; add one of those")
+		return invalid.Errorf("--kubeconfig and --context are for --apply and --delete; add one of those")
 	case !apply && !remove:
-		_, err = c.App.Writer.Write(text)
-		return err
+		return done(c, nil, string(text))
 	}
 
-	user, err := cluster.FindUser(c.String("kubeconfig"), c.String("context"), userAgent())
+	user, err := cluster.FindUser(c.String("kubeconfig"), c.String("context"), n.UserAgent())
 	if err != nil {
-		return invalidError{err}
+		return invalid.Input(err)
 	}
 	fmt.Fprintf(c.App.Writer, "Using the context %q.\n", user.Context)
 	installed, err := user.Installed(c.Context, defaults)
@@ -77,9 +79,9 @@ func runManifests(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	done := func(step string) { fmt.Fprintln(c.App.Writer, step) }
+	progress := func(step string) { fmt.Fprintln(c.App.Writer, step) }
 	if remove {
-		return user.Delete(c.Context, objects, options.Keys(), done)
+		return user.Delete(c.Context, objects, options.Keys(), progress)
 	}
-	return user.Apply(c.Context, objects, done)
+	return user.Apply(c.Context, objects, progress)
 }

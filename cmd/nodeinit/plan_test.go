@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
@@ -85,7 +86,7 @@ func TestPlanAsConfig(t *testing.T) {
 
 	aliased := writeFile(t, "c.yaml", configHead+"images: {pull: &list [poweroff]}\ndeadline: {run: *list}\n")
 	got := nodeinit(t, "plan", "--config", aliased, "-f", sets, "-o", "config")
-	cfg, err := configFile{path: writeFile(t, "out.yaml", got.stdout)}.load()
+	cfg, err := config.Parse("out.yaml", []byte(got.stdout))
 	if err != nil || len(cfg.Images.Pull) != 2 || !slices.Equal(cfg.Deadline.Run, []string{"poweroff"}) {
 		t.Errorf("an edit reached through an alias: %+v, %v", got, err)
 	}

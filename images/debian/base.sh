@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs Debian's packages in the new folder DIR. This is the slow step, so build.sh can start from its result.
+# Installs Debian's packages in the new directory DIR. This is the slow step, so build.sh can start from its result.
 set -eu
 
 [ $# = 1 ] || { echo 'usage: base.sh DIR' >&2; exit 2; }

@@ -8,7 +8,7 @@ usage='usage: build.sh --nodeinit FILE --kubernetes DIR --output FILE [OPTION]..
   --nodeinit FILE       the binary
   --kubernetes DIR      holds kubelet; kubeadm, kubectl and kubelet.service are taken too if they are there
   --output FILE         the raw disk image to write
-  --manifests PATH      a file or folder of DaemonSets, whose images are pulled
+  --manifests PATH      a file or directory of DaemonSets, whose images are pulled
   --labels k=v,...      the labels of the nodes, for DaemonSets that select some
   --config FILE         becomes /etc/nodeinit/config.yaml; the images that it names are pulled too
   --files DIR           is laid over the root, before the pull

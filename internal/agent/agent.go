@@ -14,9 +14,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/check"
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
@@ -31,7 +32,7 @@ type Options struct {
 	Store   state.Store
 	Log     *slog.Logger
 	// Now reads the boot clock.
-	Now func() gate.Instant
+	Now func() observed.Instant
 
 	Kubelet Kubelet
 	// Credentials reads a kubeconfig, as a kubelet with this environment would.
@@ -63,10 +64,10 @@ type Agent struct {
 	configHash    string
 	wiring        wiring
 	nextConfig    atomic.Pointer[state.Loaded]
-	loaded, saved gate.Saved
+	loaded, saved state.Saved
 	wakes         chan struct{}
 	// wakeAt is the earliest moment that something in this turn asked for.
-	wakeAt gate.Instant
+	wakeAt observed.Instant
 
 	sources   sources
 	checks    *check.Runner
@@ -76,8 +77,20 @@ type Agent struct {
 	taints    taintWriter
 	publisher publisher
 	saveErr   error
-	// leaving is set while nodeinit is being uninstalled.
-	leaving bool
+	// uninstalling is set by Leave.
+	uninstalling bool
+}
+
+// A Turn is one pass of the loop: what it saw, what it decided, and how that is put.
+type Turn struct {
+	Seen *observed.State
+	*decision.Decision
+	Report *report.Report
+}
+
+func (a *Agent) decide(seen *observed.State) Turn {
+	d := decision.Make(a.Config.Config, seen, a.saved.State, a.Now())
+	return Turn{seen, d, report.Changes(a.Config.Config, seen, d, a.saved.Report)}
 }
 
 // New returns an agent that does nothing yet.
@@ -93,17 +106,17 @@ func New(o Options) *Agent {
 
 // Run looks after the node until ctx ends.
 func (a *Agent) Run(ctx context.Context) error {
-	return a.runUntil(ctx, func(gate.Observed, gate.Desired) bool { return false })
+	return a.runUntil(ctx, func(Turn) bool { return false })
 }
 
 // RunOnce returns when the node is released and the cluster has been told.
 func (a *Agent) RunOnce(ctx context.Context) error {
-	return a.runUntil(ctx, func(seen gate.Observed, want gate.Desired) bool {
-		return want.Phase.Working() && (a.publisher.settled || seen.NodeSource.Problem != gate.Problem{})
+	return a.runUntil(ctx, func(t Turn) bool {
+		return t.Report.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != observed.Problem{})
 	})
 }
 
-func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desired) bool) error {
+func (a *Agent) runUntil(ctx context.Context, done func(Turn) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.load()
@@ -117,56 +130,55 @@ func (a *Agent) runUntil(ctx context.Context, done func(gate.Observed, gate.Desi
 		a.Alive()
 		a.takeNewConfig()
 		a.wakeAt = 0
-		seen := a.observe(ctx)
-		a.lastLook.Store(&look{seen, a.sources.client, a.sources.runtime})
-		want := gate.Decide(a.Config.Config, seen, a.saved, a.Now())
-		a.save(want)
-		a.apply(ctx, seen, want)
-		if done(seen, want) {
+		t := a.decide(a.observe(ctx))
+		a.save(t)
+		a.apply(ctx, t)
+		if done(t) {
 			return nil
 		}
 		if err := a.sleep(ctx, alive); err != nil {
-			return interrupted(want, err)
+			return interrupted(t.Report, err)
 		}
 	}
 }
 
 // apply does the most urgent first, and what is local before what can hang on the network.
-func (a *Agent) apply(ctx context.Context, seen gate.Observed, want gate.Desired) {
-	a.wakeBy(want.WakeAt)
-	a.applyKubelet(ctx, seen, want)
-	a.checks.Follow(ctx, want.Schedule)
+func (a *Agent) apply(ctx context.Context, t Turn) {
+	a.lastLook.Store(&look{t.Seen, a.sources.client})
+	a.wakeBy(t.Report.WakeAt)
+	a.applyKubelet(ctx, t)
+	a.checks.Follow(ctx, t.Schedule())
 	if a.sources.client != nil {
-		a.sources.responders.apply(seen, want)
+		a.sources.responders.apply(t)
 	}
-	a.prober.Follow(ctx, a.sources.runtime, want.Probe)
-	a.applyPulls(want)
-	if want.RunDeadlineCommand {
+	a.prober.Follow(ctx, a.sources.runtime, t.Probes(a.Config.Config))
+	a.applyPulls(t.Prepull)
+	if t.Startup.RunDeadlineCommand {
 		go a.runDeadlineCommand(ctx, a.Config.Deadline.Run)
 	}
-	a.queueEvents(seen, want)
-	a.report(seen, want)
+	a.queueEvents(t)
+	a.report(t)
 
 	a.publisher.settled = false
-	if seen.Node == nil || a.applyTaints(ctx, seen, want) {
+	if t.Seen.Node == nil || a.applyTaints(ctx, t) {
 		return
 	}
-	a.publish(ctx, seen, want)
-	a.prepareLift(ctx, seen, want)
+	a.publish(ctx, t)
+	a.prepareToken(ctx, t)
 }
 
 // wake makes the loop turn again. It never blocks.
 func (a *Agent) wake() { wake.Signal(a.wakes) }
 
 // wakeBy makes the loop turn again no later than at, unless that is 0.
-func (a *Agent) wakeBy(at gate.Instant) {
+func (a *Agent) wakeBy(at observed.Instant) {
 	if at != 0 && (a.wakeAt == 0 || at < a.wakeAt) {
 		a.wakeAt = at
 	}
 }
 
 // due reports whether the moment has come, and asks to be woken for it if not.
-func (a *Agent) due(at gate.Instant) bool {
+func (a *Agent) due(at observed.Instant) bool {
 	if a.Now() >= at {
 		return true
 	}
@@ -195,10 +207,10 @@ func (a *Agent) sleep(ctx context.Context, alive <-chan time.Time) error {
 }
 
 // interrupted says where the node stood when the loop was stopped.
-func interrupted(want gate.Desired, err error) error {
-	if len(want.Waiting) == 0 {
+func interrupted(r *report.Report, err error) error {
+	if len(r.Waiting) == 0 {
 		return err
 	}
-	first := want.Waiting[0]
-	return fmt.Errorf("still waiting for %s (%s: %s): %w", want.WaitingFor(), first.Name, first.Reason, err)
+	first := r.Waiting[0]
+	return fmt.Errorf("still waiting for %s (%s: %s): %w", r.WaitingFor(), first.Name, first.Reason, err)
 }

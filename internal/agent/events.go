@@ -8,23 +8,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/gate"
 )
 
-func (a *Agent) queueEvents(seen gate.Observed, want gate.Desired) {
-	if a.leaving {
+func (a *Agent) queueEvents(t Turn) {
+	if a.uninstalling {
 		return
 	}
 	p, now := &a.publisher, time.Now()
-	for i, e := range want.Events {
+	for i, e := range t.Report.Events {
 		level := slog.LevelInfo
 		if e.Type == corev1.EventTypeWarning {
 			level = slog.LevelWarn
 		}
 		a.Log.Log(context.Background(), level, e.Message, "event", e.Reason)
-		if seen.Node != nil {
+		if t.Seen.Node != nil {
 			// An event is named after its time, so no two may share one.
-			p.events = append(p.events, cluster.NewEvent(seen.Node, e.Type, e.Reason, e.Message, now.Add(time.Duration(i))))
+			p.events = append(p.events, cluster.NewEvent(t.Seen.Node, e.Type, e.Reason, e.Message, now.Add(time.Duration(i))))
 		}
 	}
 	p.events = p.events[max(0, len(p.events)-mostQueued):]

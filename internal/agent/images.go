@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/specs"
@@ -19,36 +20,36 @@ type Runtime interface {
 	probe.Runtime
 
 	Follow(pull.Want)
-	Statuses() []pull.Status
+	Statuses() []prepull.Status
 }
 
 // podFiles are read when nodeinit starts, and again when kubelet does: a bootstrapper will have written its own by then.
 type podFiles struct {
-	gate.Files
+	observed.Files
 	err error
 	// staticPath and firstStart are kubelet's, as they were at the last reading.
 	staticPath string
-	firstStart gate.Instant
+	firstStart observed.Instant
 	read       bool
 }
 
-func (a *Agent) observeFiles(k host.KubeletState) gate.Files {
+func (a *Agent) observeFiles(k host.KubeletState) observed.Files {
 	f, staticPath := &a.sources.files, k.Process.Settings.StaticPodPath
 	if f.read && f.staticPath == staticPath && f.firstStart == k.Record.FirstStart {
 		return f.Files
 	}
 	set, setErr := specs.Read(nil, a.Config.Images.Manifests...)
 	static, staticErr := specs.StaticPods(staticPath)
-	*f = podFiles{gate.Files{DaemonSets: set.DaemonSets, StaticPods: append(static, set.Pods...)}, errors.Join(setErr, staticErr), staticPath, k.Record.FirstStart, true}
+	*f = podFiles{observed.Files{DaemonSets: set.DaemonSets, StaticPods: append(static, set.Pods...)}, errors.Join(setErr, staticErr), staticPath, k.Record.FirstStart, true}
 	if f.err != nil {
 		a.Log.Warn("some images may not be pre-pulled", "err", f.err)
 	}
 	return f.Files
 }
 
-func (a *Agent) applyPulls(want gate.Desired) {
-	if !a.leaving {
-		a.sources.runtime.Follow(host.Pulls(want.Pulls, a.Config.Images, a.Kubelet.Seen().Process))
+func (a *Agent) applyPulls(list prepull.List) {
+	if !a.uninstalling {
+		a.sources.runtime.Follow(host.Pulls(list, a.Config.Images, a.Kubelet.Seen().Process))
 	}
 }
 
@@ -85,4 +86,4 @@ func (r noRuntime) Running(context.Context) (map[string]bool, error)      { retu
 func (r noRuntime) Containers(context.Context) ([]probe.Container, error) { return nil, r.err }
 func (r noRuntime) SandboxIP(context.Context, string) (string, error)     { return "", r.err }
 func (noRuntime) Follow(pull.Want)                                        {}
-func (noRuntime) Statuses() []pull.Status                                 { return nil }
+func (noRuntime) Statuses() []prepull.Status                              { return nil }

@@ -5,7 +5,7 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/observed"
 )
 
 const (
@@ -18,17 +18,17 @@ const (
 // kubeletJobs remembers what systemd has been asked to do.
 type kubeletJobs struct {
 	started bool
-	// restarted is the last change of cap. No second is asked for before notBefore.
+	// restarted is the last change of maxPods. No second is asked for before notBefore.
 	restarted restart
-	notBefore gate.Instant
+	notBefore observed.Instant
 }
 
 type restart struct{ from, to int }
 
-func (a *Agent) applyKubelet(ctx context.Context, seen gate.Observed, want gate.Desired) {
+func (a *Agent) applyKubelet(ctx context.Context, t Turn) {
 	jobs := &a.kubelet
 	switch {
-	case want.StartKubelet && !jobs.started && a.due(jobs.notBefore):
+	case t.Startup.StartKubelet && !jobs.started && a.due(jobs.notBefore):
 		if err := a.Kubelet.Start(ctx); err != nil {
 			a.retryJob("kubelet is not started", err)
 			return
@@ -36,9 +36,9 @@ func (a *Agent) applyKubelet(ctx context.Context, seen gate.Observed, want gate.
 		jobs.started = true
 		a.Log.Info("kubelet started")
 
-	case want.RestartKubelet:
-		// Going by the caps, not the process, keeps a kubelet that comes back capped from being restarted in a loop.
-		next := restart{from: seen.Kubelet.Cap, to: want.Cap}
+	case t.Startup.RestartKubelet:
+		// Going by the values, not the process, keeps a kubelet that comes back unchanged from being restarted in a loop.
+		next := restart{from: t.Seen.Kubelet.ReducedMaxPods, to: t.Startup.MaxPods}
 		if next == jobs.restarted && !a.due(jobs.notBefore) {
 			return
 		}
@@ -49,7 +49,7 @@ func (a *Agent) applyKubelet(ctx context.Context, seen gate.Observed, want gate.
 		}
 		jobs.notBefore = a.Now().Add(restartAgain)
 		a.wakeBy(jobs.notBefore)
-		a.Log.Info("kubelet restarted", "oldCap", next.from, "newCap", next.to)
+		a.Log.Info("kubelet restarted", "reducedMaxPodsWas", next.from, "reducedMaxPods", next.to)
 	}
 }
 

@@ -11,27 +11,29 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/startup"
 )
 
-// Leave drops the cap, then removes nodeinit's taints, then its Leases and all else
+// Leave restores maxPods, then removes nodeinit's taints, then its Leases and all else
 // that it has put on the Node. It reports whether there is a Node.
 func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	// Observing undoes everything, in the order that the promises ask for.
-	a.leaving = true
+	a.uninstalling = true
 	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Checks, a.Config.RolloutLabels = config.Observe, config.StartNever, nil, nil
 
-	var last gate.Observed
+	var last *observed.State
 	var tainted bool
-	err = a.runUntil(ctx, func(seen gate.Observed, want gate.Desired) bool {
-		last = seen
-		if seen.Node == nil {
-			return seen.NodeSource.Current || a.neverJoined()
+	err = a.runUntil(ctx, func(t Turn) bool {
+		last = t.Seen
+		if t.Seen.Node == nil {
+			return t.Seen.NodeSource.Current || a.neverJoined()
 		}
-		_, differs := cluster.MergeTaints(seen.Node, want.OwnKeys, nil)
+		_, differs := cluster.MergeTaints(t.Seen.Node, t.Taints.OwnKeys, nil)
 		tainted = tainted || differs
-		return seen.NodeSource.Current && !differs && seen.Kubelet.Cap == 0
+		return t.Seen.NodeSource.Current && !differs && t.Seen.Kubelet.ReducedMaxPods == 0
 	})
 	if err != nil {
 		if source := last.NodeSource; source.Reason != "" {
@@ -62,12 +64,12 @@ func (a *Agent) neverJoined() bool {
 func traces(node *corev1.Node) cluster.Change {
 	change := cluster.Change{
 		Labels:      map[string]*string{manifests.PhaseLabel: nil, manifests.ObservingLabel: nil},
-		Annotations: map[string]*string{InfoAnnotation: nil, gate.OverrideAnnotation: nil},
+		Annotations: map[string]*string{InfoAnnotation: nil, startup.OverrideAnnotation: nil},
 		// The loop's last turn may have written this one, after the Node was read.
-		RemoveConditions: []corev1.NodeConditionType{gate.ReadyCondition},
+		RemoveConditions: []corev1.NodeConditionType{config.ReadyCondition},
 	}
 	for _, c := range node.Status.Conditions {
-		if ownCondition(c) && c.Type != gate.ReadyCondition {
+		if report.IsOwn(c) && c.Type != config.ReadyCondition {
 			change.RemoveConditions = append(change.RemoveConditions, c.Type)
 		}
 	}

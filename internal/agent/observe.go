@@ -14,9 +14,10 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/startup"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -54,48 +55,51 @@ type identity struct {
 	proxy                cluster.Proxy
 }
 
-func (a *Agent) observe(ctx context.Context) gate.Observed {
+func (a *Agent) observe(ctx context.Context) *observed.State {
 	kubelet := a.Kubelet.Seen()
 	a.followRuntime(ctx, kubelet.Process)
 	a.followCluster(ctx, kubelet.Process)
 
-	seen := gate.Observed{BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Checks: a.checks.Results(), TaintWrite: a.taints.problem}
-	seen.Leaving = a.leaving
-	seen.Files = a.observeFiles(kubelet)
-	if a.saved.Boot.Round.Cause == "" && !a.saved.Boot.Admitted {
+	seen := &observed.State{
+		BootID: a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Files: a.observeFiles(kubelet),
+		Checks: a.checks.Results(), TaintWrite: a.taints.problem, Uninstalling: a.uninstalling,
+	}
+	if a.saved.Startup.State == startup.Registering {
 		onDisk, err := kubelet.Process.Settings.PodsOnDisk()
-		seen.PodsCame = err != nil || onDisk > kubelet.StaticPods
+		seen.PodsOnDisk = err != nil || onDisk > kubelet.StaticPods
 	}
 	if a.Config.Err != nil && !a.Config.Kept {
-		seen.Config = gate.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "mend the file; nodeinit keeps reading it"}
+		seen.Config = observed.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "fix the file; nodeinit keeps reading it"}
 	}
 	s := &a.sources
 	if s.client == nil {
-		seen.NodeSource.Problem = gate.Problem{Reason: "cannot be read: kubelet has no --kubeconfig", Fix: "see systemctl cat " + a.Config.Kubelet.Unit}
+		seen.NodeSource.Problem = observed.Problem{Reason: "cannot be read: kubelet has no --kubeconfig", Fix: "see systemctl cat " + a.Config.Kubelet.Unit}
 		return seen
 	}
-	s.client.SetPatient(a.saved.Boot.Phase.Working())
-	s.responders.observe(&seen)
-	seen.Connected = gate.Instant(s.connected.Load())
+	s.client.SetPatient(a.saved.Report.Phase.Working())
+	s.responders.observe(seen)
+	seen.Connected = observed.Instant(s.connected.Load())
 
 	nodes, pods := s.node.Seen(), s.pods.Seen()
 	seen.NodeSource, seen.PodSource, seen.Pods = source(nodes), source(pods), pods.Items
 	if len(nodes.Items) > 0 {
 		seen.Node = nodes.Items[0]
 	}
-	if a.saved.Boot.Admitted {
+	if a.saved.Released() {
 		a.stopListing()
-		return seen
+	} else {
+		a.observeDaemonSets(ctx, seen)
 	}
-	a.observeDaemonSets(ctx, &seen)
-	a.observeContainers(ctx, &seen)
+	if a.saved.NeedsContainers(a.Config.Config) {
+		a.observeContainers(ctx, seen)
+	}
 	return seen
 }
 
 // bootTime is the wall time of the kernel's start.
 func (a *Agent) bootTime() time.Time {
 	boot := time.Now().Add(-time.Duration(a.Now()))
-	if boot.Round(0).Sub(a.sources.bootTime.Round(0)).Abs() > gate.BootTimeDrift {
+	if boot.Round(0).Sub(a.sources.bootTime.Round(0)).Abs() > observed.BootTimeDrift {
 		a.sources.bootTime = boot
 	}
 	return a.sources.bootTime
@@ -122,7 +126,7 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 		return cfg, err
 	})
 	if taint := a.Config.Taint; taint.LiftedBy == config.ByKubeconfig {
-		s.client.LiftAs(a.credentials(taint.Kubeconfig))
+		s.client.ChangeTaintsAs(a.credentials(taint.Kubeconfig))
 	}
 	s.node, s.pods = s.client.WatchNode(ctx, a.wake), s.client.WatchPods(ctx, a.wake)
 	s.responders = startResponders(ctx, s.client, a.wake)
@@ -133,7 +137,7 @@ func (a *Agent) credentials(kubeconfig string) cluster.Credentials {
 	return func() (*rest.Config, error) { return a.Credentials(kubeconfig, a.Kubelet.Seen().Process.StableEnv())() }
 }
 
-func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
+func (a *Agent) observeDaemonSets(ctx context.Context, seen *observed.State) {
 	s := &a.sources
 	if s.daemonSets == nil {
 		ctx, s.stopListing = context.WithCancel(ctx)
@@ -146,7 +150,7 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *gate.Observed) {
 	listed := s.daemonSets.Seen()
 	seen.DaemonSets, seen.DaemonSetSource = listed.Items, source(listed)
 
-	// The token's pod arrives when the manifests are applied, and the right to list with it.
+	// The token's pod arrives when the manifests are applied, and the permission to list with it.
 	hasTokenPod := cluster.TokenPod(seen.Pods) != nil
 	if hasTokenPod && !s.hadTokenPod && listed.Err != nil {
 		wake.Signal(s.relist)
@@ -169,7 +173,7 @@ func (a *Agent) stopListing() {
 }
 
 // observeContainers asks the runtime after the pods and the probes were read, so that it knows every container that they name.
-func (a *Agent) observeContainers(ctx context.Context, seen *gate.Observed) {
+func (a *Agent) observeContainers(ctx context.Context, seen *observed.State) {
 	seen.Serving = a.prober.Serving()
 	if len(seen.Serving) == 0 && !slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
 		return
@@ -177,21 +181,21 @@ func (a *Agent) observeContainers(ctx context.Context, seen *gate.Observed) {
 	running, err := a.sources.runtime.Running(ctx)
 	seen.Running, seen.RunningSource.Current = running, err == nil
 	if err != nil {
-		seen.RunningSource.Problem = gate.Problem{Reason: err.Error(), Fix: "see systemctl status containerd"}
+		seen.RunningSource.Problem = observed.Problem{Reason: err.Error(), Fix: "see systemctl status containerd"}
 		a.wakeBy(a.Now().Add(500 * time.Millisecond))
 	}
 }
 
-func source[T cluster.Object](seen cluster.Seen[T]) gate.Source {
-	return gate.Source{Current: seen.Current, Problem: problem(seen.Err)}
+func source[T cluster.Object](seen cluster.Seen[T]) observed.Source {
+	return observed.Source{Current: seen.Current, Problem: problem(seen.Err)}
 }
 
-func problem(err error) gate.Problem {
+func problem(err error) observed.Problem {
 	if e, ok := errors.AsType[*cluster.Error](err); ok {
-		return gate.Problem{Reason: e.Reason, Fix: e.Fix}
+		return observed.Problem{Reason: e.Reason, Fix: e.Fix}
 	}
 	if err != nil {
-		return gate.Problem{Reason: err.Error()}
+		return observed.Problem{Reason: err.Error()}
 	}
-	return gate.Problem{}
+	return observed.Problem{}
 }

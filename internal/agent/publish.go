@@ -4,15 +4,17 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/startup"
 )
 
 const (
@@ -28,11 +30,11 @@ const (
 // publisher keeps the Node's label, annotation and conditions, and sends events.
 type publisher struct {
 	throttle
-	lastWrite     gate.Instant
-	nextHeartbeat gate.Instant
+	lastWrite     observed.Instant
+	nextHeartbeat observed.Instant
 	// labelErr is why rolloutLabels were refused. They are left out until labelsAgain, so that all else gets through.
 	labelErr    error
-	labelsAgain gate.Instant
+	labelsAgain observed.Instant
 	events      []*corev1.Event
 	eventPace   throttle
 	// settled says that the cluster has been told all that there is to tell.
@@ -41,27 +43,28 @@ type publisher struct {
 
 func newPublisher() publisher { return publisher{throttle: newThrottle(), eventPace: newThrottle()} }
 
-func (a *Agent) publish(ctx context.Context, seen gate.Observed, want gate.Desired) {
+func (a *Agent) publish(ctx context.Context, t Turn) {
 	p := &a.publisher
 	// A write that follows from an outdated Node would only have to be undone.
-	if !seen.NodeSource.Current {
+	if !t.Seen.NodeSource.Current {
 		return
 	}
 	if p.nextHeartbeat == 0 {
-		p.nextHeartbeat = a.firstHeartbeat(seen.Node)
+		p.nextHeartbeat = a.firstHeartbeat(t.Seen.NodeCondition(config.ReadyCondition))
 	}
+	labels := t.Labels.Due
 	if !a.due(p.labelsAgain) {
-		want.Labels = nil
+		labels = nil
 	}
-	change, urgent := a.change(seen, want)
+	change, urgent := changeOf(t, labels)
 	beat := a.due(p.nextHeartbeat)
-	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(want)))) && a.due(p.notBefore) {
+	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(t.Report)))) && a.due(p.notBefore) {
 		// This goes along with other writes, or a fleet that reloads together would write together.
 		change.Annotations[InfoAnnotation] = new(a.info())
-		change.Conditions = nodeConditions(seen, want.Conditions, time.Now())
-		node, err := a.sources.client.Change(ctx, seen.Node.UID, change)
+		change.Conditions = nodeConditions(t, time.Now())
+		node, err := a.sources.client.Change(ctx, t.Seen.Node.UID, change)
 		p.after(err, a.Now())
-		if len(want.Labels) > 0 {
+		if len(labels) > 0 {
 			if p.labelErr = nil; !cluster.WorthRetrying(err) {
 				p.labelErr, p.labelsAgain = err, a.Now().Add(heartbeat)
 			}
@@ -79,9 +82,9 @@ func (a *Agent) publish(ctx context.Context, seen gate.Observed, want gate.Desir
 }
 
 // firstHeartbeat carries on from an earlier nodeinit's last one.
-func (a *Agent) firstHeartbeat(node *corev1.Node) gate.Instant {
+func (a *Agent) firstHeartbeat(last corev1.NodeCondition) observed.Instant {
 	var age time.Duration
-	if last := findCondition(node, gate.ReadyCondition); last != nil {
+	if last.Type != "" {
 		age = min(max(0, time.Since(last.LastHeartbeatTime.Time)), heartbeat)
 	}
 	return a.Now().Add(heartbeat - age + rand.N(heartbeat/5))
@@ -89,45 +92,45 @@ func (a *Agent) firstHeartbeat(node *corev1.Node) gate.Instant {
 
 // nextMessageAt spaces out writes that change only words. Each is sent to every
 // watcher of Nodes, and the words change with each pod that starts.
-func (a *Agent) nextMessageAt(want gate.Desired) gate.Instant {
+func (a *Agent) nextMessageAt(r *report.Report) observed.Instant {
 	last := a.publisher.lastWrite
-	return last.Add(min(max(3*time.Second, last.Sub(want.Saved.Boot.PhaseSince)/2), 30*time.Second))
+	return last.Add(min(max(3*time.Second, last.Sub(r.PhaseSince)/2), 30*time.Second))
 }
 
-// change is what differs on the Node. It is urgent if more than a message does.
-func (a *Agent) change(seen gate.Observed, want gate.Desired) (change cluster.Change, urgent bool) {
-	node := seen.Node
+// changeOf is what differs on the Node. It is urgent if more than a message does.
+func changeOf(t Turn, labels map[string]string) (change cluster.Change, urgent bool) {
+	node := t.Seen.Node
 	change.Labels, change.Annotations = map[string]*string{}, map[string]*string{}
-	if phase := string(want.Phase); node.Labels[manifests.PhaseLabel] != phase {
+	if phase := string(t.Report.Phase); node.Labels[manifests.PhaseLabel] != phase {
 		change.Labels[manifests.PhaseLabel] = &phase
 	}
 	// The token's pod must stay until the last taint has been removed.
-	_, tainted := cluster.MergeTaints(node, want.OwnKeys, nil)
-	observing := want.Observing && !tainted
+	_, tainted := cluster.MergeTaints(node, t.Taints.OwnKeys, nil)
+	observing := t.Startup.Observing && !tainted
 	if _, set := node.Labels[manifests.ObservingLabel]; set && !observing {
 		change.Labels[manifests.ObservingLabel] = nil
 	} else if !set && observing {
 		change.Labels[manifests.ObservingLabel] = new("true")
 	}
-	for key, value := range want.Labels {
+	for key, value := range labels {
 		if has, set := node.Labels[key]; !set || has != value {
 			change.Labels[key] = &value
 		}
 	}
-	if want.ClearOverride {
+	if t.Taints.ClearOverride {
 		// The operator may have replaced it with a hold since.
-		change.Annotations[gate.OverrideAnnotation], change.IfVersion = nil, node.ResourceVersion
+		change.Annotations[startup.OverrideAnnotation], change.IfVersion = nil, node.ResourceVersion
 	}
 	for _, c := range node.Status.Conditions {
-		if ownCondition(c) && !slices.ContainsFunc(want.Conditions, func(w gate.Condition) bool { return w.Type == c.Type }) {
+		if report.IsOwn(c) && !slices.ContainsFunc(t.Report.Conditions, func(w report.Condition) bool { return w.Type == c.Type }) {
 			change.RemoveConditions = append(change.RemoveConditions, c.Type)
 		}
 	}
 	urgent = !change.Empty()
 
-	for _, c := range nodeConditions(seen, want.Conditions, time.Now()) {
-		old := findCondition(node, c.Type)
-		turned := old == nil || old.Status != c.Status || old.Reason != c.Reason
+	for _, c := range nodeConditions(t, time.Now()) {
+		old := t.Seen.NodeCondition(c.Type)
+		turned := old.Status != c.Status || old.Reason != c.Reason
 		if turned || old.Message != c.Message {
 			change.Conditions = append(change.Conditions, c)
 		}
@@ -144,12 +147,12 @@ func (a *Agent) info() string {
 }
 
 // nodeConditions dates the conditions. One from before this boot hands down nothing.
-func nodeConditions(seen gate.Observed, wanted []gate.Condition, now time.Time) []corev1.NodeCondition {
-	conditions := make([]corev1.NodeCondition, len(wanted))
-	for i, c := range wanted {
+func nodeConditions(t Turn, now time.Time) []corev1.NodeCondition {
+	conditions := make([]corev1.NodeCondition, len(t.Report.Conditions))
+	for i, c := range t.Report.Conditions {
 		since := metav1.NewTime(now)
-		old := findCondition(seen.Node, c.Type)
-		if old != nil && old.Status == c.Status && !old.LastTransitionTime.Time.Before(seen.BootTime.Truncate(time.Second)) {
+		old := t.Seen.NodeCondition(c.Type)
+		if old.Status == c.Status && !old.LastTransitionTime.Time.Before(t.Seen.BootTime.Truncate(time.Second)) {
 			since = old.LastTransitionTime
 		}
 		conditions[i] = corev1.NodeCondition{
@@ -158,18 +161,4 @@ func nodeConditions(seen gate.Observed, wanted []gate.Condition, now time.Time) 
 		}
 	}
 	return conditions
-}
-
-// ownCondition goes by the reason, so that it needs no memory of earlier configs or machines.
-func ownCondition(c corev1.NodeCondition) bool {
-	return c.Type == gate.ReadyCondition || strings.HasPrefix(c.Reason, "Nodeinit")
-}
-
-func findCondition(node *corev1.Node, kind corev1.NodeConditionType) *corev1.NodeCondition {
-	for i, c := range node.Status.Conditions {
-		if c.Type == kind {
-			return &node.Status.Conditions[i]
-		}
-	}
-	return nil
 }

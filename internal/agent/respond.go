@@ -2,15 +2,14 @@ package agent
 
 import (
 	"context"
-	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 // responders make, beside the loop, the requests that only a fault calls for.
@@ -29,34 +28,34 @@ func startResponders(ctx context.Context, client *cluster.Client, changed func()
 	}
 }
 
-func (r responders) observe(seen *gate.Observed) {
+func (r responders) observe(seen *observed.State) {
 	seen.TaintLease, seen.DrainLease = lease(r.taintLease.Claim()), lease(r.drainLease.Claim())
-	seen.Missing, seen.Refusals = r.finder.Missing(), map[types.UID]gate.Problem{}
+	seen.Missing, seen.Refusals = r.finder.Missing(), map[types.UID]observed.Problem{}
 	for uid, err := range r.evictor.Refusals() {
 		seen.Refusals[uid] = problem(err)
 	}
 }
 
-func (r responders) apply(seen gate.Observed, want gate.Desired) {
-	r.evictor.Set(want.Evict)
-	r.finder.Set(want.Find)
-	pod := cluster.TokenPod(seen.Pods)
+func (r responders) apply(t Turn) {
+	r.evictor.Set(t.Remediation.Evict)
+	r.finder.Set(t.Report.Find)
+	pod := cluster.TokenPod(t.Seen.Pods)
 	var taint, drain cluster.Interest
 	switch {
-	case want.LastingLease:
+	case t.Remediation.LastingLease:
 		taint = cluster.HoldForDrain
-	case want.TaintLease:
+	case t.Remediation.TaintLease, t.Taints.KeepLease:
 		taint = cluster.Hold
-	case seen.Node != nil && slices.ContainsFunc(seen.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == config.StatusTaintKey }):
+	case plan.HasTaint(t.Seen.NodeTaints(), config.StatusTaintKey):
 		taint = cluster.Leftover
 	}
-	if want.DrainLease {
+	if t.Remediation.DrainLease {
 		drain = cluster.Hold
 	}
 	r.taintLease.Want(taint, pod)
 	r.drainLease.Want(drain, pod)
 }
 
-func lease(claim cluster.Claim) gate.Lease {
-	return gate.Lease{Held: claim.Held, Lasting: claim.Lasting, Full: claim.Full, Size: claim.Size, Problem: problem(claim.Err)}
+func lease(claim cluster.Claim) observed.Lease {
+	return observed.Lease{Held: claim.Held, Lasting: claim.Lasting, Full: claim.Full, Size: claim.Size, Problem: problem(claim.Err)}
 }

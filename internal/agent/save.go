@@ -2,18 +2,16 @@ package agent
 
 import (
 	"reflect"
-	"strings"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func (a *Agent) load() {
 	var err error
 	if a.saved, err = a.Store.Load(); err != nil {
-		a.Log.Warn("saved state is lost; going by what can be observed, with no cap", "err", err)
-		a.saved = a.saved.AfterLoss()
+		a.Log.Warn("saved state is lost; going by what can be observed, and not reducing maxPods", "err", err)
 	}
 	a.loaded = a.saved
 	a.keepConfig()
@@ -23,7 +21,7 @@ func (a *Agent) keepConfig() {
 	switch {
 	case a.Config.Kept:
 		a.Log.Warn("the config cannot be read; using the last good one", "err", a.Config.Err)
-	case a.Config.Err == nil && !a.leaving:
+	case a.Config.Err == nil && !a.uninstalling:
 		if err := a.Store.KeepConfig(a.Config); err != nil {
 			a.Log.Warn("no copy of the config is kept", "err", err)
 		}
@@ -31,12 +29,13 @@ func (a *Agent) keepConfig() {
 }
 
 // save never stops the loop: a full disk must not hold a node.
-func (a *Agent) save(want gate.Desired) {
-	a.logProgress(want)
-	if a.saveErr == nil && reflect.DeepEqual(want.Saved, a.saved) {
+func (a *Agent) save(t Turn) {
+	a.logProgress(t.Report)
+	next := state.Saved{State: t.Next, Report: t.Report.State}
+	if a.saveErr == nil && reflect.DeepEqual(next, a.saved) {
 		return
 	}
-	a.saved = want.Saved
+	a.saved = next
 	err := a.Store.Save(a.toStore())
 	if err != nil {
 		a.wakeBy(a.Now().Add(10 * time.Second))
@@ -48,19 +47,18 @@ func (a *Agent) save(want gate.Desired) {
 }
 
 // toStore keeps from an uninstall only what the hook must hear of, and why the taint went. If that fails, the service goes on where it was.
-func (a *Agent) toStore() gate.Saved {
-	if !a.leaving {
+func (a *Agent) toStore() state.Saved {
+	if !a.uninstalling {
 		return a.saved
 	}
 	kept := a.loaded
-	kept.Boot.Uncapped, kept.Boot.NodeInDoubt = a.saved.Boot.Uncapped, a.saved.Boot.NodeInDoubt
-	kept.Boot.Round.Outcome, kept.Boot.Round.Incomplete = a.saved.Boot.Round.Outcome, a.saved.Boot.Round.Incomplete
+	kept.Startup.Restored, kept.Startup.NodeKnown, kept.Report.Release = a.saved.Startup.Restored, a.saved.Startup.NodeKnown, a.saved.Report.Release
 	return kept
 }
 
 // logProgress writes one line for each change of phase, and for each wait that begins or ends.
-func (a *Agent) logProgress(want gate.Desired) {
-	before, after := a.saved.Boot, want.Saved.Boot
+func (a *Agent) logProgress(after *report.Report) {
+	before := a.saved.Report
 	for name, since := range before.WaitingSince {
 		if _, still := after.WaitingSince[name]; !still {
 			a.Log.Info("done waiting", "for", name, "took", a.Now().Sub(since).Round(time.Millisecond))
@@ -69,19 +67,16 @@ func (a *Agent) logProgress(want gate.Desired) {
 	if after.Phase != before.Phase {
 		a.Log.Info("phase changed", "phase", after.Phase)
 	}
-	for _, w := range want.Waiting {
+	for _, w := range after.Waiting {
 		if _, known := before.WaitingSince[w.Name]; !known {
 			a.Log.Info("waiting", "for", w.Name, "reason", w.Reason)
 		}
 	}
 }
 
-func (a *Agent) report(seen gate.Observed, want gate.Desired) {
-	status := report.New(want, seen, a.sources.runtime.Statuses())
+func (a *Agent) report(t Turn) {
+	status := report.NewStatus(a.Config.Config, t.Seen, t.Decision, t.Report, a.sources.runtime.Statuses())
 	status.Version = a.Version
-	if a.leaving {
-		status.Warnings = append(status.Warnings, "this report is from nodeinit uninstall; if that has ended, run it again, or systemctl start nodeinit")
-	}
 	if a.Config.Kept {
 		status.Warnings = append(status.Warnings, "using the last good config: "+a.Config.Err.Error())
 	}
@@ -93,15 +88,6 @@ func (a *Agent) report(seen gate.Observed, want gate.Desired) {
 	}
 	if err := a.publisher.labelErr; err != nil {
 		status.Warnings = append(status.Warnings, "rolloutLabels are not set: "+err.Error())
-	}
-	if hook := seen.Kubelet.NoHook; hook != "" {
-		status.Warnings = append(status.Warnings, "kubelet's unit has no hook: "+hook)
-	}
-	if paused := want.Schedule.Paused; len(paused) > 0 && !seen.Kubelet.Running {
-		status.Warnings = append(status.Warnings, "paused while kubelet is not running: check "+strings.Join(paused, ", check "))
-	}
-	if trouble := seen.NodeSource.Reason; trouble != "" && want.Saved.Boot.Admitted {
-		status.Warnings = append(status.Warnings, trouble)
 	}
 	a.Report(status)
 }

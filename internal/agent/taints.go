@@ -9,28 +9,29 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
 )
 
 type taintWriter struct {
 	throttle
 	// problem is why the last write failed.
-	problem gate.Problem
+	problem observed.Problem
 	// pod is the token's pod at the last write, and prepared the one that a dry run was made with.
 	pod, prepared types.UID
 }
 
 func newTaintWriter() taintWriter { return taintWriter{throttle: newThrottle()} }
 
-// applyTaints reports whether it learnt something that calls for a new decision.
-func (a *Agent) applyTaints(ctx context.Context, seen gate.Observed, want gate.Desired) (decideAgain bool) {
+// applyTaints reports whether it learned something that calls for a new decision.
+func (a *Agent) applyTaints(ctx context.Context, t Turn) (decideAgain bool) {
 	w := &a.taints
-	taints, differ := cluster.MergeTaints(seen.Node, want.OwnKeys, want.Taints)
+	taints, differ := cluster.MergeTaints(t.Seen.Node, t.Taints.OwnKeys, t.Taints.Want)
 	if !differ {
 		return a.setTaintProblem(nil)
 	}
-	pod := cluster.TokenPod(seen.Pods)
-	if pod == nil && seen.PodSource == (gate.Source{}) {
+	pod := cluster.TokenPod(t.Seen.Pods)
+	if pod == nil && t.Seen.PodSource == (observed.Source{}) {
 		return false
 	}
 	if pod != nil && pod.UID != w.pod {
@@ -41,9 +42,9 @@ func (a *Agent) applyTaints(ctx context.Context, seen gate.Observed, want gate.D
 		return false
 	}
 
-	node, err := a.sources.client.SetTaints(ctx, seen.Node, taints, pod)
+	node, err := a.sources.client.SetTaints(ctx, t.Seen.Node, taints, pod)
 	if err == nil {
-		a.Log.Info("taints changed", "own", taintKeys(want.Taints))
+		a.Log.Info("taints changed", "own", taintKeys(t.Taints.Want))
 	}
 	if errors.Is(err, cluster.ErrStale) {
 		err = nil
@@ -70,16 +71,17 @@ func (a *Agent) setTaintProblem(err error) (changed bool) {
 	return true
 }
 
-// prepareLift gets a token and a connection while the node is held anyway, so that the lift is one request.
-func (a *Agent) prepareLift(ctx context.Context, seen gate.Observed, want gate.Desired) {
-	pod := cluster.TokenPod(seen.Pods)
-	// A node's right to a pod's token follows the binding by a moment; kubelet's first status comes later than that.
-	if a.Config.Taint.LiftedBy == config.ByController || want.Phase != gate.Holding || !want.Saved.Boot.Round.Tainted || pod == nil || pod.Status.StartTime == nil || pod.UID == a.taints.prepared {
+// prepareToken gets a token and a connection while the node is held anyway, so that removing the taint is one request.
+func (a *Agent) prepareToken(ctx context.Context, t Turn) {
+	pod := cluster.TokenPod(t.Seen.Pods)
+	// A node's permission for a pod's token follows the binding by a moment; kubelet's first status comes later than that.
+	if a.Config.Taint.LiftedBy == config.ByController || t.Report.Phase != manifests.Holding || t.Next.Startup.TaintKey == "" ||
+		pod == nil || pod.Status.StartTime == nil || pod.UID == a.taints.prepared {
 		return
 	}
 	a.taints.prepared = pod.UID
 	if err := a.sources.client.TryToken(ctx, pod); err != nil {
-		a.Log.Warn("the taint may prove impossible to lift", "err", err)
+		a.Log.Warn("the taint may prove impossible to remove", "err", err)
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/observed"
 )
 
 // A throttle paces one kind of write. It backs off after failures, and limits
@@ -15,7 +15,7 @@ type throttle struct {
 	backoff   cluster.Backoff
 	limiter   *rate.Limiter
 	conflicts *rate.Limiter
-	notBefore gate.Instant
+	notBefore observed.Instant
 }
 
 func newThrottle() throttle {
@@ -27,7 +27,7 @@ func newThrottle() throttle {
 }
 
 // after notes the outcome of a write.
-func (t *throttle) after(err error, now gate.Instant) {
+func (t *throttle) after(err error, now observed.Instant) {
 	delay := t.limiter.Reserve().Delay()
 	if err == nil {
 		t.backoff.Reset()
@@ -39,7 +39,7 @@ func (t *throttle) after(err error, now gate.Instant) {
 
 // afterConflict notes a write that another's came before. That changed nothing, and on
 // a busy Node it takes many tries to get between the others, so these have a pace of their own.
-func (t *throttle) afterConflict(now gate.Instant) {
+func (t *throttle) afterConflict(now observed.Instant) {
 	t.notBefore = now.Add(t.conflicts.Reserve().Delay())
 }
 

@@ -5,13 +5,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/observed"
 )
 
 func TestConflictsHaveAPaceOfTheirOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pace, boot := newThrottle(), time.Now()
-		now := func() gate.Instant { return gate.Instant(time.Since(boot)) }
+		now := func() observed.Instant { return observed.Instant(time.Since(boot)) }
 		triesInAMinute := func(note func()) (tries int) {
 			for end := now().Add(time.Minute); now() < end; tries++ {
 				note()

@@ -1,4 +1,4 @@
-// Package check tells whether the things that a node depends on are healthy. Each kind of check has a file.
+// Package check runs the checks of the host. Each kind has a file. Those that only read the Node or its pods are in package health.
 package check
 
 import (
@@ -35,13 +35,10 @@ type Units interface {
 	State(ctx context.Context, unit string) (service.UnitState, error)
 }
 
-// Cluster is what the API server and the runtime say of this node. Any error makes an attempt unknown.
+// Cluster is what the API server says of this node. Any error makes an attempt unknown.
 type Cluster interface {
-	// Node and Pods are called at each attempt, so they should answer from a cache. No result is changed.
+	// Node is called at each attempt, so it should answer from a cache. The result is not changed.
 	Node(ctx context.Context) (*corev1.Node, error)
-	Pods(ctx context.Context) ([]*corev1.Pod, error)
-	// Running holds the ids of the containers that the runtime is running.
-	Running(ctx context.Context) (map[string]bool, error)
 	// CSINode makes a request, so it is called sparingly.
 	CSINode(ctx context.Context) (*storagev1.CSINode, error)
 }
@@ -79,16 +76,9 @@ func newKind(c config.Check, env Env) kind {
 		return newCSI(*c.CSI, env.Cluster)
 	case c.Exec != nil:
 		return &execCheck{ExecCheck: *c.Exec}
-	case c.NeedsCluster() && env.Cluster == nil:
-		return unusable(noCredentials)
-	case c.Resource != nil:
-		return resourceCheck{*c.Resource, asksCluster{env.Cluster}}
-	case c.NodeCondition != nil:
-		return conditionCheck{*c.NodeCondition, asksCluster{env.Cluster}}
-	case c.DaemonSet != nil:
-		return daemonSetCheck{*c.DaemonSet, asksCluster{env.Cluster}}
+
 	}
-	return unusable("the check has no kind; run nodeinit validate")
+	return unusable("this is not a check of the host")
 }
 
 // unusable stands in for a check that lacks something that it needs.

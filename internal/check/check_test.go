@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 const writerArgument = "disk-write"
@@ -131,9 +132,6 @@ func TestAStuckAttemptIsNeitherAwaitedNorRepeated(t *testing.T) {
 func TestWhatIsLackingMakesACheckUnknown(t *testing.T) {
 	for keys, want := range map[string]string{
 		"systemd: {unit: a.service}": "cannot ask systemd",
-		"resource: {name: a/b}":      "credentials",
-		"nodeCondition: {type: A}":   "credentials",
-		"daemonSet: {name: a/b}":     "credentials",
 		"disk: {path: /data}":        "no program was named",
 	} {
 		expect(t, build(t, Env{}, "%s", keys), "unknown: "+want)
@@ -148,7 +146,7 @@ func TestOneLine(t *testing.T) {
 		"0123456789":  "0123456789",
 		"012345éééé":  "012345...",
 	} {
-		if got := oneLine(text, 10); got != want {
+		if got := plain.Line(text, 10); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}

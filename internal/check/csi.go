@@ -110,11 +110,11 @@ func (r *registration) forget() { r.until, r.absentSince = time.Time{}, time.Tim
 
 func (r *registration) check(ctx context.Context) error {
 	if r.cluster == nil {
-		return unknownf(noCredentials)
+		return unknownf("the check needs kubelet's credentials, to ask the API server")
 	}
-	node, err := asksCluster{r.cluster}.node(ctx)
+	node, err := r.cluster.Node(ctx)
 	if err != nil {
-		return err
+		return offline(err)
 	}
 	if hint := string(node.UID) + node.Annotations[nodeIDs]; hint != r.hint {
 		r.hint = hint
@@ -156,3 +156,12 @@ func (r *registration) ask(ctx context.Context) error {
 	}
 	return nil
 }
+
+func clusterSilent() error { return offline(errors.New("the API server did not answer in time")) }
+
+// offlineError is an unknown result that is the API server's doing, and so the whole fleet's.
+type offlineError struct{ error }
+
+func (e offlineError) Unwrap() error { return e.error }
+
+func offline(err error) error { return offlineError{unknownError{err}} }

@@ -16,6 +16,8 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodeinit/nodeinit/internal/health"
 )
 
 type driver struct {
@@ -108,11 +110,11 @@ func TestTheCSINodeIsPolledWithBackoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := &fakeCluster{node: &corev1.Node{}}
 		r := registration{cluster: cluster, driver: "d.example"}
-		for range 10 * time.Minute / eagerInterval {
+		for range 10 * time.Minute / health.HeldInterval {
 			if err := r.check(t.Context()); err == nil || !strings.Contains(err.Error(), "not registered") {
 				t.Fatalf("got %v", err)
 			}
-			time.Sleep(eagerInterval)
+			time.Sleep(health.HeldInterval)
 		}
 		if cluster.requests < 20 || cluster.requests > 50 {
 			t.Errorf("%d requests in 10 minutes, want 20 to 50", cluster.requests)
@@ -129,4 +131,18 @@ func TestTheCSINodeIsPolledWithBackoff(t *testing.T) {
 			t.Error("a driver that left the CSINode still passes")
 		}
 	})
+}
+
+type fakeCluster struct {
+	node     *corev1.Node
+	drivers  []storagev1.CSINodeDriver
+	err      error
+	requests int // for the CSINode
+}
+
+func (f *fakeCluster) Node(context.Context) (*corev1.Node, error) { return f.node, f.err }
+
+func (f *fakeCluster) CSINode(context.Context) (*storagev1.CSINode, error) {
+	f.requests++
+	return &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: f.drivers}}, f.err
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 // ServeDiskWrites is the child's side of a disk check. For each byte on requests it writes to dir, and
@@ -24,7 +26,7 @@ func ServeDiskWrites(dir string, requests io.Reader, answers io.Writer) error {
 		}
 		var answer string
 		if err := writeAndSync(dir); err != nil {
-			answer = oneLine(cause(err).Error(), maxQuote)
+			answer = plain.Line(cause(err).Error(), maxQuote)
 		}
 		if _, err := io.WriteString(answers, answer+"\n"); err != nil {
 			return fmt.Errorf("cannot answer a request: %w", err)

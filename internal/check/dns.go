@@ -2,17 +2,13 @@ package check
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 )
@@ -40,92 +36,29 @@ func lookupProblem(err *net.DNSError) error {
 
 // askServer does without net.Resolver, which would pass on a line in /etc/hosts though the server were down.
 func (c dnsCheck) askServer(ctx context.Context) error {
-	name, err := dnsmessage.NewName(strings.TrimSuffix(c.Name, ".") + ".")
-	if err != nil {
-		return unknownf("cannot ask for %s: %w", c.Name, err)
-	}
-	for _, record := range []dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
-		question := dnsmessage.Question{Name: name, Type: record, Class: dnsmessage.ClassINET}
-		answer, err := c.exchange(ctx, "udp", question)
-		if err == nil && answer.Truncated {
-			answer, err = c.exchange(ctx, "tcp", question)
+	for _, record := range []uint16{dns.TypeA, dns.TypeAAAA} {
+		query := new(dns.Msg).SetQuestion(dns.Fqdn(c.Name), record)
+		answer, err := c.exchange(ctx, "udp", query)
+		if answer != nil && answer.Truncated {
+			answer, err = c.exchange(ctx, "tcp", query)
 		}
 		switch {
 		case err != nil:
 			return fmt.Errorf("cannot ask the DNS server %s: %w", c.Address(), cause(err))
-		case answer.RCode != dnsmessage.RCodeSuccess:
-			return fmt.Errorf("the DNS server %s answered %s for %s", c.Address(), codeName(answer.RCode), c.Name)
-		case slices.ContainsFunc(answer.Answers, func(r dnsmessage.Resource) bool { return r.Header.Type == record }):
+		case answer.Rcode != dns.RcodeSuccess:
+			return fmt.Errorf("the DNS server %s answered %s for %s", c.Address(), dns.RcodeToString[answer.Rcode], c.Name)
+		case slices.ContainsFunc(answer.Answer, func(r dns.RR) bool { return r.Header().Rrtype == record }):
 			return nil
 		}
 	}
 	return fmt.Errorf("the DNS server %s has no address for %s", c.Address(), c.Name)
 }
 
-func (c dnsCheck) exchange(ctx context.Context, network string, question dnsmessage.Question) (*dnsmessage.Message, error) {
-	query := dnsmessage.Message{
-		Header:    dnsmessage.Header{ID: uint16(rand.Uint32()), RecursionDesired: true},
-		Questions: []dnsmessage.Question{question},
-	}
-	packet, err := query.Pack()
-	if err != nil {
-		return nil, err
-	}
-	conn, err := new(net.Dialer).DialContext(ctx, network, c.Address())
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-
-	if network == "tcp" {
-		packet = append(binary.BigEndian.AppendUint16(nil, uint16(len(packet))), packet...)
-	}
-	if _, err := conn.Write(packet); err != nil {
-		return nil, err
-	}
-	for {
-		if packet, err = readPacket(conn, network); err != nil {
-			return nil, err
-		}
-		var answer dnsmessage.Message
-		// A truncated answer may end in the middle of a record.
-		if err := answer.Unpack(packet); err != nil && !answer.Truncated {
-			return nil, errors.New("its answer is not a DNS message")
-		}
-		if answer.Response && answer.ID == query.ID {
-			return &answer, nil
-		}
-	}
-}
-
-func readPacket(conn net.Conn, network string) ([]byte, error) {
-	if network == "udp" {
-		packet := make([]byte, 4096)
-		n, err := conn.Read(packet)
-		return packet[:n], err
-	}
-	var size uint16
-	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
-		return nil, err
-	}
-	packet := make([]byte, size)
-	_, err := io.ReadFull(conn, packet)
-	return packet, err
-}
-
-// codeName uses the words that dig prints.
-func codeName(code dnsmessage.RCode) string {
-	switch code {
-	case dnsmessage.RCodeNameError:
-		return "NXDOMAIN (no such name)"
-	case dnsmessage.RCodeServerFailure:
-		return "SERVFAIL"
-	case dnsmessage.RCodeRefused:
-		return "REFUSED"
-	default:
-		return fmt.Sprintf("error %d", uint16(code))
-	}
+func (c dnsCheck) exchange(ctx context.Context, network string, query *dns.Msg) (*dns.Msg, error) {
+	// The library's own timeout is 2 s, whatever the check's.
+	deadline, _ := ctx.Deadline()
+	answer, _, err := (&dns.Client{Net: network, Timeout: time.Until(deadline), UDPSize: dns.DefaultMsgSize}).ExchangeContext(ctx, query, c.Address())
+	return answer, err
 }
 
 func (c dnsCheck) late(timeout time.Duration) error {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/miekg/dns"
 	"golang.org/x/net/dns/dnsmessage"
 )
 
@@ -77,7 +78,7 @@ func serveDNS(t *testing.T) net.Addr {
 	}()
 	go func() {
 		for conn, err := tcp.Accept(); err == nil; conn, err = tcp.Accept() {
-			query, _ := readPacket(conn, "tcp")
+			query, _ := (&dns.Conn{Conn: conn}).ReadMsgHeader(nil)
 			for _, packet := range answerDNS(t, query, "tcp") {
 				_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(packet))), packet...))
 			}
@@ -96,7 +97,7 @@ func TestDNS(t *testing.T) {
 		"big.test":   "pass",
 		"alias.test": "fail: has no address for alias.test",
 		"stray.test": "fail: answered SERVFAIL",
-		"noise.test": "fail: not a DNS message",
+		"noise.test": "fail: cannot ask the DNS server",
 		"localhost":  "fail: answered NXDOMAIN", // though /etc/hosts has it
 	} {
 		expect(t, build(t, Env{}, "dns: {name: %s, server: '%s'}", name, server), want)

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
 func TestExec(t *testing.T) {
@@ -22,7 +24,7 @@ func TestExec(t *testing.T) {
 		"cat":                           "pass",
 		"yes | head -c 5000000; exit 1": "fail: y y y",
 	} {
-		if reason := expect(t, build(t, Env{}, "exec: {command: [sh, -c, %q, '$HOME; *']}", script), want); len(reason) > maxReason {
+		if reason := expect(t, build(t, Env{}, "exec: {command: [sh, -c, %q, '$HOME; *']}", script), want); len(reason) > plain.LongestReason {
 			t.Errorf("%s: the reason has %d bytes", script, len(reason))
 		}
 	}

@@ -9,30 +9,28 @@ import (
 	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
-const (
-	maxReason = 400 // bytes
-	maxQuote  = 200 // bytes of a reason that may be another program's words
-)
+// maxQuote bounds the bytes of a reason that may be another program's words.
+const maxQuote = 200
 
 // reasonError is an error whose text is fit for a condition, an event and a terminal.
 type reasonError struct{ err error }
 
 func (e reasonError) Unwrap() error { return e.err }
 
-func (e reasonError) Error() string { return oneLine(e.err.Error(), maxReason) }
+func (e reasonError) Error() string { return plain.Line(e.err.Error(), plain.LongestReason) }
 
 // A quoter repeats another program's words, which often hold a time, a count or a request's id.
 type quoter struct{ last string }
 
 // quote returns the words for the end of a reason. If they differ from the last only in words that have a digit, it keeps to those.
 func (q *quoter) quote(text string) string {
-	if text = oneLine(text, maxReason); gist(text) != gist(q.last) {
+	if text = plain.Line(text, plain.LongestReason); gist(text) != gist(q.last) {
 		q.last = text
 	}
 	if q.last == "" {
 		return ""
 	}
-	return ": " + oneLine(q.last, maxQuote)
+	return ": " + plain.Line(q.last, maxQuote)
 }
 
 // forget is for when the fault has ended.
@@ -46,16 +44,7 @@ func gist(text string) string {
 		}
 	}
 	// Where a long text was cut depends on its numbers too.
-	return oneLine(strings.Join(words, " "), maxQuote)
-}
-
-// oneLine makes plain text with single spaces, and cuts it to limit bytes.
-func oneLine(text string, limit int) string {
-	text = strings.Join(strings.Fields(plain.Text(strings.ToValidUTF8(text, "?"))), " ")
-	if len(text) > limit {
-		text = strings.ToValidUTF8(text[:limit-len("...")], "") + "..."
-	}
-	return text
+	return plain.Line(strings.Join(words, " "), maxQuote)
 }
 
 // cause is the kernel's own word, such as "connection refused", without the call, the path or the local port that Go puts before it.

@@ -11,27 +11,25 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/decision"
+	"github.com/nodeinit/nodeinit/internal/health"
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
-const (
-	// eagerInterval leaves 50 ms for the attempt, if a pass is to be seen within 250 ms.
-	eagerInterval = 200 * time.Millisecond
-	// rest is the least time between attempts, so that a slow check does not keep a core to itself.
-	rest = 50 * time.Millisecond
-)
+// rest is the least time between attempts, so that a slow check does not keep a core to itself.
+const rest = 50 * time.Millisecond
 
 // A Runner repeats checks, each at its own pace, and keeps their latest results.
 type Runner struct {
 	build   func(config.Check) Checker
-	now     func() gate.Instant
+	now     func() observed.Instant
 	changed func()
 
 	mu       sync.Mutex
-	schedule gate.Schedule
+	schedule decision.Schedule
 	runs     map[string]run
-	results  map[string]gate.Result
+	results  map[string]observed.CheckResult
 }
 
 type run struct {
@@ -41,12 +39,12 @@ type run struct {
 }
 
 // NewRunner returns a Runner with no checks yet. It calls changed for each result that could alter a decision.
-func NewRunner(build func(config.Check) Checker, now func() gate.Instant, changed func()) *Runner {
-	return &Runner{build: build, now: now, changed: changed, runs: map[string]run{}, results: map[string]gate.Result{}}
+func NewRunner(build func(config.Check) Checker, now func() observed.Instant, changed func()) *Runner {
+	return &Runner{build: build, now: now, changed: changed, runs: map[string]run{}, results: map[string]observed.CheckResult{}}
 }
 
 // Follow starts and stops checks to fit the schedule. They run until ctx ends at the latest.
-func (r *Runner) Follow(ctx context.Context, schedule gate.Schedule) {
+func (r *Runner) Follow(ctx context.Context, schedule decision.Schedule) {
 	if answered := r.reschedule(ctx, schedule); answered {
 		r.changed()
 	}
@@ -54,7 +52,7 @@ func (r *Runner) Follow(ctx context.Context, schedule gate.Schedule) {
 
 // reschedule reports whether a result already answers a new Again. It may have come after the caller's
 // look at the results, when it was no news, and then nothing else would tell of it.
-func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answered bool) {
+func (r *Runner) reschedule(ctx context.Context, schedule decision.Schedule) (answered bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if schedule.Again != 0 && schedule.Again != r.schedule.Again {
@@ -62,14 +60,13 @@ func (r *Runner) reschedule(ctx context.Context, schedule gate.Schedule) (answer
 	}
 	retimed := schedule.Eager != r.schedule.Eager || schedule.Again != r.schedule.Again
 	r.schedule = schedule
-	active := schedule.Active()
-	r.keepOnly(active)
+	r.keepOnly(schedule.Checks)
 	for _, run := range r.runs {
 		if retimed {
 			wake.Signal(run.rescheduled)
 		}
 	}
-	for _, c := range active {
+	for _, c := range schedule.Checks {
 		if _, running := r.runs[c.Name]; !running {
 			ctx, stop := context.WithCancel(ctx)
 			r.runs[c.Name] = run{c, stop, make(chan struct{}, 1)}
@@ -97,7 +94,7 @@ func (r *Runner) keepOnly(checks []config.Check) {
 }
 
 // Results returns the result of each check that has been tried, by name.
-func (r *Runner) Results() map[string]gate.Result {
+func (r *Runner) Results() map[string]observed.CheckResult {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return maps.Clone(r.results)
@@ -108,7 +105,7 @@ func (r *Runner) repeat(ctx context.Context, c config.Check, rescheduled <-chan 
 	if closer, ok := checker.(io.Closer); ok {
 		defer closer.Close()
 	}
-	var last gate.Result
+	var last observed.CheckResult
 	for {
 		select {
 		case <-time.After(r.untilNext(c, last)):
@@ -128,12 +125,12 @@ func (r *Runner) repeat(ctx context.Context, c config.Check, rescheduled <-chan 
 	}
 }
 
-func (r *Runner) untilNext(c config.Check, last gate.Result) time.Duration {
+func (r *Runner) untilNext(c config.Check, last observed.CheckResult) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	interval := c.Interval
 	if r.schedule.Eager {
-		interval = min(interval, eagerInterval)
+		interval = min(interval, health.HeldInterval)
 	}
 	if last.Began == 0 {
 		return 0
@@ -145,30 +142,26 @@ func (r *Runner) untilNext(c config.Check, last gate.Result) time.Duration {
 	return next.Sub(r.now())
 }
 
-func tally(last gate.Result, err error) gate.Result {
-	switch {
-	case err == nil:
-		return gate.Result{Passes: last.Passes + 1}
-	case Unknown(err):
-		_, offline := errors.AsType[offlineError](err)
-		return gate.Result{Passes: last.Passes, Failures: last.Failures, Unknowns: last.Unknowns + 1, Reason: err.Error(), Offline: offline}
+func tally(last observed.CheckResult, err error) observed.CheckResult {
+	if err == nil {
+		return observed.CheckResult{Attempts: last.Add(observed.Pass)}
 	}
-	return gate.Result{Failures: last.Failures + 1, Reason: err.Error()}
+	outcome := observed.Fail
+	if Unknown(err) {
+		outcome = observed.Unknown
+	}
+	_, offline := errors.AsType[offlineError](err)
+	return observed.CheckResult{Attempts: last.Add(outcome), Reason: err.Error(), Offline: offline}
 }
 
 // record reports whether the result is news. One more of the same, past its threshold, is not.
-func (r *Runner) record(ctx context.Context, c config.Check, last, result gate.Result) bool {
+func (r *Runner) record(ctx context.Context, c config.Check, last, result observed.CheckResult) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if ctx.Err() != nil {
 		return false
 	}
 	r.results[c.Name] = result
-	gist := func(r gate.Result) gate.Result {
-		return gate.Result{
-			Passes: min(r.Passes, c.SuccessThreshold), Failures: min(r.Failures, c.FailureThreshold),
-			Unknowns: min(r.Unknowns, c.FailureThreshold), Reason: r.Reason,
-		}
-	}
-	return gist(result) != gist(last) || last.Began < r.schedule.Again
+	same := result.Reason == last.Reason && result.UpTo(c.SuccessThreshold, c.FailureThreshold) == last.UpTo(c.SuccessThreshold, c.FailureThreshold)
+	return !same || last.Began < r.schedule.Again
 }

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/decision"
+	"github.com/nodeinit/nodeinit/internal/observed"
 )
 
 // rig is a Runner with one check, and is that check's Checker.
@@ -31,7 +32,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 		boot := time.Now().Add(-time.Minute)
 		r.Runner = NewRunner(
 			func(config.Check) Checker { return r },
-			func() gate.Instant { return gate.Instant(time.Since(boot)) },
+			func() observed.Instant { return observed.Instant(time.Since(boot)) },
 			func() { r.set(func() { r.news++ }) })
 		test(t, r)
 	})
@@ -64,8 +65,8 @@ func (r *rig) Close() error {
 	return nil
 }
 
-func (r *rig) follow(eager bool, again gate.Instant) {
-	r.Follow(r.t.Context(), gate.Schedule{Checks: r.checks, Eager: eager, Again: again})
+func (r *rig) follow(eager bool, again observed.Instant) {
+	r.Follow(r.t.Context(), decision.Schedule{Checks: r.checks, Eager: eager, Again: again})
 }
 
 // after lets time pass, and compares the attempts begun and the news told since the last call.
@@ -111,7 +112,7 @@ func TestThePaceFollowsTheSchedule(t *testing.T) {
 		r.follow(true, 0)
 		r.after(0, 1, 0)
 
-		r.Follow(t.Context(), gate.Schedule{})
+		r.Follow(t.Context(), decision.Schedule{})
 		r.after(time.Minute, 0, 0)
 		if results := r.Results(); len(results) > 0 || !r.closed {
 			t.Errorf("a dropped check has the results %v, and closed is %t", results, r.closed)
@@ -124,7 +125,7 @@ func TestAPausedCheckCountsAfresh(t *testing.T) {
 		r.err = errors.New("down")
 		r.follow(false, 0)
 		r.after(15*time.Second, 2, 2)
-		r.Follow(t.Context(), gate.Schedule{Checks: r.checks, Paused: []string{"c"}})
+		r.Follow(t.Context(), decision.Schedule{})
 		r.after(time.Minute, 0, 0)
 		r.follow(false, 0)
 		r.after(0, 1, 1)
@@ -141,12 +142,12 @@ func TestResultsAreNewsUpToTheirThreshold(t *testing.T) {
 		for _, step := range []struct {
 			err  error
 			news int
-			want gate.Result
+			want observed.CheckResult
 		}{
-			{errors.New("down"), 3, gate.Result{Failures: 5, Reason: "down"}},
-			{errors.New("gone"), 1, gate.Result{Failures: 10, Reason: "gone"}},
-			{unknownf("unsure"), 3, gate.Result{Failures: 10, Unknowns: 5, Reason: "unsure"}},
-			{nil, 1, gate.Result{Passes: 5}},
+			{errors.New("down"), 3, observed.CheckResult{Attempts: observed.Attempts{Failures: 5}, Reason: "down"}},
+			{errors.New("gone"), 1, observed.CheckResult{Attempts: observed.Attempts{Failures: 10}, Reason: "gone"}},
+			{unknownf("unsure"), 3, observed.CheckResult{Attempts: observed.Attempts{Failures: 10, Unknowns: 5}, Reason: "unsure"}},
+			{nil, 1, observed.CheckResult{Attempts: observed.Attempts{Passes: 5}}},
 		} {
 			r.set(func() { r.err = step.err })
 			r.after(50*time.Second, 5, step.news)

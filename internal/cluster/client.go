@@ -58,8 +58,8 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 type Client struct {
 	nodeName    string
 	credentials Credentials
-	// lifter changes taints and Leases in place of the token, if it is set.
-	lifter *Client
+	// secondIdentity changes taints and Leases in place of the token, if it is set.
+	secondIdentity *Client
 	// patient is set while nothing waits on the API server, so that a fleet comes back to it slowly.
 	patient atomic.Bool
 
@@ -80,8 +80,10 @@ func New(nodeName string, credentials Credentials) *Client {
 	return &Client{nodeName: nodeName, credentials: credentials}
 }
 
-// LiftAs makes the client change taints and Leases under another identity. Call it before any request.
-func (c *Client) LiftAs(credentials Credentials) { c.lifter = New(c.nodeName, credentials) }
+// ChangeTaintsAs makes the client change taints and Leases under another identity. Call it before any request.
+func (c *Client) ChangeTaintsAs(credentials Credentials) {
+	c.secondIdentity = New(c.nodeName, credentials)
+}
 
 // SetPatient says whether reconnecting can wait.
 func (c *Client) SetPatient(patient bool) { c.patient.Store(patient) }
@@ -123,7 +125,7 @@ func restClient(cfg *rest.Config) (*rest.RESTClient, error) {
 	cfg.ContentType = runtime.ContentTypeProtobuf
 	cfg.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	cfg.WarningHandlerWithContext = rest.NoWarnings{}
-	// Callers pace their own retries, and a limiter would only delay the lift.
+	// Callers pace their own retries, and a limiter would only delay the release.
 	cfg.QPS = -1
 	return rest.RESTClientFor(cfg)
 }

@@ -96,7 +96,7 @@ func (c *Client) PollDaemonSets(ctx context.Context, soon <-chan struct{}, chang
 				pace.reset()
 			} else {
 				view.setCurrent(false, err)
-				// Missing rights take a person to mend, and the token's pod is the sign that they have.
+				// Missing permissions take a person to grant, and the token's pod is the sign that they have.
 				delay = pace.next(err, apierrors.IsForbidden(err))
 			}
 			if err == nil && !wake.After(ctx, relistPause) {

@@ -25,7 +25,7 @@ type User struct {
 // An empty contextName means the current context.
 func FindUser(path, contextName, userAgent string) (User, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	// A migration would write to the home folder.
+	// A migration would write to the home directory.
 	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = path, nil, false
 	file, err := rules.Load()
 	if err != nil {

@@ -71,7 +71,7 @@ func (c *Client) KeepLease(ctx context.Context, pool manifests.Pool, changed fun
 	return k
 }
 
-// Want says whether the node should hold a Lease, and which pod gives it the right to.
+// Want says whether the node should hold a Lease, and which pod permits that.
 func (k *Keeper) Want(wanted Interest, pod *corev1.Pod) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

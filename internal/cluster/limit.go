@@ -29,7 +29,7 @@ func (c *Client) disruptionLimit(ctx context.Context, size int) (int, error) {
 
 // countNodes counts the nodes on which nodeinit acts, and may stop at enough. What it is not permitted to count is 0.
 func (c *Client) countNodes(ctx context.Context, enough int) (int, error) {
-	if c.lifter == nil {
+	if c.secondIdentity == nil {
 		ds, err := c.ownDaemonSet(ctx)
 		if ds == nil {
 			return 0, err
@@ -38,7 +38,7 @@ func (c *Client) countNodes(ctx context.Context, enough int) (int, error) {
 	}
 	// With taint.kubeconfig, the DaemonSet targets no node.
 	var list metav1.PartialObjectMetadataList
-	err := c.asLifter(http.MethodGet, "/api/v1/nodes", func(r *rest.Request) error {
+	err := c.asSecondIdentity(http.MethodGet, "/api/v1/nodes", func(r *rest.Request) error {
 		body, err := r.SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").
 			Param("labelSelector", manifests.PhaseLabel+",!"+manifests.ObservingLabel).Param("limit", strconv.Itoa(enough)).Do(ctx).Raw()
 		if err != nil {

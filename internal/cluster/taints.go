@@ -106,8 +106,8 @@ func (c *Client) patchNode(ctx context.Context, body []byte, pod *corev1.Pod, dr
 
 // asNodeinit runs one request as nodeinit's service account, with a new token if the one in hand is refused.
 func (c *Client) asNodeinit(ctx context.Context, pod *corev1.Pod, verb, path string, send func(*rest.Request) error) error {
-	if c.lifter != nil {
-		return c.asLifter(verb, path, send)
+	if c.secondIdentity != nil {
+		return c.asSecondIdentity(verb, path, send)
 	}
 	if pod == nil {
 		return c.whyNoTokenPod(ctx)
@@ -129,13 +129,13 @@ func (c *Client) asNodeinit(ctx context.Context, pod *corev1.Pod, verb, path str
 	return err
 }
 
-func (c *Client) asLifter(verb, path string, send func(*rest.Request) error) error {
-	switch err := c.lifter.asNode(verb, path, send); {
+func (c *Client) asSecondIdentity(verb, path string, send func(*rest.Request) error) error {
+	switch err := c.secondIdentity.asNode(verb, path, send); {
 	case noCredentials(err), apierrors.IsUnauthorized(err):
-		return &Error{"cannot use taint.kubeconfig: " + err.Error(), "mend that file", err}
+		return &Error{"cannot use taint.kubeconfig: " + err.Error(), "fix that file", err}
 	case apierrors.IsForbidden(err):
-		c.lifter.forgetSession() // The mend may be another file.
-		return &Error{"the identity in taint.kubeconfig lacks a right: " + err.Error(), "put it in the group " + manifests.LifterGroup + ", and " + ApplyManifests, err}
+		c.secondIdentity.forgetSession() // The fix may be another file.
+		return &Error{"the identity in taint.kubeconfig lacks a permission: " + err.Error(), "put it in the group " + manifests.LifterGroup + ", and " + ApplyManifests, err}
 	default:
 		return err
 	}

@@ -8,21 +8,20 @@ import (
 // Check is one thing that must be healthy. It has exactly one kind.
 type Check struct {
 	// What the check is called in messages and metrics.
-	Name string `yaml:"name"`
+	Name string `yaml:"name" jsonschema:"required"`
 
-	// The kinds.
-	Systemd       *SystemdCheck       `yaml:"systemd"`
-	HTTP          *HTTPCheck          `yaml:"http"`
-	TCP           *TCPCheck           `yaml:"tcp"`
-	GRPC          *GRPCCheck          `yaml:"grpc"`
-	DNS           *DNSCheck           `yaml:"dns"`
-	File          *FileCheck          `yaml:"file"`
-	Disk          *DiskCheck          `yaml:"disk"`
-	CSI           *CSICheck           `yaml:"csi"`
-	Resource      *ResourceCheck      `yaml:"resource"`
-	NodeCondition *NodeConditionCheck `yaml:"nodeCondition"`
-	DaemonSet     *DaemonSetCheck     `yaml:"daemonSet"`
-	Exec          *ExecCheck          `yaml:"exec"`
+	Systemd       *SystemdCheck       `yaml:"systemd,omitempty" jsonschema:"oneof_required=systemd"`
+	HTTP          *HTTPCheck          `yaml:"http,omitempty" jsonschema:"oneof_required=http"`
+	TCP           *TCPCheck           `yaml:"tcp,omitempty" jsonschema:"oneof_required=tcp"`
+	GRPC          *GRPCCheck          `yaml:"grpc,omitempty" jsonschema:"oneof_required=grpc"`
+	DNS           *DNSCheck           `yaml:"dns,omitempty" jsonschema:"oneof_required=dns"`
+	File          *FileCheck          `yaml:"file,omitempty" jsonschema:"oneof_required=file"`
+	Disk          *DiskCheck          `yaml:"disk,omitempty" jsonschema:"oneof_required=disk"`
+	CSI           *CSICheck           `yaml:"csi,omitempty" jsonschema:"oneof_required=csi"`
+	Resource      *ResourceCheck      `yaml:"resource,omitempty" jsonschema:"oneof_required=resource"`
+	NodeCondition *NodeConditionCheck `yaml:"nodeCondition,omitempty" jsonschema:"oneof_required=nodeCondition"`
+	DaemonSet     *DaemonSetCheck     `yaml:"daemonSet,omitempty" jsonschema:"oneof_required=daemonSet"`
+	Exec          *ExecCheck          `yaml:"exec,omitempty" jsonschema:"oneof_required=exec"`
 
 	// A Node condition that follows the check.
 	Condition string `yaml:"condition"`
@@ -44,20 +43,21 @@ type Check struct {
 	NodeSelector map[string]string `yaml:"nodeSelector"`
 }
 
-func (c *Check) setDefaults() {
-	c.WhenFailing, c.Interval, c.Timeout, c.FailureThreshold, c.SuccessThreshold = Report, 10*time.Second, 3*time.Second, 3, 1
-}
-
 // NeedsCluster reports whether the check reads from the API server, and so needs kubelet's credentials.
 func (c Check) NeedsCluster() bool {
-	return c.Resource != nil || c.NodeCondition != nil || c.DaemonSet != nil || (c.CSI != nil && c.CSI.Driver != "")
+	return c.OnClusterObjects() || (c.CSI != nil && c.CSI.Driver != "")
+}
+
+// OnClusterObjects reports whether the check only reads the Node or its pods, and so has nothing to run.
+func (c Check) OnClusterObjects() bool {
+	return c.Resource != nil || c.NodeCondition != nil || c.DaemonSet != nil
 }
 
 // kubeletConditions are the Node conditions that kubelet writes.
 var kubeletConditions = []string{"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 
-// TakesKubeletsWord reports whether the check goes by what kubelet has told the API server.
-func (c Check) TakesKubeletsWord() bool {
+// ReadsKubeletsReports reports whether the check goes by what kubelet has told the API server.
+func (c Check) ReadsKubeletsReports() bool {
 	return c.NeedsCluster() && (c.NodeCondition == nil || slices.Contains(kubeletConditions, c.NodeCondition.Type))
 }
 
@@ -70,10 +70,9 @@ func (c Check) Target() string {
 }
 
 // DaemonSetCheckFor is a check of the DaemonSet with this namespace/name, with the default timing.
-func DaemonSetCheckFor(key string, whenFailing WhenFailing) Check {
-	c := Check{Name: key, DaemonSet: &DaemonSetCheck{Name: key}}
-	c.setDefaults()
-	c.WhenFailing = whenFailing
+func DaemonSetCheckFor(key string) Check {
+	c := defaultCheck()
+	c.Name, c.DaemonSet = key, &DaemonSetCheck{Name: key}
 	return c
 }
 

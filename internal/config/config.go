@@ -16,30 +16,32 @@ const (
 
 	// DefaultTaintKey has the prefix that makes cluster-autoscaler count a node as on its way.
 	DefaultTaintKey = StartupTaintPrefix + "nodeinit"
-	// StartupTaintPrefix is what cluster-autoscaler recognises without a flag.
+	// StartupTaintPrefix is what cluster-autoscaler recognizes without a flag.
 	StartupTaintPrefix = "startup-taint.cluster-autoscaler.kubernetes.io/"
 	// ControllerTaintPrefix is what node-readiness-controller demands, and ControllerTaintKey the default with it.
 	ControllerTaintPrefix = "readiness.k8s.io/"
 	ControllerTaintKey    = ControllerTaintPrefix + "nodeinit"
+	// ReadyCondition says on the Node whether nodeinit has released it, and what it waits for if not.
+	ReadyCondition = "NodeinitReady"
 	// StatusTaintKey marks a released node that should take no new pods for now.
 	StatusTaintKey = "status-taint.cluster-autoscaler.kubernetes.io/nodeinit"
 )
 
 // Config is a whole configuration file, with the defaults filled in.
 type Config struct {
-	// The format version.
-	APIVersion string `yaml:"apiVersion"`
-	// Always Config.
-	Kind string `yaml:"kind"`
-	// With observe, nodeinit reports and pre-pulls, and never taints, caps, restarts or evicts.
+	// `nodeinit/v1`.
+	APIVersion string `yaml:"apiVersion" jsonschema:"required"`
+	// `Config`.
+	Kind string `yaml:"kind" jsonschema:"required"`
+	// With `observe`, nodeinit reports and pre-pulls, and never taints, reduces `maxPods`, restarts kubelet or evicts.
 	Mode Mode `yaml:"mode"`
-	// How long everything must have passed together before the release.
+	// How long everything must have passed together before the release. Shorter than `deadline.required`.
 	StableFor time.Duration `yaml:"stableFor"`
 	// When to stop waiting.
 	Deadline Deadline `yaml:"deadline"`
 	// The taint that holds a new node.
 	Taint Taint `yaml:"taint"`
-	// The pod capacity of a held node.
+	// The reduced `maxPods` of a held node.
 	MaxPods MaxPods `yaml:"maxPods"`
 	// Kubelet's systemd unit.
 	Kubelet Kubelet `yaml:"kubelet"`
@@ -47,13 +49,13 @@ type Config struct {
 	DaemonSets DaemonSets `yaml:"daemonSets"`
 	// What is pre-pulled, beyond the images of the cluster's DaemonSets.
 	Images Images `yaml:"images"`
-	// What else must be healthy before the release, and is watched after it.
+	// What else must be healthy before the release, and is watched after it. Up to 100.
 	Checks []Check `yaml:"checks"`
 	// How pods are moved off a node for a failing check.
 	Drain Drain `yaml:"drain"`
 	// Where Prometheus metrics go. By default, nowhere.
 	Metrics Metrics `yaml:"metrics"`
-	// Labels that a running fleet takes on gradually, to turn a DaemonSet on that selects them.
+	// Up to 100 labels that a running fleet takes on gradually, to turn on a DaemonSet that selects them.
 	RolloutLabels []RolloutLabel `yaml:"rolloutLabels"`
 }
 
@@ -68,13 +70,16 @@ const (
 
 // Deadline says when to stop waiting.
 type Deadline struct {
-	// When a discovered DaemonSet or an optional check is given up, counted from when it could first have started.
+	// When a discovered DaemonSet or an `optional` check is given up, counted from when it could first have started. Above zero, and no later than
+	// `deadline.required`, which also shortens the default.
 	Optional time.Duration `yaml:"optional"`
-	// When run and then take effect, counted from kubelet's first start in this boot.
+	// When `run` and `then` take effect. It counts from kubelet's first start in this boot.
 	Required time.Duration `yaml:"required"`
-	// What happens to a node that is still held at the required deadline.
+	// `hold` keeps waiting after the required deadline; `release` admits workloads.
 	Then Then `yaml:"then"`
-	// A program and its arguments, run once at the required deadline. No shell is involved.
+	// A program and its arguments, such as `[systemctl, poweroff]`, run once at the required deadline, and only on a new node that has never been
+	// open to workloads. The node must have been stuck for 90 s without a break, or for half the deadline if that is less, so the end of a `hold`
+	// or of an API outage does not set it off. No shell is involved.
 	Run []string `yaml:"run"`
 }
 
@@ -89,50 +94,55 @@ const (
 
 // Taint describes the startup taint.
 type Taint struct {
-	// The startup taint's key. Its effect is NoSchedule.
+	// The startup taint's key; its effect is `NoSchedule`. Not one of Kubernetes' own, nor nodeinit's status key. After a change, run `nodeinit
+	// manifests --apply` with the new config.
 	Key string `yaml:"key"`
-	// Whose rights remove the taint, since kubelet's may not.
+	// Which identity removes the taint, since kubelet's may not: `token`, `kubeconfig` or `controller`. With `controller`, the key's default is
+	// `readiness.k8s.io/nodeinit`.
 	LiftedBy LiftedBy `yaml:"liftedBy"`
-	// The second identity, for liftedBy: kubeconfig.
+	// The second identity, for `liftedBy: kubeconfig`.
 	Kubeconfig string `yaml:"kubeconfig"`
-	// Keys of other taints that go away by themselves, added to the built-in list.
+	// Keys of other tools' transient taints, which go away by themselves, beyond those that nodeinit recognizes.
 	Passing []string `yaml:"passing"`
 }
 
 // LiftedBy names the identity that changes taints.
 type LiftedBy string
 
-// The ways to lift the taint.
+// The ways to remove the taint.
 const (
 	ByToken      LiftedBy = "token"
 	ByKubeconfig LiftedBy = "kubeconfig"
 	ByController LiftedBy = "controller"
 )
 
-// MaxPods describes the cap.
+// MaxPods describes the reduced maxPods.
 type MaxPods struct {
-	// The cap while the node is held: auto, none or a number.
-	Startup Cap `yaml:"startup"`
-	// Rising values of maxPods, by which workloads are admitted in waves.
+	// The pod capacity of a held node: `auto` (room for its DaemonSet and static pods), `none`, or a number from 1 to 10000. It is not reduced
+	// where that would do harm.
+	Startup StartupMaxPods `yaml:"startup"`
+	// Up to 20 rising values of `maxPods`, by which workloads are admitted in waves.
 	Ramp []int `yaml:"ramp"`
 	// How long a wave may take to become Ready.
 	RampTimeout time.Duration `yaml:"rampTimeout"`
 }
 
-// Cap is a number of pods, or CapAuto or CapNone.
-type Cap int
+// StartupMaxPods is a number of pods, or AutoMaxPods or NoReduction.
+type StartupMaxPods int
 
-// The caps that are written as words.
+// The values that are written as words.
 const (
-	CapAuto Cap = 0
-	CapNone Cap = -1
+	AutoMaxPods StartupMaxPods = 0
+	NoReduction StartupMaxPods = -1
 )
 
 // Kubelet names kubelet's unit and says who starts it.
 type Kubelet struct {
-	// The name of kubelet's service unit.
+	// Kubelet's systemd service.
 	Unit string `yaml:"unit"`
-	// Whether nodeinit starts kubelet. With auto it does once kubelet's files exist and cloud-init has finished, unless something else starts it on this machine.
+	// Whether nodeinit starts kubelet: `auto`, `always` or `never`. `auto` leaves it to nodeadm, kops and AKS. Elsewhere it waits until cloud-init
+	// and a Google Cloud startup script have finished, or run `nodeinit run` or `status --watch`. After a reboot it starts only a kubelet that it
+	// started before, and that has never been enabled.
 	Start Start `yaml:"start"`
 }
 
@@ -148,13 +158,14 @@ const (
 
 // DaemonSets chooses the DaemonSets that are waited for.
 type DaemonSets struct {
-	// Wait, until the optional deadline, for each DaemonSet that belongs on this node and tolerates the taint.
+	// Wait, until the optional deadline, for each DaemonSet that targets the node and tolerates the taint.
 	Discover bool `yaml:"discover"`
-	// DaemonSets, as namespace/name, that are never given up at the optional deadline.
+	// DaemonSets, as `namespace/name`, that a new node does not give up at the optional deadline. One that does not select the node is skipped,
+	// with a Warning. Up to 1000.
 	Require []string `yaml:"require"`
-	// DaemonSets that are not waited for, as namespace/name with * for any text.
+	// DaemonSets that are not waited for, as `namespace/name` with `*` for any text in either part. Up to 1000. None may match a required one.
 	Ignore []string `yaml:"ignore"`
-	// Who says that a pod is ready. With probe, nodeinit runs the pod's own probes without waiting out their period.
+	// With `probe`, nodeinit runs the pods' own probes every 250 ms.
 	Readiness Readiness `yaml:"readiness"`
 }
 
@@ -169,15 +180,15 @@ const (
 
 // Images describes the pre-pull.
 type Images struct {
-	// Images to pull as soon as containerd answers.
+	// Images to pre-pull as soon as containerd answers, in this order.
 	Pull []string `yaml:"pull"`
-	// Files, folders or globs of DaemonSet manifests. The images of those that belong on this node are pulled.
+	// Files, directories or globs of DaemonSet manifests. The images of those that target the node are pulled.
 	Manifests []string `yaml:"manifests"`
 	// Files or globs of OCI or Docker archives, which are imported before anything is pulled.
 	Archives []string `yaml:"archives"`
-	// How many images are pulled at a time.
+	// How many images are pulled at a time, from 1 to 64.
 	Concurrency int `yaml:"concurrency"`
-	// The first pull waits for a random part of this, so that nodes which boot together do not ask the registry together.
+	// The pre-pull waits for a random part of this, as does an image that a reload adds to `images.pull`.
 	StartJitter time.Duration `yaml:"startJitter"`
 	// Also use the pull secrets of DaemonSets' pods. Any pod on the node can then run those images.
 	PullSecrets bool `yaml:"pullSecrets"`
@@ -187,60 +198,42 @@ type Images struct {
 
 // CredentialProviders stands in for kubelet's two flags.
 type CredentialProviders struct {
-	// As --image-credential-provider-config.
+	// With `binDir`, stands in for kubelet's `--image-credential-provider-config` until kubelet is set up.
 	Config string `yaml:"config"`
-	// As --image-credential-provider-bin-dir.
+	// The same for `--image-credential-provider-bin-dir`.
 	BinDir string `yaml:"binDir"`
 }
 
 // Drain describes the eviction of a node's pods.
 type Drain struct {
-	// When a drain stops trying, and gives its Lease back.
+	// When a drain for a failing check stops trying, and gives its Lease back. Above zero.
 	Timeout time.Duration `yaml:"timeout"`
-	// Also evict pods with an emptyDir volume, whose data is then lost.
+	// Also evict pods with an `emptyDir` volume, whose data is then lost.
 	DeleteEmptyDirData bool `yaml:"deleteEmptyDirData"`
 }
 
 // Metrics says where metrics go.
 type Metrics struct {
-	// A file for node-exporter's textfile collector, ending in .prom.
+	// A file for node-exporter's textfile collector: an absolute path that ends in `.prom`.
 	Textfile string `yaml:"textfile"`
-	// An address, as host:port, on which to serve /metrics.
+	// Where to serve `/metrics`, as `127.0.0.1:9477`, or `":9477"` for every address. Off unless set.
 	Listen string `yaml:"listen"`
 }
 
 // RolloutLabel is a label that each node sets on itself.
 type RolloutLabel struct {
 	// The label's key.
-	Key string `yaml:"key"`
+	Key string `yaml:"key" jsonschema:"required"`
 	// Its value.
 	Value string `yaml:"value"`
 	// A running node sets it at a moment within this time, which follows from its name. A new node sets it at once.
 	Spread time.Duration `yaml:"spread"`
 }
 
-func (l *RolloutLabel) setDefaults() { l.Spread = 10 * time.Minute }
-
-// Capped reports whether a new node gets a cap. Under a key that it does not know, cluster-autoscaler would take one for the node's size.
-func (c Config) Capped() bool {
-	if c.MaxPods.Startup == CapAuto {
+// ReducesMaxPods reports whether a new node gets a reduced maxPods. Under a key that it does not know, cluster-autoscaler would take one for the node's size.
+func (c Config) ReducesMaxPods() bool {
+	if c.MaxPods.Startup == AutoMaxPods {
 		return strings.HasPrefix(c.Taint.Key, StartupTaintPrefix)
 	}
-	return c.MaxPods.Startup != CapNone
-}
-
-// Default is the configuration of a node that has no file.
-func Default() Config {
-	return Config{
-		APIVersion: APIVersion,
-		Kind:       Kind,
-		Mode:       Enforce,
-		Deadline:   Deadline{Optional: 3 * time.Minute, Required: 10 * time.Minute, Then: ThenHold},
-		Taint:      Taint{Key: DefaultTaintKey, LiftedBy: ByToken},
-		MaxPods:    MaxPods{Startup: CapAuto, RampTimeout: 30 * time.Second},
-		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
-		DaemonSets: DaemonSets{Discover: true, Readiness: KubeletReadiness},
-		Images:     Images{Concurrency: 10},
-		Drain:      Drain{Timeout: 10 * time.Minute},
-	}
+	return c.MaxPods.Startup != NoReduction
 }

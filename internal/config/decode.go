@@ -1,262 +1,239 @@
 package config
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"reflect"
+	"io"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
-// decoder fills a struct from YAML nodes, led by its yaml tags. Unlike the library's own, it goes on
-// after a mistake and remembers each value's line, so that validation can point at it.
-//
-// A new key needs a tagged field and, if not every value is right, a rule in validate. A field may be a
-// struct, a pointer, a slice, a map with string keys, or anything that setScalar reads.
-type decoder struct {
+// Parse reads a configuration and fills in the defaults. It does not touch the host.
+// Any error is an *Error that lists every mistake, with name as its file.
+func Parse(name string, data []byte) (Config, error) {
+	f := &file{config: Default(), report: report{lines: map[string]int{}, faulty: map[string]bool{}}}
+	if problem := f.read(data); problem != nil {
+		return Config{}, &Error{File: name, Problems: []Problem{*problem}}
+	}
+	c := f.config
+	if c.Taint.LiftedBy == ByController && !f.has("taint.key") {
+		c.Taint.Key = ControllerTaintKey
+	}
+	c.validate(&f.report)
+	if err := f.err(name); err != nil {
+		return Config{}, err
+	}
+	// Only the default can be later, and a short required deadline is no mistake.
+	c.Deadline.Optional = min(c.Deadline.Optional, c.Deadline.Required)
+	return c, nil
+}
+
+// file is a configuration that is being read. The YAML library decodes it. Its errors name only a line, which in {a: 1, b: 2}
+// does not tell the key, so each node's line is first replaced by its index in places.
+type file struct {
+	config Config
 	report
-	budget int // bytes that may still be read, with an alias's counted at each use
+	places []place
+	// fatal is a problem that leaves nothing else worth saying.
+	fatal *Problem
 }
 
-// defaulter is a list item, map value or optional section that has defaults of its own.
-type defaulter interface{ setDefaults() }
-
-const (
-	nodeCost      = 8  // what a value costs beyond its text, so that empty ones are not free
-	maxMergeDepth = 16 // also ends a mapping that merges itself
-)
-
-func newDecoder() *decoder {
-	return &decoder{report: report{lines: map[string]int{}, faulty: map[string]bool{}}, budget: maxSize}
+type place struct {
+	path string
+	line int
+	// written is the value before it was normalized, and drop takes it out of the document.
+	written yaml.Node
+	drop    func()
 }
 
-// spend charges for reading n, and says whether reading may go on.
-func (d *decoder) spend(n *yaml.Node) bool {
-	d.budget -= nodeCost + len(n.Value)
-	return d.budget >= 0
-}
-
-func (d *decoder) decode(path string, n *yaml.Node, v reflect.Value) {
-	n = resolve(n)
-	if !d.spend(n) {
-		return
+// read returns a problem with the whole file. Others go to the report.
+func (f *file) read(data []byte) *Problem {
+	if len(data) > maxSize {
+		return &Problem{Message: "the file is larger than 1 MiB; check that it is nodeinit's configuration"}
 	}
-	if v.Type() == reflect.TypeFor[Headers]() {
-		defer d.conceal(path, len(d.problems))
+	text := withoutJSONEscapes(textfile.UTF8(data))
+	documents := yaml.NewDecoder(bytes.NewReader(text))
+	documents.KnownFields(true)
+	// The library passes over a document that is empty.
+	for f.fatal == nil {
+		if err := documents.Decode(f); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return syntaxProblem(text, err)
+		}
 	}
+	if f.places == nil && f.fatal == nil {
+		return &Problem{Line: 1, Message: "the file is empty; " + howToStart}
+	}
+	return f.fatal
+}
+
+const howToStart = `start with the lines "apiVersion: ` + APIVersion + `" and "kind: ` + Kind + `"`
+
+// tree gets hold of the nodes that the library is about to decode.
+type tree struct{ root *yaml.Node }
+
+func (t *tree) UnmarshalYAML(n *yaml.Node) error {
+	t.root = n
+	return nil
+}
+
+// UnmarshalYAML has the library's older form, since only that one keeps KnownFields.
+func (f *file) UnmarshalYAML(decode func(any) error) error {
+	var t tree
+	switch err := decode(&t); {
+	case err != nil:
+		return err
+	case f.places != nil:
+		f.fatal = &Problem{Line: t.root.Line, Message: "a second document starts here; merge it into the first"}
+		return nil
+	case t.root.Kind != yaml.MappingNode:
+		f.fatal = &Problem{Line: t.root.Line, Message: "the file holds " + describe(t.root) + ", not keys; " + howToStart}
+		return nil
+	}
+	f.prepare("", t.root, t.root.Line, func() {})
+
+	// The library leaves out a list's item that has any mistake, so it is asked again without the values that it has refused.
+	for again := true; again; {
+		f.config = Default()
+		err := decode(&f.config)
+		refused, ok := errors.AsType[*yaml.TypeError](err)
+		if err == nil {
+			break
+		} else if !ok {
+			return err
+		}
+		again = false
+		for _, message := range refused.Errors {
+			again = f.explain(message) || again
+		}
+	}
+	f.noteWhatIsSet(t.root)
+	return nil
+}
+
+// noteWhatIsSet finds the keys that count as set though they come by a merge, and refuses another version or kind, which has other keys.
+func (f *file) noteWhatIsSet(root *yaml.Node) {
+	var set struct {
+		APIVersion yaml.Node `yaml:"apiVersion"`
+		Kind       yaml.Node
+		Taint      struct{ Key yaml.Node }
+		Deadline   struct{ Optional yaml.Node }
+	}
+	_ = root.Decode(&set) // The whole has just been decoded.
+	for path, n := range map[string]yaml.Node{"apiVersion": set.APIVersion, "kind": set.Kind, "taint.key": set.Taint.Key, "deadline.optional": set.Deadline.Optional} {
+		if !n.IsZero() {
+			f.lines[path] = f.places[n.Line].line
+		}
+	}
+	unsupported := func(key, have, want, fix string) {
+		if have != want && f.fatal == nil {
+			f.fatal = &Problem{Line: f.lines[key], Key: key, Message: fmt.Sprintf("%s is not supported: this build reads %s; %s", quote(have), want, fix)}
+		}
+	}
+	unsupported("apiVersion", f.config.APIVersion, APIVersion, "write that, or upgrade nodeinit if the file is for a newer one")
+	unsupported("kind", f.config.Kind, Kind, "write that")
+}
+
+// prepare numbers n and all below it, and takes out what the library would pass over in silence or give up at.
+func (f *file) prepare(path string, n *yaml.Node, line int, drop func()) {
+	f.lines[path] = cmp.Or(f.lines[path], line)
+	f.places = append(f.places, place{path, line, *n, drop})
+	n.Line = len(f.places) - 1
+	switch tag := n.ShortTag(); {
+	case n.Kind == yaml.AliasNode:
 	// A tag such as !Ref is a template that was never filled in.
-	if tag := n.ShortTag(); !strings.HasPrefix(tag, "!!") || tag == "!!binary" {
-		d.add(path, "the tag %s is not supported; write the value itself, in quotes if it starts with !", quote(tag))
-		return
-	}
-	if v.Kind() == reflect.Pointer {
-		v.Set(fresh(v.Type().Elem()).Addr())
-		v = v.Elem()
-	}
-	switch {
-	case isScalar(v) && isNull(n):
-		d.add(path, "has no value; give it one or remove it")
-	case isScalar(v) && n.Kind != yaml.ScalarNode:
-		d.add(path, "must be a single value, not %s", describe(n))
-	case isScalar(v):
-		d.check(path, setScalar(v, n.Value))
-	case isNull(n):
-		// A section or list whose lines are all commented out keeps its defaults.
-	case v.Kind() == reflect.Slice:
-		d.list(path, n, v)
-	case n.Kind != yaml.MappingNode && v.Kind() == reflect.Struct:
-		d.add(path, "must hold keys (%s), not %s", oneOf(keysOf(v.Type())), describe(n))
-	case n.Kind != yaml.MappingNode:
-		d.add(path, "must hold keys and values, as in {key: value}, not %s", describe(n))
-	case v.Kind() == reflect.Struct:
-		d.section(path, n, v)
+	case !strings.HasPrefix(tag, "!!") || tag == "!!binary":
+		f.add(path, "the tag %s is not supported; write the value itself, in quotes if it starts with !", quote(tag))
+		drop()
+	case n.Kind == yaml.SequenceNode:
+		for i, element := range n.Content {
+			// Without this item the later ones would have other numbers, so the whole list goes.
+			f.prepare(item(path, i), element, element.Line, func() { f.faulty[path] = true; drop() })
+		}
+	case n.Kind == yaml.MappingNode:
+		f.prepareKeys(path, n)
+	case strings.ContainsRune(n.Value, utf8.RuneError):
+		f.add(path, "holds bytes that are not UTF-8; save the file as UTF-8")
 	default:
-		d.mapping(path, n, v)
+		normalize(n)
 	}
 }
 
-// conceal rewords the problems that reading some headers has added, since they may quote a secret.
-func (d *decoder) conceal(path string, from int) {
-	for i := from; i < len(d.problems); i++ {
-		d.problems[i].Key, d.problems[i].Message = path, "cannot be read; "+headersFix+", and each name once"
-		d.faulty[path] = true
-	}
-}
-
-func (d *decoder) list(path string, n *yaml.Node, v reflect.Value) {
-	if n.Kind == yaml.ScalarNode && v.Type() == reflect.TypeFor[Statuses]() {
-		n = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{n}}
-	}
-	if n.Kind != yaml.SequenceNode {
-		d.add(path, "must be a list, not %s; write it as [a, b], or start each item's line with a dash and a space", describe(n))
-		return
-	}
-	v.SetZero()
-	for i, node := range n.Content {
-		if d.budget < 0 {
-			return
+func (f *file) prepareKeys(path string, n *yaml.Node) {
+	first := map[string]int{}
+	for pair := range slices.Chunk(slices.Clone(n.Content), 2) {
+		key, at, line := pair[0], child(path, pair[0].Value), pair[0].Line
+		drop := func() {
+			if i := slices.Index(n.Content, key); i >= 0 {
+				n.Content = slices.Delete(n.Content, i, i+2)
+			}
 		}
-		elem := fresh(v.Type().Elem())
-		d.lines[item(path, i)] = node.Line
-		d.decode(item(path, i), node, elem)
-		v.Set(reflect.Append(v, elem))
-	}
-}
-
-func (d *decoder) section(path string, n *yaml.Node, v reflect.Value) {
-	keys := keysOf(v.Type())
-	for _, e := range d.entries(path, n, 0) {
-		at := child(path, e.name)
-		i := slices.Index(keys, e.name)
-		if i < 0 {
-			d.addAt(e.line, at, "unknown key; %s", unknownKey{e.name, keys})
-			continue
-		}
-		d.lines[at] = e.line
-		d.decode(at, e.value, v.Field(i))
-	}
-}
-
-func (d *decoder) mapping(path string, n *yaml.Node, v reflect.Value) {
-	v.SetZero()
-	for _, e := range d.entries(path, n, 0) {
-		if v.IsNil() {
-			v.Set(reflect.MakeMap(v.Type()))
-		}
-		at, elem := child(path, e.name), fresh(v.Type().Elem())
-		d.lines[at] = e.line
-		d.decode(at, e.value, elem)
-		v.SetMapIndex(reflect.ValueOf(e.name).Convert(v.Type().Key()), elem)
-	}
-}
-
-type entry struct {
-	name  string
-	line  int
-	value *yaml.Node
-}
-
-// entries lists a mapping's keys, each once. Its own keys beat merged ones, and an earlier merge beats a later.
-func (d *decoder) entries(path string, n *yaml.Node, depth int) []entry {
-	var (
-		entries []entry
-		merges  []*yaml.Node
-		seen    = map[string]int{}
-	)
-	for pair := range slices.Chunk(n.Content, 2) {
-		key, value, line := resolve(pair[0]), pair[1], pair[0].Line
 		switch {
-		case !d.spend(key):
-			return nil
-		case key.Kind != yaml.ScalarNode:
-			d.addAt(line, path, "a key must be a name, not %s; is a template not filled in?", describe(key))
-		case key.ShortTag() == "!!merge" && resolve(value).Kind == yaml.SequenceNode:
-			for _, m := range resolve(value).Content {
-				if !d.spend(m) {
-					return nil
-				}
-				merges = append(merges, m)
-			}
-		case key.ShortTag() == "!!merge":
-			merges = append(merges, value)
-		case seen[key.Value] > 0:
-			d.addAt(line, child(path, key.Value), "already set on line %d; keep one of the two", seen[key.Value])
+		case key.Kind == yaml.MappingNode || key.Kind == yaml.SequenceNode:
+			f.addAt(line, path, "a key must be a name, not %s; is a template not filled in?", describe(key))
+			drop()
+		case first[key.Value] > 0:
+			f.addAt(line, at, "already set on line %d; keep one of the two", first[key.Value])
+			drop()
 		default:
-			seen[key.Value] = line
-			entries = append(entries, entry{key.Value, line, value})
+			first[key.Value], key.Line = line, len(f.places)
+			f.prepare(at, pair[1], line, drop)
 		}
 	}
-	for _, m := range merges {
-		if resolve(m).Kind != yaml.MappingNode || depth == maxMergeDepth {
-			d.addAt(m.Line, child(path, "<<"), "must merge a set of keys, other than itself and at most %d merges deep", maxMergeDepth)
-			continue
-		}
-		for _, e := range d.entries(path, resolve(m), depth+1) {
-			if seen[e.name] == 0 {
-				seen[e.name] = e.line
-				entries = append(entries, e)
-			}
-		}
-	}
-	return entries
 }
 
-// unknownKey puts off the search for a hint, which is slow, until the problem is known to be shown.
-type unknownKey struct {
-	name string
-	keys []string
-}
+var plainNumber = regexp.MustCompile(`^[1-9][0-9]{0,17}$`)
 
-func (k unknownKey) String() string { return keyHint(k.name, k.keys) }
-
-// keyHint says what to write in place of an unknown key.
-func keyHint(name string, keys []string) string {
-	if near := nearest(name, keys); near != "" {
-		return fmt.Sprintf("did you mean %q?", near)
-	}
-	if homes := pathsTo(name, "", reflect.TypeFor[Config]()); len(homes) > 0 {
-		return fmt.Sprintf("did you mean %s? Check the indentation", oneOf(homes))
-	}
-	return "use " + oneOf(keys)
-}
-
-// pathsTo finds the places below the section t where name is a key.
-func pathsTo(name, path string, t reflect.Type) []string {
-	var paths []string
-	for i, key := range keysOf(t) {
-		at, field := child(path, key), t.Field(i).Type
-		if key == name {
-			paths = append(paths, at)
-			continue
-		}
-		switch field.Kind() {
-		case reflect.Slice:
-			at, field = at+"[]", field.Elem()
-		case reflect.Pointer:
-			field = field.Elem()
-		}
-		if field.Kind() == reflect.Struct && !isScalar(fresh(field)) {
-			paths = append(paths, pathsTo(name, at, field)...)
-		}
-	}
-	return paths
-}
-
-// keysOf returns the key of each of a struct's fields.
-func keysOf(t reflect.Type) []string {
-	keys := make([]string, t.NumField())
-	for i := range keys {
-		keys[i], _, _ = strings.Cut(t.Field(i).Tag.Get("yaml"), ",")
-	}
-	return keys
-}
-
-// fresh returns a new, addressable value that holds its type's defaults.
-func fresh(t reflect.Type) reflect.Value {
-	p := reflect.New(t)
-	if d, ok := p.Interface().(defaulter); ok {
-		d.setDefaults()
-	}
-	return p.Elem()
-}
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
-
-func describe(n *yaml.Node) string {
-	switch n.Kind {
-	case yaml.MappingNode:
-		return "a set of keys"
-	case yaml.SequenceNode:
-		return "a list"
+// normalize lets the key's type decide what a value means, not YAML's guess. The library would
+// read 010 as 8 and 2.5 as 2, refuse "8" as a number and 0 as a duration, and keep the default for an empty value.
+func normalize(n *yaml.Node) {
+	switch word := strings.ToLower(n.Value); {
+	case n.ShortTag() == "!!null":
+		// A section whose lines are all commented out keeps its defaults.
+		n.Kind, n.Tag, n.Value = yaml.MappingNode, "!!map", ""
+	case plainNumber.MatchString(word), word == "true", word == "false":
+		n.Tag, n.Style = "", 0
 	default:
-		return "the value " + quote(n.Value)
+		n.Tag = "!!str"
 	}
+}
+
+// withoutJSONEscapes spells out the two escapes of JSON that the YAML library lacks: \/ and surrogate pairs.
+func withoutJSONEscapes(text []byte) []byte {
+	if !json.Valid(text) {
+		return text
+	}
+	return regexp.MustCompile(`(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w|\\[\\/]`).ReplaceAllFunc(text, func(escape []byte) []byte {
+		var s string
+		if err := json.Unmarshal([]byte(`"`+string(escape)+`"`), &s); err != nil || s == `\` {
+			return escape
+		}
+		return []byte(s)
+	})
+}
+
+var libraryError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+
+func lineAndMessage(text string) (int, string) {
+	match := libraryError.FindStringSubmatch(text)
+	line, _ := strconv.Atoi(match[1])
+	return line, match[2]
+}
+
+func syntaxProblem(text []byte, err error) *Problem {
+	line, message := lineAndMessage(err.Error())
+	// The rest may be a secret that starts with *.
+	message, _, _ = strings.Cut(message, " '")
+	return &Problem{Line: max(line, 1), Message: fmt.Sprintf("not valid YAML (%.120s); %s", message, textfile.YAMLFix(text, message))}
 }

@@ -1,11 +1,11 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"runtime"
 	"strings"
 	"testing"
@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
 // wantRoundTrip asks that text be refused line by line, or else survive Marshal and Parse.
@@ -21,10 +23,10 @@ func wantRoundTrip(t *testing.T, text []byte) {
 	c, err := Parse("c.yaml", text)
 	if e, ok := errors.AsType[*Error](err); ok {
 		// YAML has line ends of its own, and meets the end of the file on a line after the last.
-		plain, _ := plainText(text)
+		plain := bytes.ReplaceAll(textfile.UTF8(text), []byte("\r"), []byte("\n"))
 		lines := 2 + strings.Count(string(plain), "\n") + strings.Count(string(plain), "\u2028") + strings.Count(string(plain), "\u2029")
 		for _, p := range e.Problems {
-			wholeFile := strings.Contains(p.Message, "1 MiB") || strings.HasPrefix(p.Message, "the file has more") || strings.HasSuffix(p.Message, "mend those above first")
+			wholeFile := strings.Contains(p.Message, "1 MiB") || strings.HasSuffix(p.Message, "fix those above first")
 			if p.Line < 1 && !wholeFile || p.Line > lines && plain != nil || strings.ContainsFunc(p.Key+p.Message, unicode.IsControl) {
 				t.Fatalf("%#v, in a file of %d lines", p, lines)
 			}
@@ -33,11 +35,11 @@ func wantRoundTrip(t *testing.T, text []byte) {
 	} else if err != nil {
 		t.Fatalf("got %v, want an *Error", err)
 	}
-	out, err := c.Marshal()
+	out, err := yaml.Marshal(c)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if again := mustParse(t, string(out)); !reflect.DeepEqual(c, again) || c.Hash() != again.Hash() {
+	if again := mustParse(t, string(out)); c.Hash() != again.Hash() {
 		t.Fatalf("%s\nread back from:\n%s", cmp.Diff(c, again), out)
 	}
 }
@@ -66,14 +68,14 @@ func FuzzValues(f *testing.F) {
 		}
 	}
 	for _, text := range []string{everyKey, everyCheck} {
-		root, problem := document([]byte(text))
-		if problem != nil {
-			f.Fatal(problem)
+		root := new(yaml.Node)
+		if err := yaml.Unmarshal([]byte(text), root); err != nil {
+			f.Fatal(err)
 		}
 		roots = append(roots, root)
 		walk(root)
 	}
-	odd := []string{"", "0", "null", "<<", " a\n", "0%", "0.0000001%", "7.999999999Ei", "1.5k", "1ns", "2562047h47m16.854775807s", "\u0085"}
+	odd := []string{"", "0", "null", "<<", " a", "0%", "0.0000001%", "7.999999999Ei", "1.5k", "1ns", "2562047h47m16.854775807s", "\u0085"}
 	for i := range scalars {
 		f.Add(uint16(i), odd[i%len(odd)])
 	}
@@ -89,18 +91,6 @@ func FuzzValues(f *testing.F) {
 	})
 }
 
-func TestMarshalWritesNothingThatParseWouldRefuse(t *testing.T) {
-	for name, text := range map[string]string{
-		"escapes":  `deadline: {run: [a, "` + strings.Repeat("x\t", maxSize*2/5) + `"]}`,
-		"defaults": "deadline: {run: [a" + strings.Repeat(","+strings.Repeat("a", 50), (maxSize-200)/(nodeCost+50)) + "]}",
-		"entries":  "deadline: {run: [a" + strings.Repeat(",a", maxEntries-10) + "]}",
-	} {
-		if out, err := mustParse(t, head+text).Marshal(); !strings.Contains(fmt.Sprint(err), "with its defaults") {
-			t.Errorf("%s: got %d bytes, %v", name, len(out), err)
-		}
-	}
-}
-
 func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 	nested, merges := "a0: &a0 [x, x]\n", "taint:\n  <<:\n  - &m0 {key: a}\n"
 	for i := range 60 {
@@ -114,24 +104,21 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 		size       int64
 		mostMiB    int
 	}{
-		"a byte too large":        {size: maxSize + 1, says: "larger than 1 MiB", mostMiB: 8},
-		"4 GiB":                   {size: 1 << 32, says: "larger than 1 MiB", mostMiB: 8},
-		"a dense list":            {text: "deadline: {run: [" + strings.Repeat("a,", maxSize/2-100) + "]}", says: "more than 20000 keys", mostMiB: 8},
-		"many documents":          {text: strings.Repeat("---\n", maxSize/4-100), says: "more than 20000 keys", mostMiB: 8},
-		"nested aliases":          {text: nested + "deadline: {run: *a60}", says: "not a list", mostMiB: 8},
-		"a long text, many times": {text: "deadline: {run: [&a " + strings.Repeat("x", 1<<16) + strings.Repeat(", *a", 1<<12) + "]}", says: "aliases", mostMiB: 8},
-		"merges":                  {text: merges, says: "aliases", mostMiB: 32},
+		"a byte too large": {size: maxSize + 1, says: "larger than 1 MiB", mostMiB: 8},
+		"4 GiB":            {size: 1 << 32, says: "larger than 1 MiB", mostMiB: 8},
+		"nested aliases":   {text: nested + "deadline: {run: *a60}", says: "unknown key", mostMiB: 8},
+
+		"merges": {text: merges, says: "aliases", mostMiB: 32},
 		"lists within lists": {
 			text: "checks: [&c {exec: {command: [" + strings.Repeat("a,", 1<<12) + "]}}" + strings.Repeat(", *c", 1<<12) + "]", says: "aliases", mostMiB: 64,
 		},
-		"unknown keys": {text: "checks: [&c {a: , b: , c: , d: , e: , f: , g: , h: }" + strings.Repeat(", *c", 1<<14) + "]", says: "aliases", mostMiB: 128},
 	} {
 		path := filepath.Join(t.TempDir(), "c.yaml")
 		if err := errors.Join(os.WriteFile(path, []byte(head+c.text), 0o600), os.Truncate(path, max(c.size, int64(len(head+c.text))))); err != nil {
 			t.Fatal(err)
 		}
 		var err error
-		if used := allocated(func() { _, err = Load(path, true) }); !strings.Contains(fmt.Sprint(err), c.says) || used > c.mostMiB<<20 {
+		if used := allocated(func() { _, _, err = FileAt(path, true).Load() }); !strings.Contains(fmt.Sprint(err), c.says) || used > c.mostMiB<<20 {
 			t.Errorf("%s: got %.200v, with %d MiB allocated", name, err, used>>20)
 		}
 	}

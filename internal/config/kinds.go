@@ -8,13 +8,13 @@ import (
 // SystemdCheck passes while a unit is active, or is a oneshot that has finished.
 type SystemdCheck struct {
 	// The unit's name, with its suffix.
-	Unit string `yaml:"unit"`
+	Unit string `yaml:"unit" jsonschema:"required"`
 }
 
 // HTTPCheck passes when a GET is answered as expected.
 type HTTPCheck struct {
 	// An http or https URL.
-	URL string `yaml:"url"`
+	URL string `yaml:"url" jsonschema:"required"`
 	// The status codes that pass. None means 200 to 399, as for kubelet's probes.
 	Status Statuses `yaml:"status"`
 	// A regular expression that must match somewhere in the body.
@@ -46,22 +46,25 @@ type Headers map[string]string
 // TCPCheck passes when a connection is accepted.
 type TCPCheck struct {
 	// Where to connect, as host:port.
-	Address string `yaml:"address"`
+	Address string `yaml:"address" jsonschema:"required"`
 }
 
 // GRPCCheck passes when the standard health service answers SERVING.
 type GRPCCheck struct {
 	// Where to connect, as host:port.
-	Address string `yaml:"address"`
+	Address string `yaml:"address" jsonschema:"anyof_required=address"`
 	// A Unix socket to connect to, in place of an address.
-	Socket string `yaml:"socket"`
+	Socket string `yaml:"socket" jsonschema:"anyof_required=socket"`
 	// The service to ask about. Empty means the whole server.
 	Service string `yaml:"service"`
-	// Whether the server speaks TLS. The keys below are as for HTTPCheck.
-	TLS                bool   `yaml:"tls"`
-	CAFile             string `yaml:"caFile"`
-	ServerName         string `yaml:"serverName"`
-	InsecureSkipVerify bool   `yaml:"insecureSkipVerify"`
+	// Whether the server speaks TLS.
+	TLS bool `yaml:"tls"`
+	// As for http.
+	CAFile string `yaml:"caFile"`
+	// As for http.
+	ServerName string `yaml:"serverName"`
+	// As for http.
+	InsecureSkipVerify bool `yaml:"insecureSkipVerify"`
 }
 
 // Trust gathers the keys about certificates.
@@ -70,7 +73,7 @@ func (g GRPCCheck) Trust() Trust { return Trust{g.CAFile, g.ServerName, g.Insecu
 // DNSCheck passes when a name has an address.
 type DNSCheck struct {
 	// The name to resolve.
-	Name string `yaml:"name"`
+	Name string `yaml:"name" jsonschema:"required"`
 	// The server to ask, as an IP address with an optional port. Empty means the host's resolver.
 	Server string `yaml:"server"`
 }
@@ -86,7 +89,7 @@ func (d DNSCheck) Address() string {
 // FileCheck passes when something exists at a path.
 type FileCheck struct {
 	// An absolute path, or a glob that one path must match.
-	Path string `yaml:"path"`
+	Path string `yaml:"path" jsonschema:"required"`
 	// A regular file of zero bytes does not count.
 	NotEmpty bool `yaml:"notEmpty"`
 }
@@ -94,7 +97,7 @@ type FileCheck struct {
 // DiskCheck passes when the file system at a path is usable.
 type DiskCheck struct {
 	// A directory.
-	Path string `yaml:"path"`
+	Path string `yaml:"path" jsonschema:"required"`
 	// The path must be a mount point.
 	Mounted bool `yaml:"mounted"`
 	// The bytes that must be free.
@@ -105,12 +108,10 @@ type DiskCheck struct {
 	Write bool `yaml:"write"`
 }
 
-func (d *DiskCheck) setDefaults() { d.Write = true }
-
 // CSICheck passes when a CSI driver says that it is ready.
 type CSICheck struct {
 	// The driver's own socket, not its registrar's.
-	Socket string `yaml:"socket"`
+	Socket string `yaml:"socket" jsonschema:"required"`
 	// The driver's name, which the node's CSINode must then list.
 	Driver string `yaml:"driver"`
 	// The CSINode must also give the driver's volume limit.
@@ -120,38 +121,32 @@ type CSICheck struct {
 // ResourceCheck passes when the Node has enough of an allocatable resource.
 type ResourceCheck struct {
 	// The resource, such as nvidia.com/gpu.
-	Name string `yaml:"name"`
+	Name string `yaml:"name" jsonschema:"required"`
 	// The least that passes.
 	Min Quantity `yaml:"min"`
 }
 
-func (r *ResourceCheck) setDefaults() { r.Min = 1 }
-
 // NodeConditionCheck passes while a condition of the Node has a status.
 type NodeConditionCheck struct {
 	// The condition's type.
-	Type string `yaml:"type"`
+	Type string `yaml:"type" jsonschema:"required"`
 	// The status that is healthy.
 	Status ConditionStatus `yaml:"status"`
 }
 
-func (n *NodeConditionCheck) setDefaults() { n.Status = "True" }
-
 // DaemonSetCheck passes while a DaemonSet's pod on this node is Ready.
 type DaemonSetCheck struct {
 	// The DaemonSet, as namespace/name.
-	Name string `yaml:"name"`
+	Name string `yaml:"name" jsonschema:"required"`
 }
 
 // ExecCheck passes when a program exits with 0.
 type ExecCheck struct {
 	// A program and its arguments. No shell is involved.
-	Command []string `yaml:"command"`
+	Command []string `yaml:"command" jsonschema:"required"`
 	// How the outcome is read. With probe, all but exit 0 fails. With node-problem-detector, only exit 1 does, and the rest is unknown.
 	ExitCodes ExitCodes `yaml:"exitCodes"`
 }
-
-func (e *ExecCheck) setDefaults() { e.ExitCodes = ProbeExitCodes }
 
 // ExitCodes is a convention for what a program's outcome means.
 type ExitCodes string

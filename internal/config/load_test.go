@@ -16,7 +16,7 @@ func TestLoad(t *testing.T) {
 		os.WriteFile("secret", []byte(head), 0),
 		os.WriteFile("huge", nil, 0o600), os.Truncate("huge", 1<<32),
 		os.Symlink("good", "link"), os.Symlink("gone", "dangling"),
-		os.Mkdir("folder", 0o700), syscall.Mkfifo("pipe", 0o600),
+		os.Mkdir("directory", 0o700), syscall.Mkfifo("pipe", 0o600),
 	); err != nil {
 		t.Fatal(err)
 	}
@@ -33,7 +33,7 @@ func TestLoad(t *testing.T) {
 		{path: "missing", required: true, says: "cannot read missing: no such file"},
 		{path: "dangling", says: "link dangling leads nowhere"},
 		{path: filepath.Join("dangling", "config.yaml"), says: "link dangling leads nowhere"},
-		{path: "folder", says: "is a directory"},
+		{path: "directory", says: "is a directory"},
 		{path: "good/config.yaml", says: "not a directory"},
 		{path: "secret", says: "permission denied"},
 		{path: "pipe", says: "pipe:1: the file is empty"},
@@ -43,7 +43,7 @@ func TestLoad(t *testing.T) {
 			if tc.path == "secret" && os.Geteuid() == 0 {
 				t.Skip("root can read any file")
 			}
-			c, err := Load(tc.path, tc.required)
+			c, _, err := File{tc.path, tc.required}.Load()
 			if c.Mode != tc.mode || (err != nil) != (tc.says != "") || err != nil && !strings.Contains(err.Error(), tc.says) {
 				t.Errorf("got mode %q and error %v, want %q and %q", c.Mode, err, tc.mode, tc.says)
 			}
@@ -52,7 +52,7 @@ func TestLoad(t *testing.T) {
 }
 
 func TestNoFileHasNoText(t *testing.T) {
-	if _, data, err := LoadText(t.TempDir()+"/config.yaml", false); data != nil || err != nil {
+	if _, data, err := (File{Path: t.TempDir() + "/config.yaml"}).Load(); data != nil || err != nil {
 		t.Errorf("got %q, %v", data, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Error lists the mistakes in one file, in the order of their lines.
@@ -46,9 +47,16 @@ type report struct {
 	faulty   map[string]bool // paths whose value has a problem
 	problems []Problem
 	omitted  int
+	// validating says that the values have been read.
+	validating bool
 }
 
 func (r *report) addAt(line int, path, format string, args ...any) {
+	// A header that cannot be read may have its secret in its name.
+	if section, _, inHeaders := strings.Cut(path, ".headers"); inHeaders && !r.validating {
+		path, format, args = section+".headers", "cannot be read; %s, and each name once", []any{headersFix}
+		r.faulty[path] = true
+	}
 	if len(r.problems) == maxProblems {
 		r.omitted++
 		return
@@ -68,6 +76,19 @@ func (r *report) add(path, format string, args ...any) {
 func (r *report) check(path string, err error) {
 	if err != nil {
 		r.add(path, "%v", err)
+	}
+}
+
+// positive notes a duration that is not. Zero means "never" in many programs and would mean "at once" here.
+func (r *report) positive(path string, d time.Duration, example string) {
+	if d <= 0 {
+		r.add(path, "must be longer than zero, such as %s", example)
+	}
+}
+
+func (r *report) notNegative(path string, d time.Duration) {
+	if d < 0 {
+		r.add(path, "%s is negative; write a duration such as 90s or 5m", d)
 	}
 }
 
@@ -111,7 +132,7 @@ func (r *report) err(file string) error {
 	}
 	slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if r.omitted > 0 {
-		r.problems = append(r.problems, Problem{Message: fmt.Sprintf("and %d more; mend those above first", r.omitted)})
+		r.problems = append(r.problems, Problem{Message: fmt.Sprintf("and %d more; fix those above first", r.omitted)})
 	}
 	return &Error{File: file, Problems: r.problems}
 }

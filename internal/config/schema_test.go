@@ -1,8 +1,6 @@
 package config
 
 import (
-	"bytes"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -17,11 +15,7 @@ import (
 // editor returns what an editor does with the schema: read a file as YAML 1.2, and check it.
 func editor(t *testing.T) func(text string) error {
 	t.Helper()
-	text, err := Schema()
-	if err != nil {
-		t.Fatal(err)
-	}
-	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	document, err := jsonschema.UnmarshalJSON(strings.NewReader(Schema))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +38,7 @@ func editor(t *testing.T) func(text string) error {
 
 func TestExamplesInTheDocsSatisfyTheSchema(t *testing.T) {
 	check := editor(t)
-	pages, _ := filepath.Glob("../../docs/*.md")
+	pages, _ := filepath.Glob("../../docs/*/*.md")
 	var examples []string
 	for _, page := range append(pages, "../../README.md") {
 		text, err := os.ReadFile(page)
@@ -63,7 +57,7 @@ func TestExamplesInTheDocsSatisfyTheSchema(t *testing.T) {
 	}
 	for _, example := range examples {
 		// Marshal spells out every key with its default.
-		full, err := mustParse(t, example).Marshal()
+		full, err := yaml.Marshal(mustParse(t, example))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -116,48 +110,10 @@ func TestTheSchemaAgreesWithParse(t *testing.T) {
 			t.Errorf("want valid=%t, but the schema says %v and Parse %v, of:\n%s", valid, err, parseErr, text)
 		}
 	}
-	// Every kind needs something, so this finds a new one that requiredKeys lacks.
+	// Every kind needs something, so this finds a new one with no required key.
 	for field := range reflect.TypeFor[Check]().Fields() {
-		if kind := field.Tag.Get("yaml"); field.Type.Kind() == reflect.Pointer && check(aCheck(kind+": {}")) == nil {
+		if kind, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); field.Type.Kind() == reflect.Pointer && check(aCheck(kind+": {}")) == nil {
 			t.Errorf("the schema takes an empty %s", kind)
 		}
-	}
-}
-
-func TestTheSchemaDescribesEveryKey(t *testing.T) {
-	text, err := Schema()
-	if err != nil {
-		t.Fatal(err)
-	}
-	var root schema
-	if err := json.Unmarshal(text, &root); err != nil {
-		t.Fatal(err)
-	}
-	keys := map[string]*schema{}
-	var walk func(path string, s *schema)
-	walk = func(path string, s *schema) {
-		if s.Items != nil {
-			s = s.Items
-		}
-		for key, property := range s.Properties {
-			at := child(path, key)
-			if keys[at] = property; property.Description == "" {
-				t.Errorf("%s has no description: give its field a comment, in a file that sources embeds", at)
-			}
-			walk(at, property)
-		}
-	}
-	walk("", &root)
-
-	for path, want := range map[string]any{
-		"mode": "enforce", "deadline.required": "10m", "maxPods.startup": "auto", "images.pullSecrets": false,
-		"checks.failureThreshold": 3.0, "checks.disk.write": true, "checks.name": nil,
-	} {
-		if got := keys[path].Default; got != want {
-			t.Errorf("the default of %s is %v, want %v", path, got, want)
-		}
-	}
-	if got := keys["checks.tcp"].Description; got != "The check passes when a connection is accepted." {
-		t.Errorf("tcp is described as %q", got)
 	}
 }

@@ -18,12 +18,21 @@ const maxConcurrency = 64
 
 // validate holds the rules that a value's type does not.
 func (c Config) validate(r *report) {
+	r.validating = true
 	if !r.has("apiVersion") {
 		r.add("apiVersion", `is missing; add the line "apiVersion: %s"`, APIVersion)
 	}
 	if !r.has("kind") {
 		r.add("kind", `is missing; add the line "kind: %s"`, Kind)
 	}
+	r.check("mode", checkChoice(c.Mode))
+	r.check("deadline.then", checkChoice(c.Deadline.Then))
+	r.check("taint.liftedBy", checkChoice(c.Taint.LiftedBy))
+	r.check("kubelet.start", checkChoice(c.Kubelet.Start))
+	r.check("daemonSets.readiness", checkChoice(c.DaemonSets.Readiness))
+	r.notNegative("stableFor", c.StableFor)
+	r.notNegative("images.startJitter", c.Images.StartJitter)
+	r.positive("drain.timeout", c.Drain.Timeout, "10m")
 	c.Deadline.validate(r, c.StableFor)
 	c.Taint.validate(r)
 	c.validateLifter(r)
@@ -31,9 +40,7 @@ func (c Config) validate(r *report) {
 	c.DaemonSets.validate(r)
 	c.Images.validate(r)
 	validateChecks(r, c.Checks)
-	if c.Drain.Timeout == 0 {
-		r.add("drain.timeout", "must be longer than zero, such as 10m")
-	}
+
 	c.Metrics.validate(r)
 	c.validateRamp(r)
 	validateRolloutLabels(r, c.RolloutLabels)
@@ -62,13 +69,8 @@ func (im Images) validate(r *report) {
 
 func (d Deadline) validate(r *report, stableFor time.Duration) {
 	const optional, required = "deadline.optional", "deadline.required"
-	// Zero means "never" in many programs and would mean "at once" here.
-	if d.Optional == 0 {
-		r.add(optional, "must be longer than zero, such as 3m")
-	}
-	if d.Required == 0 {
-		r.add(required, "must be longer than zero, such as 10m")
-	}
+	r.positive(optional, d.Optional, "3m")
+	r.positive(required, d.Required, "10m")
 	if !r.faulty[required] {
 		if stableFor >= d.Required {
 			r.add(r.blame("stableFor", required), "stableFor (%s) must be shorter than %s (%s), or no node passes in time",
@@ -132,7 +134,7 @@ func (c Config) validateLifter(r *report) {
 		return
 	}
 	if !strings.HasPrefix(c.Taint.Key, ControllerTaintPrefix) {
-		r.add("taint.key", "node-readiness-controller lifts only keys under %s; remove this line to use %s", ControllerTaintPrefix, ControllerTaintKey)
+		r.add("taint.key", "node-readiness-controller removes only keys under %s; remove this line to use %s", ControllerTaintPrefix, ControllerTaintKey)
 	}
 	const noWrite = "needs a change of taints, which nodeinit cannot make with taint.liftedBy: controller; "
 	for i, check := range c.Checks {
@@ -150,7 +152,7 @@ func CheckTaintKey(key string) error {
 	if key == StatusTaintKey {
 		return fmt.Errorf("%s is the taint of released nodes; use another key, such as %s", quote(key), DefaultTaintKey)
 	}
-	// Every node gets the right to remove this key from itself.
+	// Every node gets the permission to remove this key from itself.
 	switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 	case "node.kubernetes.io", "node.cloudprovider.kubernetes.io", "node-role.kubernetes.io":
 		return fmt.Errorf("%s belongs to Kubernetes; use a key of your own, such as %s", quote(key), DefaultTaintKey)

@@ -17,9 +17,7 @@ const (
 func (c Config) validateRamp(r *report) {
 	const at = "maxPods.ramp"
 	ramp := c.MaxPods.Ramp
-	if c.MaxPods.RampTimeout == 0 {
-		r.add("maxPods.rampTimeout", "must be longer than zero, such as 30s")
-	}
+	r.positive("maxPods.rampTimeout", c.MaxPods.RampTimeout, "30s")
 	switch {
 	case len(ramp) == 0:
 		return
@@ -28,13 +26,13 @@ func (c Config) validateRamp(r *report) {
 		return
 	case c.Taint.LiftedBy == ByController:
 		r.add(at, "needs a change of taints, which nodeinit cannot make with taint.liftedBy: controller; remove it")
-	case !c.Capped():
-		r.add(at, "raises a cap, and this config has none; set maxPods.startup to a number")
+	case !c.ReducesMaxPods():
+		r.add(at, "raises a reduced maxPods, and this config does not reduce it; set maxPods.startup to a number")
 	}
 	for i, pods := range ramp {
 		switch {
-		case pods < 1 || pods > maxCap:
-			r.add(item(at, i), "%d is out of range; use a number of pods from 1 to %d", pods, maxCap)
+		case pods < 1 || pods > mostPods:
+			r.add(item(at, i), "%d is out of range; use a number of pods from 1 to %d", pods, mostPods)
 		case i > 0 && pods <= ramp[i-1]:
 			r.add(item(at, i), "%d is not above %d; each is the node's whole maxPods, as in [20, 50]", pods, ramp[i-1])
 		}
@@ -51,6 +49,7 @@ func validateRolloutLabels(r *report, labels []RolloutLabel) {
 		if r.faulty[at] {
 			continue
 		}
+		r.notNegative(at+".spread", label.Spread)
 		r.require(at+".key", label.Key, "example.com/logging", checkOwnLabel)
 		if j := slices.IndexFunc(labels[:i], func(other RolloutLabel) bool { return other.Key == label.Key }); j >= 0 {
 			r.add(at+".key", "%s is already set by rolloutLabels[%d]; keep one", quote(label.Key), j)

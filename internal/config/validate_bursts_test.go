@@ -9,9 +9,9 @@ func TestRampsLabelsAndLifters(t *testing.T) {
 	for body, want := range map[string]string{
 		"maxPods: {ramp: [20, 50]}":                        "",
 		"maxPods: {ramp: [20, 20]}":                        "maxPods.ramp[1]: 20 is not above 20",
-		"maxPods: {ramp: [0]}":                             "out of range",
-		"maxPods: {ramp: [20], startup: none}":             "this config has none",
-		"maxPods: {ramp: [20]}\ntaint: {key: a.example/b}": "this config has none",
+		"maxPods: {ramp: [0]}":                             "above zero",
+		"maxPods: {ramp: [20], startup: none}":             "does not reduce it",
+		"maxPods: {ramp: [20]}\ntaint: {key: a.example/b}": "does not reduce it",
 
 		"rolloutLabels: [{key: logging, value: 'true'}, {key: k8s.io}, {key: a.node.kubernetes.io/b}]": "",
 		"rolloutLabels: [{key: node-role.kubernetes.io/worker}]":                                       "a node may not set",

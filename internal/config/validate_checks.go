@@ -15,9 +15,6 @@ const (
 	maxChecks    = 100
 	maxThreshold = 1000
 	minInterval  = 100 * time.Millisecond
-
-	// readyCondition is the condition that nodeinit always writes.
-	readyCondition = "NodeinitReady"
 )
 
 // validateChecks holds the rules between checks.
@@ -54,9 +51,8 @@ func (c Check) validate(r *report, at string) {
 	if c.Interval < minInterval {
 		r.add(at+".interval", "must be at least %s, such as 10s", minInterval)
 	}
-	if c.Timeout == 0 {
-		r.add(at+".timeout", "must be longer than zero, such as 3s")
-	}
+	r.positive(at+".timeout", c.Timeout, "3s")
+	r.check(at+".whenFailing", checkChoice(c.WhenFailing))
 	r.check(at+".failureThreshold", checkThreshold(c.FailureThreshold))
 	r.check(at+".successThreshold", checkThreshold(c.SuccessThreshold))
 	if c.BeforePull && (c.NeedsCluster() || c.CSI != nil) {
@@ -93,7 +89,7 @@ func (c Check) validateKind(r *report, at string) {
 		{"exec", c.Exec != nil, c.Exec},
 	} {
 		all = append(all, kind.key)
-		if !kind.given {
+		if !kind.given && !r.faulty[child(at, kind.key)] {
 			continue
 		}
 		given = append(given, kind.key)
@@ -128,7 +124,7 @@ func checkConditionType(name string) error {
 	switch {
 	case len(content.IsLabelKey(name)) > 0:
 		return fmt.Errorf("%s is not a condition's type; write one word of up to 63 letters and digits, such as HAProxyHealthy", quote(name))
-	case strings.EqualFold(name, readyCondition):
+	case strings.EqualFold(name, ReadyCondition):
 		return fmt.Errorf("%s is nodeinit's own condition, which sums up the checks; use another", quote(name))
 	}
 	return nil

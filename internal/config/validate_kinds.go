@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -209,6 +210,7 @@ func (d DaemonSetCheck) validate(r *report, at string) {
 
 func (e ExecCheck) validate(r *report, at string) {
 	const example = "[/usr/local/bin/site-check, --quick]"
+	r.check(at+".exitCodes", checkChoice(e.ExitCodes))
 	at += ".command"
 	if len(e.Command) == 0 {
 		r.add(at, "is missing; write a program and its arguments, as in %s", example)
@@ -262,6 +264,6 @@ func isHostName(name string) bool {
 }
 
 func isPort(text string) bool {
-	port, err := parseInt(text)
-	return err == nil && port >= 1 && port <= 65535
+	port, _ := strconv.Atoi(text)
+	return plainNumber.MatchString(text) && port <= 65535
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
@@ -23,9 +25,10 @@ func (q Quantity) String() string {
 	return decimal
 }
 
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (q *Quantity) UnmarshalText(text []byte) error {
-	s := string(text)
+func (q Quantity) MarshalYAML() (any, error)         { return q.String(), nil }
+func (q *Quantity) UnmarshalYAML(n *yaml.Node) error { return fromText(n, q.parse) }
+
+func (q *Quantity) parse(s string) error {
 	// The library also takes m, a thousandth, which is a slip for M here, and exponents, which can take it minutes.
 	if regexp.MustCompile(`^\d{1,19}((\.\d{1,9})?([kMGTPE]|[KMGTPE]i))?$`).MatchString(s) {
 		parsed, err := resource.ParseQuantity(s)
@@ -56,19 +59,22 @@ func (m Minimum) String() string {
 	return m.Amount.String()
 }
 
-// UnmarshalText reads a percentage or a Quantity.
-func (m *Minimum) UnmarshalText(text []byte) error {
+func (m Minimum) MarshalYAML() (any, error)         { return m.String(), nil }
+func (m *Minimum) UnmarshalYAML(n *yaml.Node) error { return fromText(n, m.parse) }
+
+// parse reads a percentage or a Quantity.
+func (m *Minimum) parse(text string) error {
 	*m = Minimum{}
-	number, isPercent := strings.CutSuffix(string(text), "%")
+	number, isPercent := strings.CutSuffix(text, "%")
 	if !isPercent {
-		if err := m.Amount.UnmarshalText(text); err != nil {
+		if err := m.Amount.parse(text); err != nil {
 			return fmt.Errorf("%w, or a percentage such as 10%%", err)
 		}
 		return nil
 	}
 	percent, err := strconv.ParseFloat(number, 64)
 	if err != nil || strings.Trim(number, "0123456789.") != "" || percent >= 100 {
-		return fmt.Errorf("%s is not a percentage below 100; write one such as 10%%", quote(string(text)))
+		return fmt.Errorf("%s is not a percentage below 100; write one such as 10%%", quote(text))
 	}
 	m.Percent = percent
 	return nil
@@ -76,6 +82,13 @@ func (m *Minimum) UnmarshalText(text []byte) error {
 
 // Statuses are the HTTP status codes that pass. A file may give one without a list around it.
 type Statuses []StatusRange
+
+func (s *Statuses) UnmarshalYAML(n *yaml.Node) error {
+	if n.Kind == yaml.ScalarNode {
+		n = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{n}}
+	}
+	return n.Decode((*[]StatusRange)(s))
+}
 
 // Allow reports whether the code passes.
 func (s Statuses) Allow(code int) bool {
@@ -109,17 +122,20 @@ func (r StatusRange) String() string {
 	return fmt.Sprintf("%d-%d", r.From, r.To)
 }
 
-// UnmarshalText reads 200 or 200-299.
-func (r *StatusRange) UnmarshalText(text []byte) error {
-	first, last, isRange := strings.Cut(string(text), "-")
+func (r StatusRange) MarshalYAML() (any, error)         { return r.String(), nil }
+func (r *StatusRange) UnmarshalYAML(n *yaml.Node) error { return fromText(n, r.parse) }
+
+// parse reads 200 or 200-299.
+func (r *StatusRange) parse(text string) error {
+	first, last, isRange := strings.Cut(text, "-")
 	if !isRange {
 		last = first
 	}
 	// What is not a number reads as 0, which is out of range.
-	r.From, _ = parseInt(first)
-	r.To, _ = parseInt(last)
+	r.From, _ = strconv.Atoi(first)
+	r.To, _ = strconv.Atoi(last)
 	if r.From < 200 || r.To > 599 || r.From > r.To {
-		return fmt.Errorf("%s is not a status from 200 to 599; write one as 200, a range as 200-299, or several as [200, 401]", quote(string(text)))
+		return fmt.Errorf("%s is not a status from 200 to 599; write one as 200, a range as 200-299, or several as [200, 401]", quote(text))
 	}
 	return nil
 }
@@ -127,14 +143,42 @@ func (r *StatusRange) UnmarshalText(text []byte) error {
 // ConditionStatus is True, False or Unknown, as Kubernetes spells them.
 type ConditionStatus string
 
-// UnmarshalText takes any case, since tools that rewrite YAML turn an unquoted False into false.
-func (c *ConditionStatus) UnmarshalText(text []byte) error {
-	choices := []string{"True", "False", "Unknown"}
-	for _, choice := range choices {
-		if strings.EqualFold(string(text), choice) {
-			*c = ConditionStatus(choice)
-			return nil
+func (ConditionStatus) choices() []string { return []string{"True", "False", "Unknown"} }
+
+// UnmarshalYAML takes any case, since tools that rewrite YAML turn an unquoted False into false.
+func (c *ConditionStatus) UnmarshalYAML(n *yaml.Node) error {
+	return fromText(n, func(text string) error {
+		*c = ConditionStatus(text)
+		if i := slices.IndexFunc(c.choices(), func(choice string) bool { return strings.EqualFold(text, choice) }); i >= 0 {
+			*c = ConditionStatus(c.choices()[i])
 		}
+		return checkChoice(*c)
+	})
+}
+
+// mostPods is far above any real node's capacity, and well within kubelet's int32.
+const mostPods = 10000
+
+// String is the value as it is written in a file.
+func (m StartupMaxPods) String() string {
+	return cmp.Or(map[StartupMaxPods]string{AutoMaxPods: "auto", NoReduction: "none"}[m], strconv.Itoa(int(m)))
+}
+
+func (m StartupMaxPods) MarshalYAML() (any, error) {
+	if m > 0 {
+		return int(m), nil
 	}
-	return checkChoice(string(text), choices)
+	return m.String(), nil
+}
+
+func (m *StartupMaxPods) UnmarshalYAML(n *yaml.Node) error {
+	return fromText(n, func(text string) error {
+		number, _ := strconv.Atoi(text)
+		for _, *m = range []StartupMaxPods{AutoMaxPods, NoReduction, StartupMaxPods(max(number, 1))} {
+			if text == m.String() && *m <= mostPods {
+				return nil
+			}
+		}
+		return fmt.Errorf("%s is not a choice; use auto, none or a number from 1 to %d", quote(text), mostPods)
+	})
 }

@@ -1,7 +1,6 @@
 package credentials
 
 import (
-	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
 // FromSecret returns a pull secret's credentials for an image. Kubelet tries them before the node's.
@@ -28,18 +29,14 @@ func FromSecret(secret *corev1.Secret, image string) ([]Auth, error) {
 }
 
 func parseSecret(secret *corev1.Secret) ([]entry, error) {
-	key, parse := corev1.DockerConfigJsonKey, parseConfigJSON
-	switch secret.Type {
-	case corev1.SecretTypeDockerConfigJson:
-	case corev1.SecretTypeDockercfg:
-		key, parse = corev1.DockerConfigKey, parseDockercfg
-	default:
+	data := secret.Data[corev1.DockerConfigJsonKey]
+	switch {
+	case secret.Type != corev1.SecretTypeDockerConfigJson:
 		return nil, fmt.Errorf("its type is %q; use %s", secret.Type, corev1.SecretTypeDockerConfigJson)
+	case len(data) == 0:
+		return nil, fmt.Errorf("it has nothing under %s", corev1.DockerConfigJsonKey)
 	}
-	if len(secret.Data[key]) == 0 {
-		return nil, fmt.Errorf("it has nothing under %s", key)
-	}
-	return parse(bytes.TrimPrefix(secret.Data[key], bom))
+	return parseConfigJSON(textfile.UTF8(data))
 }
 
 // findDockerConfig reads the first docker config that parses, even if that holds nothing: kubelet does not
@@ -49,9 +46,7 @@ func findDockerConfig(s Sources, top string) ([]entry, error) {
 	for _, dir := range []string{s.RootDir, s.WorkDir, filepath.Join(s.Home, ".docker"), filepath.Join(top, ".docker")} {
 		paths = append(paths, filepath.Join(dir, "config.json"))
 	}
-	for _, dir := range []string{s.RootDir, s.WorkDir, s.Home, top} {
-		paths = append(paths, filepath.Join(dir, ".dockercfg"))
-	}
+
 	var errs []error
 	for i, path := range paths {
 		if slices.Contains(paths[:i], path) {
@@ -69,13 +64,11 @@ func findDockerConfig(s Sources, top string) ([]entry, error) {
 }
 
 func readDockerConfig(path string) ([]entry, error) {
-	data, err := readFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	if filepath.Base(path) == ".dockercfg" {
-		return parseDockercfg(data)
-	}
+
 	return parseConfigJSON(data)
 }
 
@@ -94,14 +87,6 @@ func parseConfigJSON(data []byte) ([]entry, error) {
 		return nil, err
 	}
 	return entriesOf(file.Auths)
-}
-
-func parseDockercfg(data []byte) ([]entry, error) {
-	var logins map[string]login
-	if err := decodeJSON(data, &logins); err != nil {
-		return nil, err
-	}
-	return entriesOf(logins)
 }
 
 func entriesOf(logins map[string]login) ([]entry, error) {

@@ -16,7 +16,7 @@ import (
 
 // Sources are kubelet's settings. Any may be empty. Relative paths start from WorkDir.
 type Sources struct {
-	ProviderConfig string   // --image-credential-provider-config, a file or a folder
+	ProviderConfig string   // --image-credential-provider-config, a file or a directory
 	ProviderBinDir string   // --image-credential-provider-bin-dir
 	RootDir        string   // --root-dir; /var/lib/kubelet by default
 	Home           string   // kubelet's $HOME; /root by default

@@ -15,7 +15,7 @@ import (
 
 const secret = "s3cr3t"
 
-// node writes files under a new folder, and returns a keyring that looks nowhere else.
+// node writes files under a new directory, and returns a keyring that looks nowhere else.
 func node(t *testing.T, providerConfig string, files map[string]string) *Keyring {
 	t.Helper()
 	top := t.TempDir()
@@ -104,7 +104,7 @@ func TestMatching(t *testing.T) {
 		{"localhost/x", "index.docker.io=no", ""},
 	} {
 		t.Run(tt.keys, func(t *testing.T) {
-			got, err := FromSecret(pullSecret(corev1.SecretTypeDockercfg, ".dockercfg", logins(strings.Fields(tt.keys)...)), tt.image)
+			got, err := FromSecret(pullSecret(corev1.SecretTypeDockerConfigJson, ".dockerconfigjson", auths(logins(strings.Fields(tt.keys)...))), tt.image)
 			check(t, got, err, tt.want, "")
 		})
 	}
@@ -125,7 +125,7 @@ func TestFromSecret(t *testing.T) {
 		"bad JSON":   {config(secret), "", "line 2 is not valid JSON"},
 		"bad type":   {config(`{"password":["` + secret + `"]}`), "", "password: the value has the wrong type"},
 		"opaque":     {pullSecret(corev1.SecretTypeOpaque, ".dockercfg", logins("r.test=no")), "", `its type is "Opaque"`},
-		"wrong key":  {pullSecret(corev1.SecretTypeDockercfg, ".dockerconfigjson", "{}"), "", "nothing under .dockercfg"},
+		"wrong key":  {pullSecret(corev1.SecretTypeDockerConfigJson, "config.json", "{}"), "", "nothing under .dockerconfigjson"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := FromSecret(tt.secret, "r.test/x")
@@ -140,10 +140,7 @@ func TestDockerConfigOrder(t *testing.T) {
 	k := node(t, "", nil)
 	lookup(t, k, "", "")
 	// Each file hides those before it.
-	for _, path := range []string{".dockercfg", "home/.dockercfg", "work/.dockercfg", "root/.dockercfg"} {
-		write(t, k, path, logins("r.test="+path))
-		lookup(t, k, path, "")
-	}
+
 	for _, path := range []string{".docker/config.json", "home/.docker/config.json", "work/config.json", "root/config.json"} {
 		write(t, k, path, auths(logins("r.test="+path)))
 		lookup(t, k, path, "")

@@ -15,6 +15,11 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	protocol "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
+
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
 // answer is what a plugin said, and for which repositories and how long that holds.
@@ -29,7 +34,7 @@ func askPlugin(ctx context.Context, s Sources, p provider, repo string) (answer,
 	if s.ProviderBinDir == "" {
 		return answer{}, errors.New("kubelet has no --image-credential-provider-bin-dir")
 	}
-	request, err := json.Marshal(map[string]string{"apiVersion": p.APIVersion, "kind": "CredentialProviderRequest", "image": repo})
+	request, err := json.Marshal(protocol.CredentialProviderRequest{TypeMeta: metav1.TypeMeta{APIVersion: p.APIVersion, Kind: "CredentialProviderRequest"}, Image: repo})
 	if err != nil {
 		return answer{}, err
 	}
@@ -69,7 +74,7 @@ func environment(kubelet []string, p provider) []string {
 func runGroup(cmd *exec.Cmd) ([]byte, error) {
 	// On a dead mount it is this call that hangs, and not the vfork, which would stop all of nodeinit.
 	if _, err := os.Stat(cmd.Path); err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, withoutPath(err))
+		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, textfile.WithoutPath(err))
 	}
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
@@ -83,7 +88,7 @@ func runGroup(cmd *exec.Cmd) ([]byte, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = kill
 	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, withoutPath(err))
+		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, textfile.WithoutPath(err))
 	}
 	output, err := io.ReadAll(io.LimitReader(stdout, maxSize+1))
 	if len(output) > maxSize {
@@ -101,33 +106,20 @@ func runGroup(cmd *exec.Cmd) ([]byte, error) {
 }
 
 func parseAnswer(output []byte, p provider) (answer, error) {
-	var response struct {
-		APIVersion    string `json:"apiVersion"`
-		Kind          string `json:"kind"`
-		CacheKeyType  scope  `json:"cacheKeyType"`
-		CacheDuration string `json:"cacheDuration"`
-		Auth          map[string]struct {
-			Username string `json:"username"`
-			Password string `json:"password"`
-		} `json:"auth"`
-	}
+	var response protocol.CredentialProviderResponse
 	if err := decodeJSON(output, &response); err != nil {
 		return answer{}, err
 	}
 	if response.Kind != "CredentialProviderResponse" || response.APIVersion != p.APIVersion {
 		return answer{}, fmt.Errorf("it must be a CredentialProviderResponse of %s", p.APIVersion)
 	}
-	if !slices.Contains(scopes, response.CacheKeyType) {
+	if !slices.Contains(scopes, scope(response.CacheKeyType)) {
 		return answer{}, errors.New("cacheKeyType: must be Image, Registry or Global")
-	}
-	keep, err := time.ParseDuration(cmp.Or(response.CacheDuration, p.DefaultCacheDuration))
-	if err != nil {
-		return answer{}, errors.New("cacheDuration: must be a duration, such as 10m")
 	}
 	logins := map[string]login{}
 	for key, auth := range response.Auth {
 		logins[key] = login{Username: auth.Username, Password: auth.Password}
 	}
 	entries, err := entriesOf(logins)
-	return answer{entries, response.CacheKeyType, keep}, err
+	return answer{entries, scope(response.CacheKeyType), cmp.Or(response.CacheDuration, p.DefaultCacheDuration).Duration}, err
 }

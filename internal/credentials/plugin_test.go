@@ -77,7 +77,7 @@ func TestProviders(t *testing.T) {
 	for name, tt := range map[string]struct{ config, want, err string }{
 		"v1":               {good, "u", ""},
 		"v1beta1":          {edit("/v1", "/v1beta1"), "u", ""},
-		"v1alpha1":         {edit("/v1", "/v1alpha1"), "u", ""},
+		"v1alpha1":         {edit("/v1", "/v1alpha1"), "", "v1 or v1beta1"},
 		"Windows":          {"\ufeff---\r\n# none\r\n---\r\n" + edit("\n", "\r\n"), "u", ""},
 		"request":          {config(item("a", response("r.test=$image"))), "r.test/team/app", ""},
 		"environment":      {config(item("a", response("r.test=$A,$B,$NOTIFY_SOCKET")), "  env: [{name: B, value: own}]"), "kubelet,own,", ""},
@@ -92,7 +92,7 @@ func TestProviders(t *testing.T) {
 		"other version":    {edit("$apiVersion", protocolGroup+"/v1beta1"), "", "must be a CredentialProviderResponse"},
 		"other kind":       {edit("CredentialProviderResponse", secret), "", "must be a CredentialProviderResponse"},
 		"bad key type":     {edit("Registry", secret), "", "cacheKeyType: must be"},
-		"bad duration":     {edit(`Registry\"`, `Registry\",\"cacheDuration\":\"`+secret+`\"`), "", "cacheDuration: must be"},
+		"bad duration":     {edit(`Registry\"`, `Registry\",\"cacheDuration\":\"`+secret+`\"`), "", "a duration is not valid"},
 		"bad YAML":         {good + "\t" + secret, "", "line 9 is not valid YAML"},
 		"bad anchor":       {good + "  env: *" + secret, "", "not valid YAML"},
 		"empty":            {"", "", "must be a CredentialProviderConfig"},
@@ -105,18 +105,18 @@ func TestProviders(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			// The docker config goes first even with the widest pattern, and outlives every failure.
-			k := node(t, "p", map[string]string{"work/p": tt.config, "root/.dockercfg": logins("*.*=docker")})
+			k := node(t, "p", map[string]string{"work/p": tt.config, "root/config.json": auths(logins("*.*=docker"))})
 			lookup(t, k, strings.TrimSpace("docker "+tt.want), tt.err)
 		})
 	}
 }
 
-func TestProviderFolder(t *testing.T) {
+func TestProviderDirectory(t *testing.T) {
 	k := node(t, "p", nil)
 	lookup(t, k, "", "work/p: no such file")
 	write(t, k, "work/p/notes.txt", "x")
 	write(t, k, "work/p/sub.yaml/0.yaml", "x")
-	lookup(t, k, "", "the folder has no")
+	lookup(t, k, "", "the directory has no")
 	write(t, k, "work/p/2.yml", config(item("a", response("r.test=2"))))
 	lookup(t, k, "2", "")
 	asJSON, err := toJSON([]byte(config(item("b", response("r.test=1")))))

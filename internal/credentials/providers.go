@@ -1,20 +1,16 @@
 package credentials
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
+	kubeletconfig "k8s.io/kubelet/config/v1"
+
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
 const (
@@ -24,28 +20,16 @@ const (
 
 // provider is an item of a CredentialProviderConfig, in any of its versions.
 // Unknown keys pass, since the file is kubelet's and kubelet may be newer than nodeinit.
-type provider struct {
-	Name                 string   `json:"name"`
-	APIVersion           string   `json:"apiVersion"`
-	MatchImages          []string `json:"matchImages"`
-	DefaultCacheDuration string   `json:"defaultCacheDuration"`
-	Args                 []string `json:"args"`
-	Env                  []struct {
-		Name  string `json:"name"`
-		Value string `json:"value"`
-	} `json:"env"`
-	TokenAttributes struct {
-		RequireServiceAccount bool `json:"requireServiceAccount"`
-	} `json:"tokenAttributes"`
-}
+type provider kubeletconfig.CredentialProvider
 
 // serves reports whether kubelet would run the provider for a pod that has no service account.
 func (p provider) serves(repo string) bool {
-	return !p.TokenAttributes.RequireServiceAccount &&
+	token := p.TokenAttributes
+	return (token == nil || token.RequireServiceAccount == nil || !*token.RequireServiceAccount) &&
 		slices.ContainsFunc(p.MatchImages, func(pattern string) bool { return matches(pattern, repo) })
 }
 
-// readProviders reads a file or a folder. One mistake spoils it all, as it stops kubelet.
+// readProviders reads a file or a directory. One mistake spoils it all, as it stops kubelet.
 func readProviders(path string) ([]provider, error) {
 	const problem = "cannot read credential provider config %s: %w"
 	files, err := providerFiles(path)
@@ -66,11 +50,11 @@ func readProviders(path string) ([]provider, error) {
 
 func providerFiles(path string) ([]string, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return []string{path}, withoutPath(err)
+		return []string{path}, textfile.WithoutPath(err)
 	}
 	items, err := os.ReadDir(path)
 	if err != nil {
-		return nil, withoutPath(err)
+		return nil, textfile.WithoutPath(err)
 	}
 	var files []string
 	for _, item := range items {
@@ -79,32 +63,29 @@ func providerFiles(path string) ([]string, error) {
 		}
 	}
 	if len(files) == 0 {
-		return nil, errors.New("the folder has no .json, .yaml or .yml file")
+		return nil, errors.New("the directory has no .json, .yaml or .yml file")
 	}
 	return files, nil
 }
 
 func appendProviders(all []provider, path string) ([]provider, error) {
-	data, err := readFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
 	if data, err = toJSON(data); err != nil {
 		return nil, err
 	}
-	var file struct {
-		APIVersion string     `json:"apiVersion"`
-		Kind       string     `json:"kind"`
-		Providers  []provider `json:"providers"`
-	}
+	var file kubeletconfig.CredentialProviderConfig
 	if err := decodeJSON(data, &file); err != nil {
 		return nil, err
 	}
 	if file.Kind != "CredentialProviderConfig" || !knownVersion(configGroup, file.APIVersion) {
-		return nil, fmt.Errorf("it must be a CredentialProviderConfig of %s/v1, v1beta1 or v1alpha1", configGroup)
+		return nil, fmt.Errorf("it must be a CredentialProviderConfig of %s/v1 or v1beta1", configGroup)
 	}
 	var errs []error
-	for i, p := range file.Providers {
+	for i, item := range file.Providers {
+		p := provider(item)
 		for _, problem := range p.problems(all) {
 			errs = append(errs, fmt.Errorf("providers[%d].%s", i, problem))
 		}
@@ -120,7 +101,7 @@ func (p provider) problems(earlier []provider) (problems []string) {
 		problems = append(problems, fmt.Sprintf("name: %q is used twice", p.Name))
 	}
 	if !knownVersion(protocolGroup, p.APIVersion) {
-		problems = append(problems, "apiVersion: must be "+protocolGroup+"/v1, v1beta1 or v1alpha1")
+		problems = append(problems, "apiVersion: must be "+protocolGroup+"/v1 or v1beta1")
 	}
 	if len(p.MatchImages) == 0 {
 		problems = append(problems, "matchImages: at least one is required")
@@ -130,31 +111,18 @@ func (p provider) problems(earlier []provider) (problems []string) {
 			problems = append(problems, fmt.Sprintf("matchImages[%d]: must look like *.example.com:5000/path", i))
 		}
 	}
-	if d, err := time.ParseDuration(p.DefaultCacheDuration); err != nil || d < 0 {
+	if d := p.DefaultCacheDuration; d == nil || d.Duration < 0 {
 		problems = append(problems, "defaultCacheDuration: must be a duration of 0s or more, such as 10m")
 	}
 	return problems
 }
 
 func knownVersion(group, apiVersion string) bool {
-	return slices.Contains([]string{group + "/v1", group + "/v1beta1", group + "/v1alpha1"}, apiVersion)
+	return apiVersion == group+"/v1" || apiVersion == group+"/v1beta1"
 }
 
-// toJSON converts the first document that holds anything.
 func toJSON(data []byte) ([]byte, error) {
-	if json.Valid(data) {
-		return data, nil
-	}
-	// The whole file goes first, so that an error has the file's line numbers.
-	out, err := yaml.YAMLToJSON(data)
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
-	for err == nil && string(out) == "null" {
-		if data, err = documents.Read(); errors.Is(err, io.EOF) {
-			return out, nil
-		} else if err == nil {
-			out, err = yaml.YAMLToJSON(data)
-		}
-	}
+	out, err := textfile.FirstDocument(data)
 	if err == nil {
 		return out, nil
 	}

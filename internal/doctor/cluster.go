@@ -14,11 +14,12 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/startup"
 )
 
 // kubeletCredentials returns the Node, if they let it be read.
@@ -37,9 +38,9 @@ func (e *exam) kubeletCredentials(ctx context.Context) *corev1.Node {
 	return node
 }
 
-// rightToLift makes two dry runs: one that must be allowed, and one that must not.
-func (e *exam) rightToLift(ctx context.Context, node *corev1.Node, listErr error) {
-	const name = "right to lift"
+// taintPermission makes two dry runs: one that must be allowed, and one that must not.
+func (e *exam) taintPermission(ctx context.Context, node *corev1.Node, listErr error) {
+	const name = "taint permission"
 	taint := e.Config.Taint
 	if taint.LiftedBy == config.ByController {
 		e.add(name, Skipped, "that is node-readiness-controller's", "check that kubectl get nodereadinessrule nodeinit finds its rule")
@@ -75,38 +76,38 @@ func (e *exam) rightToLift(ctx context.Context, node *corev1.Node, listErr error
 }
 
 func (e *exam) daemonSets(ctx context.Context, node *corev1.Node, all []*appsv1.DaemonSet, listErr error) {
-	bound, _ := e.Client.Pods(ctx) // The finding on the right to lift has reported a failure.
+	bound, _ := e.Client.Pods(ctx) // The finding on the permission has reported a failure.
 	forecast := plan.Predict(plan.Input{
 		Config: e.Config, Node: node, Own: manifests.DaemonSet, DaemonSets: all,
 		Facts: host.FactsWithVersion(ctx, e.Kubelet.Settings), Present: slices.Collect(maps.Keys(pods.ByDaemonSet(bound))),
 	})
 	if listErr != nil {
 		e.fail("tolerations", listErr, cluster.ApplyManifests)
-		e.uncapped(forecast.NoCap, "needs the DaemonSets")
+		e.notReduced(forecast.NotReduced, "needs the DaemonSets")
 		return
 	}
 	e.tolerations(forecast)
 	e.override(all)
-	e.cap(forecast)
+	e.maxPods(forecast)
 }
 
 func (e *exam) override(all []*appsv1.DaemonSet) {
-	if override := gate.FleetOverrideAt(all, time.Now()); override.Reason != "" {
+	if override := report.FleetOverride(startup.FleetOverrideOf(all), time.Now()); override.Reason != "" {
 		e.add("override", Warning, override.Reason, override.Fix)
 	} else {
 		e.add("override", OK, "DaemonSet "+manifests.DaemonSet+" has none", "")
 	}
 }
 
-// uncapped says why maxPods is not reduced, or else why that cannot be told.
-func (e *exam) uncapped(why, otherwise string) {
+// notReduced says why maxPods is not reduced, or else why that cannot be told.
+func (e *exam) notReduced(why, otherwise string) {
 	switch {
 	case why != "":
-		e.add("cap", OK, "maxPods is not reduced: "+why, "")
+		e.add("maxPods", OK, "maxPods is not reduced: "+why, "")
 	case e.NotReduced != "":
-		e.add("cap", OK, "maxPods is not reduced in this boot: "+e.NotReduced, "")
+		e.add("maxPods", OK, "maxPods is not reduced in this boot: "+e.NotReduced, "")
 	case otherwise != "":
-		e.add("cap", Skipped, otherwise, "")
+		e.add("maxPods", Skipped, otherwise, "")
 	}
 }
 
@@ -114,7 +115,7 @@ func (e *exam) tolerations(forecast plan.Forecast) {
 	const name = "tolerations"
 	before := len(e.Findings)
 	for _, ds := range forecast.DaemonSets {
-		if key := ds.Namespace + "/" + ds.Name; ds.Role == plan.Required && !ds.Lands {
+		if key := ds.Namespace + "/" + ds.Name; ds.Role == plan.Required && !ds.Targets {
 			e.add(name, Warning, "DaemonSet "+key+" is required, but is not waited for: it "+ds.Obstacle, plan.LateLabelFix(key))
 		}
 		if len(ds.Lacks) == 0 {
@@ -130,27 +131,27 @@ func (e *exam) tolerations(forecast plan.Forecast) {
 		e.add(name, Problem, "DaemonSet "+key+" is required, and does not exist", "create it, or take it out of daemonSets.require")
 	}
 	if len(e.Findings) == before {
-		e.add(name, OK, "every DaemonSet that belongs here tolerates nodeinit's taints", "")
+		e.add(name, OK, "every DaemonSet that targets this node tolerates nodeinit's taints", "")
 	}
 }
 
-func (e *exam) cap(forecast plan.Forecast) {
-	const name = "cap"
+func (e *exam) maxPods(forecast plan.Forecast) {
+	const name = "maxPods"
 	settings := e.Kubelet.Settings
-	needed, vendor := forecast.DaemonSetPods+settings.StaticPods(), settings.Capacity(runtime.NumCPU())
-	limit := plan.UnknownCap
+	needed, configured := forecast.DaemonSetPods+settings.StaticPods(), settings.Capacity(runtime.NumCPU())
+	limit := plan.DefaultStartupMaxPods
 	if e.Config.MaxPods.Startup > 0 {
 		limit = int(e.Config.MaxPods.Startup)
 	}
-	switch e.uncapped(forecast.NoCap, ""); {
-	case forecast.NoCap != "":
-	case needed > vendor:
-		e.add(name, Problem, fmt.Sprintf("the node's services need %d pods, and kubelet has room for %d", needed, vendor), "raise kubelet's maxPods")
+	switch e.notReduced(forecast.NotReduced, ""); {
+	case forecast.NotReduced != "":
+	case needed > configured:
+		e.add(name, Problem, fmt.Sprintf("the node's services need %d pods, and kubelet has room for %d", needed, configured), "raise kubelet's maxPods")
 	case needed > limit:
-		e.add(name, Warning, fmt.Sprintf("the node's services need %d pods, so raising the cap of %d costs each boot a restart of kubelet", needed, limit),
-			fmt.Sprintf("set maxPods.startup: %d", plan.Cap(forecast.DaemonSetPods, settings.StaticPods())))
+		e.add(name, Warning, fmt.Sprintf("the node's services need %d pods, so raising the reduced maxPods of %d costs each boot a restart of kubelet", needed, limit),
+			fmt.Sprintf("set maxPods.startup: %d", plan.StartupMaxPods(forecast.DaemonSetPods, settings.StaticPods())))
 	case e.NotReduced == "":
-		e.add(name, OK, fmt.Sprintf("%d pods leaves room for the %d of the node's services", min(limit, vendor), needed), "")
+		e.add(name, OK, fmt.Sprintf("%d pods leaves room for the %d of the node's services", min(limit, configured), needed), "")
 	}
 }
 

@@ -41,8 +41,8 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 }
 
-// Patient is what there is to examine.
-type Patient struct {
+// Subject is what there is to examine.
+type Subject struct {
 	ConfigPath string
 	// Config is the default one if ConfigErr is set.
 	Config    config.Config
@@ -58,13 +58,13 @@ type Patient struct {
 }
 
 type exam struct {
-	Patient
+	Subject
 	Report
 }
 
 // Examine goes from the host outwards, and leaves out what an earlier finding makes impossible to tell.
-func Examine(ctx context.Context, p Patient) Report {
-	e := &exam{Patient: p}
+func Examine(ctx context.Context, p Subject) Report {
+	e := &exam{Subject: p}
 	e.config()
 	e.service(ctx)
 	e.hook(ctx)
@@ -72,13 +72,13 @@ func Examine(ctx context.Context, p Patient) Report {
 	e.registryCredentials(ctx)
 	if node := e.kubeletCredentials(ctx); node != nil {
 		daemonSets, listErr := e.Client.DaemonSets(ctx)
-		e.rightToLift(ctx, node, listErr)
+		e.taintPermission(ctx, node, listErr)
 		e.daemonSets(ctx, node, daemonSets, listErr)
 	} else {
-		for _, name := range []string{"right to lift", "tolerations", "override"} {
+		for _, name := range []string{"taint permission", "tolerations", "override"} {
 			e.add(name, Skipped, "needs the Node", "")
 		}
-		e.uncapped(plan.WhyNotReduce(e.Config, host.FactsWithVersion(ctx, e.Kubelet.Settings)), "needs the Node")
+		e.notReduced(plan.WhyNotReduce(e.Config, host.FactsWithVersion(ctx, e.Kubelet.Settings)), "needs the Node")
 	}
 	e.autoscaler()
 	return e.Report

@@ -12,6 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/credentials"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/specs"
@@ -23,14 +24,14 @@ func (e *exam) config() {
 	const name = "config"
 	if e.ConfigErr != nil {
 		for line := range strings.Lines(e.ConfigErr.Error()) {
-			e.add(name, Problem, strings.TrimSpace(line), "mend the file; until then a new node is held")
+			e.add(name, Problem, strings.TrimSpace(line), "fix the file; until then a new node is held")
 		}
 		return
 	}
 	if _, err := os.Stat(e.ConfigPath); err != nil {
 		e.add(name, OK, "there is no "+e.ConfigPath+", so the defaults apply", "")
 	} else if _, err := specs.Read(nil, e.Config.Images.Manifests...); err != nil {
-		e.add(name, Warning, err.Error(), "mend that, or images.manifests")
+		e.add(name, Warning, err.Error(), "fix that, or images.manifests")
 	} else {
 		e.add(name, OK, e.ConfigPath+" is valid", "")
 	}
@@ -109,7 +110,7 @@ func (e *exam) containerd(ctx context.Context) {
 func (e *exam) registryCredentials(ctx context.Context) {
 	const name = "registry credentials"
 	images := e.Config.Images
-	keyring := credentials.New(host.Pulls(plan.Pulls{}, images, e.Kubelet).Credentials)
+	keyring := credentials.New(host.Pulls(prepull.List{}, images, e.Kubelet).Credentials)
 	// A wildcard does not match a port, so no credential is counted for this name, and no provider is asked about it.
 	const noImage = "nodeinit.invalid:1/none"
 	found := 0
@@ -117,7 +118,7 @@ func (e *exam) registryCredentials(ctx context.Context) {
 		image, _ := plan.Normalize(ref) // The config has checked it.
 		auths, err := keyring.Lookup(ctx, image)
 		if err != nil {
-			e.fail(name, err, "mend that; kubelet uses the same files")
+			e.fail(name, err, "fix that; kubelet uses the same files")
 			return
 		}
 		found += min(len(auths), 1)

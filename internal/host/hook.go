@@ -7,9 +7,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/startup"
 	"github.com/nodeinit/nodeinit/internal/state"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
@@ -37,7 +37,7 @@ func (h Hook) Run(ctx context.Context, argv []string) error {
 	}
 	flags, doubt := h.decide(ctx, settings)
 	if err := h.Store.SaveRecord(flags.Record); err != nil {
-		doubt, flags.Cap = errors.Join(doubt, err), 0
+		doubt, flags.MaxPods = errors.Join(doubt, err), 0
 	}
 	if doubt != nil {
 		h.Log.Warn("maxPods is not reduced", "err", doubt)
@@ -49,7 +49,7 @@ func (h Hook) Run(ctx context.Context, argv []string) error {
 	}
 	h.Log.Info("kubelet's arguments extended", "added", args)
 	if flags.CorrectNode {
-		return h.SetPodCapacity(ctx, settings, vendor(settings).Capacity)
+		return h.SetPodCapacity(ctx, settings, configured(settings).Capacity)
 	}
 	return nil
 }
@@ -60,19 +60,19 @@ func (h Hook) Preview(ctx context.Context, settings kubelet.Settings) []string {
 	return arguments(settings, flags)
 }
 
-func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags gate.Flags, doubt error) {
+func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags startup.HookResult, doubt error) {
 	record, recordErr := h.Store.Record()
 	pods, podsErr := settings.PodsOnDisk()
-	launch := gate.Launch{Vendor: vendor(settings), Startable: len(settings.Missing) == 0, PodsOnDisk: pods, Record: record}
+	launch := startup.HookInput{Configured: configured(settings), Startable: len(settings.Missing) == 0, PodsOnDisk: pods, Record: record}
 	doubt = errors.Join(h.Config.Err, recordErr, podsErr)
 	decide := func() {
 		saved, err := h.Store.Load()
 		doubt = errors.Join(doubt, err)
 		launch.Doubt = doubt != nil
-		flags = gate.Hook(h.Config.Config, launch, saved, Now())
+		flags = startup.Hook(h.Config.Config, launch, saved.Startup, Now())
 	}
 	// These two take time, so they are asked only if maxPods would be reduced.
-	if decide(); flags.Cap > 0 && record.Cap == 0 {
+	if decide(); flags.MaxPods > 0 && record.MaxPods == 0 {
 		launch.KubeletVersion, doubt = settings.Version(ctx)
 		doubt = errors.Join(doubt, h.awaitLoop(ctx))
 		decide()
@@ -92,9 +92,9 @@ func (h Hook) awaitLoop(ctx context.Context) error {
 	return nil
 }
 
-func arguments(settings kubelet.Settings, flags gate.Flags) []string {
-	args := kubelet.Args(settings, flags.Taint, flags.Cap)
-	if flags.ParallelPulls && flags.Cap > 0 {
+func arguments(settings kubelet.Settings, flags startup.HookResult) []string {
+	args := kubelet.Args(settings, flags.Taint, flags.MaxPods)
+	if flags.ParallelPulls && flags.MaxPods > 0 {
 		args = append(args, kubelet.ParallelPullArgs(settings)...)
 	}
 	return args

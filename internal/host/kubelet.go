@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
@@ -44,7 +44,7 @@ type Kubelet struct {
 
 // KubeletState is kubelet at one moment.
 type KubeletState struct {
-	gate.Kubelet
+	observed.Kubelet
 	// Process is the running kubelet. Without one it has no PID, and the settings of the next start as far as they are known.
 	Process kubelet.Process
 }
@@ -125,7 +125,7 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 	}()
 }
 
-var starting = gate.Problem{Reason: "is starting"}
+var starting = observed.Problem{Reason: "is starting"}
 
 // look returns an error if what it found is incomplete.
 func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
@@ -134,7 +134,7 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	last := k.Seen()
 	unit, err := k.systemd.State(ctx, k.unit)
 	if err != nil {
-		last.Running, last.Down = false, gate.Problem{Reason: "cannot be seen: " + err.Error(), Fix: "see systemctl status " + k.unit}
+		last.Running, last.Down = false, observed.Problem{Reason: "cannot be seen: " + err.Error(), Fix: "see systemctl status " + k.unit}
 		return last, err
 	}
 
@@ -157,8 +157,8 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 		seen.Running = seen.Process.PID != 0
 	}
 	if seen.Running {
-		seen.Started = gate.Instant(seen.Process.Started)
-		seen.Hooked, seen.Cap, seen.Startable = seen.Process.Hooked, seen.Process.Cap, len(seen.Process.Settings.Missing) == 0
+		seen.Started = observed.Instant(seen.Process.Started)
+		seen.Hooked, seen.ReducedMaxPods, seen.Startable = seen.Process.Hooked, seen.Process.ReducedMaxPods, len(seen.Process.Settings.Missing) == 0
 		k.lastEnv = seen.Process.Env
 		if !seen.Hooked {
 			seen.Unhooked = cmp.Or(last.Unhooked, seen.NoHook, k.whyUnhooked(unit))
@@ -178,15 +178,15 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 			seen.Down = starting
 		}
 	}
-	seen.Vendor = vendor(seen.Process.Settings)
+	seen.Configured = configured(seen.Process.Settings)
 	return seen, err
 }
 
 // next works out from the disk how kubelet would start, and why it is not running.
-func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable bool, down gate.Problem) {
+func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable bool, down observed.Problem) {
 	file, err := service.ReadUnit("/", k.unit)
 	if errors.Is(err, fs.ErrNotExist) {
-		return next, false, gate.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
+		return next, false, observed.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
 	}
 	if err == nil {
 		next, err = nextProcess(file)
@@ -194,17 +194,17 @@ func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable 
 	journal := "see journalctl -u " + k.unit
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, service.ErrMasked):
-		return next, false, gate.Problem{Reason: "cannot start yet: " + err.Error(), Fix: "join the node to its cluster"}
+		return next, false, observed.Problem{Reason: "cannot start yet: " + err.Error(), Fix: "join the node to its cluster"}
 	case len(next.Settings.Missing) > 0:
-		return next, false, gate.Problem{Reason: "cannot start yet: there is no " + strings.Join(next.Settings.Missing, " and no "), Fix: "join the node to its cluster"}
+		return next, false, observed.Problem{Reason: "cannot start yet: there is no " + strings.Join(next.Settings.Missing, " and no "), Fix: "join the node to its cluster"}
 	case unit.Active == "failed" || unit.Sub == "auto-restart":
-		down = gate.Problem{Reason: fmt.Sprintf("has failed (%s)", unit.Result), Fix: journal}
+		down = observed.Problem{Reason: fmt.Sprintf("has failed (%s)", unit.Result), Fix: journal}
 	case unit.Active == "inactive" && kubelet.Bootstrapper("/") != "":
-		down = gate.Problem{Reason: "has not been started by " + kubelet.Bootstrapper("/"), Fix: "see systemctl list-jobs"}
+		down = observed.Problem{Reason: "has not been started by " + kubelet.Bootstrapper("/"), Fix: "see systemctl list-jobs"}
 	case unit.Active == "inactive":
-		down = gate.Problem{Reason: "is not running", Fix: "systemctl start " + k.unit}
+		down = observed.Problem{Reason: "is not running", Fix: "systemctl start " + k.unit}
 	default:
-		down = gate.Problem{Reason: "is " + cmp.Or(unit.Active, "not loaded"), Fix: journal}
+		down = observed.Problem{Reason: "is " + cmp.Or(unit.Active, "not loaded"), Fix: journal}
 	}
 	// What nodeinit cannot make sense of, kubelet may: it is started all the same.
 	return next, true, down
@@ -224,7 +224,7 @@ func (k *Kubelet) whyUnhooked(unit service.UnitState) string {
 	return "the hook failed, or systemd had not loaded it yet"
 }
 
-// loadHook mends a unit that systemd has loaded since the generator last ran. It returns why it cannot, if so.
+// loadHook fixes a unit that systemd has loaded since the generator last ran. It returns why it cannot, if so.
 func (k *Kubelet) loadHook(ctx context.Context) string {
 	dropIn, err := DropIn(k.unit)
 	switch {

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
@@ -36,16 +36,16 @@ func Store() (state.Store, error) {
 }
 
 // Now reads the boot clock. Unlike Go's monotonic clock, it means the same in every process.
-func Now() gate.Instant {
+func Now() observed.Instant {
 	var ts unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts); err != nil {
 		panic(fmt.Sprintf("cannot read CLOCK_BOOTTIME, which Linux has had since 2.6.39: %v", err))
 	}
-	return gate.Instant(ts.Nano())
+	return observed.Instant(ts.Nano())
 }
 
-func vendor(s kubelet.Settings) gate.Vendor {
-	return gate.Vendor{
+func configured(s kubelet.Settings) observed.Configured {
+	return observed.Configured{
 		NodeName: s.NodeName, Labels: s.Labels, Taints: s.Taints,
 		Capacity: s.Capacity(runtime.NumCPU()), StaticPods: s.StaticPods(), Facts: Facts(s),
 	}

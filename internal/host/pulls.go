@@ -7,12 +7,12 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/credentials"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/pull"
 )
 
 // Pulls adds to a list of images what it takes to pull them as this kubelet would.
-func Pulls(pulls plan.Pulls, images config.Images, p kubelet.Process) pull.Want {
+func Pulls(pulls prepull.List, images config.Images, p kubelet.Process) pull.Want {
 	sources := credentials.Sources{
 		ProviderConfig: cmp.Or(p.Settings.CredentialProviderConfig, images.CredentialProviders.Config),
 		ProviderBinDir: cmp.Or(p.Settings.CredentialProviderBinDir, images.CredentialProviders.BinDir),
@@ -26,5 +26,5 @@ func Pulls(pulls plan.Pulls, images config.Images, p kubelet.Process) pull.Want 
 		}
 	}
 	percent, free := p.Settings.DiskLimit()
-	return pull.Want{Pulls: pulls, Credentials: sources, DiskLimit: pull.DiskLimit{Percent: percent, Free: free}}
+	return pull.Want{List: pulls, Credentials: sources, DiskLimit: pull.DiskLimit{Percent: percent, Free: free}}
 }

@@ -15,12 +15,12 @@ import (
 const ArgsVariable = "NODEINIT_KUBELET_ARGS"
 
 // Args returns the flags to append to kubelet's command line: the taint unless
-// it is nil, and the cap if it is above zero.
+// it is nil, and maxPods if it is above zero.
 func Args(s Settings, taint *corev1.Taint, maxPods int) []string {
 	var args []string
 	if taint != nil {
 		// The flag replaces every earlier list, and kubelet refuses to start if
-		// it repeats a key and effect. The vendor's value is the one that stays.
+		// it repeats a key and effect. Kubelet's own value is the one that stays.
 		var specs []string
 		seen := map[corev1.Taint]bool{}
 		for _, t := range append(slices.Clone(s.Taints), *taint) {
@@ -38,7 +38,7 @@ func Args(s Settings, taint *corev1.Taint, maxPods int) []string {
 }
 
 // ParallelPullArgs keeps a pod whose image has been pre-pulled from waiting in kubelet's queue behind one whose
-// image has not. Past the burst, a pull would fail rather than wait. A vendor's own choice is left as it is.
+// image has not. Past the burst, a pull would fail rather than wait. Kubelet's own setting is left as it is.
 func ParallelPullArgs(s Settings) []string {
 	if s.PullsTuned {
 		return nil

@@ -1,27 +1,20 @@
 package kubelet
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 
-	"go.yaml.in/yaml/v3"
-	corev1 "k8s.io/api/core/v1"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	kubeyaml "sigs.k8s.io/yaml"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	kubejson "sigs.k8s.io/json"
 
-	"github.com/nodeinit/nodeinit/internal/yamltext"
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
-
-const maxConfigSize = 1 << 20
 
 // document is a config file's top level. Kubelet merges drop-ins as JSON merge
 // patches: a later value replaces an earlier, except in a map.
@@ -31,7 +24,7 @@ type document map[string]json.RawMessage
 func (s *Settings) readConfig(file, dir string) error {
 	merged := document{}
 	if file != "" {
-		doc, err := readDocument(file)
+		doc, c, err := readDocument(file)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			s.Missing = append(s.Missing, file)
@@ -41,7 +34,7 @@ func (s *Settings) readConfig(file, dir string) error {
 			return fmt.Errorf("cannot read kubelet's config %s: it is empty", file)
 		}
 		maps.Copy(merged, doc)
-		s.Eviction = doc.eviction()
+		s.Eviction = evictionOf(c)
 	}
 	dropIns, err := s.findDropIns(dir)
 	if err != nil {
@@ -51,7 +44,7 @@ func (s *Settings) readConfig(file, dir string) error {
 	// from a drop-in is left relative to the working directory.
 	anchor := filepath.Dir(file)
 	for _, path := range dropIns {
-		doc, err := readDocument(path)
+		doc, c, err := readDocument(path)
 		if err != nil {
 			return err
 		}
@@ -59,24 +52,21 @@ func (s *Settings) readConfig(file, dir string) error {
 			anchor = ""
 		}
 		maps.Copy(merged, doc)
-		s.Eviction.merge(doc.eviction())
+		s.Eviction.merge(evictionOf(c))
 	}
 
-	c, err := merged.decode()
+	whole, _ := json.Marshal(merged) // Each value has just been read as JSON.
+	c, err := decode(whole)
 	if err != nil {
 		return fmt.Errorf("cannot merge kubelet's config files: %w", err)
 	}
-	s.Taints, s.ProviderID = c.taints, c.providerID
-	s.MaxPods = cmp.Or(c.maxPods, s.MaxPods)
-	s.PodsPerCore = c.podsPerCore
-	s.StaticPodPath = absolute(anchor, c.staticPodPath)
-	s.RuntimeEndpoint = cmp.Or(c.runtimeEndpoint, s.RuntimeEndpoint)
-	s.ImageEndpoint = c.imageEndpoint
-	for _, key := range []string{"serializeImagePulls", "maxParallelImagePulls", "registryPullQPS", "registryBurst"} {
-		s.PullsTuned = s.PullsTuned || merged[key] != nil
-	}
-	if c.imageGCHigh != nil {
-		s.ImageGCHighPercent = *c.imageGCHigh
+	s.Taints, s.ProviderID = c.RegisterWithTaints, c.ProviderID
+	s.MaxPods, s.PodsPerCore = cmp.Or(int(c.MaxPods), s.MaxPods), int(c.PodsPerCore)
+	s.StaticPodPath = absolute(anchor, c.StaticPodPath)
+	s.RuntimeEndpoint, s.ImageEndpoint = cmp.Or(c.ContainerRuntimeEndpoint, s.RuntimeEndpoint), c.ImageServiceEndpoint
+	s.PullsTuned = c.SerializeImagePulls != nil || c.MaxParallelImagePulls != nil || c.RegistryPullQPS != nil || c.RegistryBurst != 0
+	if percent := c.ImageGCHighThresholdPercent; percent != nil {
+		s.ImageGCHighPercent = int(*percent)
 	}
 	return nil
 }
@@ -102,107 +92,35 @@ func (s *Settings) findDropIns(dir string) (paths []string, err error) {
 	return paths, nil
 }
 
-type fileConfig struct {
-	kind, providerID               string
-	taints                         []corev1.Taint
-	maxPods, podsPerCore           int
-	imageGCHigh                    *int
-	eviction                       Eviction
-	staticPodPath                  string
-	runtimeEndpoint, imageEndpoint string
+func evictionOf(c kubeletconfig.KubeletConfiguration) Eviction {
+	return Eviction{c.EvictionHard, c.EvictionSoft, c.MergeDefaultEvictionSettings != nil && *c.MergeDefaultEvictionSettings}
 }
 
-// decode looks each key up by hand: encoding/json would take "maxpods" for
-// "maxPods", and kubelet does not.
-func (d document) decode() (c fileConfig, err error) {
-	err = errors.Join(
-		decodeKey(d, "kind", &c.kind),
-		decodeKey(d, "registerWithTaints", &c.taints),
-		decodeKey(d, "providerID", &c.providerID),
-		decodeKey(d, "maxPods", &c.maxPods),
-		decodeKey(d, "podsPerCore", &c.podsPerCore),
-		decodeKey(d, "imageGCHighThresholdPercent", &c.imageGCHigh),
-		decodeKey(d, "evictionHard", &c.eviction.Hard),
-		decodeKey(d, "evictionSoft", &c.eviction.Soft),
-		decodeKey(d, "mergeDefaultEvictionSettings", &c.eviction.MergeDefaults),
-		decodeKey(d, "staticPodPath", &c.staticPodPath),
-		decodeKey(d, "containerRuntimeEndpoint", &c.runtimeEndpoint),
-		decodeKey(d, "imageServiceEndpoint", &c.imageEndpoint),
-	)
-	if err == nil && c.kind != "" && c.kind != "KubeletConfiguration" {
-		err = fmt.Errorf("kind is %q, not KubeletConfiguration", c.kind)
+// decode is as kubelet's: the case of a key counts, and one that is not known is passed over.
+func decode(data []byte) (c kubeletconfig.KubeletConfiguration, err error) {
+	err = kubejson.UnmarshalCaseSensitivePreserveInts(data, &c)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return c, fmt.Errorf("%s: a %s is of the wrong type", wrong.Field, wrong.Value)
+	}
+	if err == nil && c.Kind != "" && c.Kind != "KubeletConfiguration" {
+		err = fmt.Errorf("kind is %q, not KubeletConfiguration", c.Kind)
 	}
 	return c, err
 }
 
-func (d document) eviction() Eviction {
-	c, _ := d.decode() // readDocument has tried it.
-	return c.eviction
-}
-
-func decodeKey[T any](d document, key string, into *T) error {
-	if raw, ok := d[key]; ok && json.Unmarshal(raw, into) != nil {
-		return fmt.Errorf("%s: %.80s is of the wrong type", key, raw)
+func readDocument(path string) (doc document, c kubeletconfig.KubeletConfiguration, err error) {
+	data, err := textfile.Read(path)
+	if err == nil {
+		data, err = textfile.FirstDocument(data)
 	}
-	return nil
-}
-
-func readDocument(path string) (doc document, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("cannot read kubelet's config %s: %w", path, err)
-		}
-	}()
-	info, err := os.Stat(path)
+	if err == nil && json.Unmarshal(data, &doc) != nil {
+		err = errors.New("it must be a mapping of keys to values")
+	}
+	if err == nil {
+		c, err = decode(data)
+	}
 	if err != nil {
-		return nil, err
+		return nil, c, fmt.Errorf("cannot read kubelet's config %s: %w", path, err)
 	}
-	if !info.Mode().IsRegular() || info.Size() > maxConfigSize {
-		return nil, errors.New("it must be a regular file of at most 1 MiB")
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	if data, err = toJSON(bytes.TrimPrefix(data, []byte("\ufeff"))); err != nil {
-		return nil, err
-	}
-	if json.Unmarshal(data, &doc) != nil {
-		return nil, errors.New("it must be a mapping of keys to values")
-	}
-	_, err = doc.decode()
-	return doc, err
-}
-
-// toJSON converts the first document that holds anything.
-func toJSON(data []byte) ([]byte, error) {
-	const null = "null"
-	if json.Valid(data) {
-		return data, nil
-	}
-	// The whole file goes first, so that an error has the file's line numbers.
-	out, err := convert(data)
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
-	for err == nil && string(out) == null {
-		if data, err = reader.Read(); errors.Is(err, io.EOF) {
-			return out, nil
-		} else if err == nil {
-			out, err = convert(data)
-		}
-	}
-	return out, err
-}
-
-// convert turns the first document into JSON with kubelet's own library, once its aliases are known to be harmless.
-func convert(data []byte) ([]byte, error) {
-	if bytes.IndexByte(data, '&') >= 0 {
-		var root yaml.Node
-		if err := yaml.Unmarshal(data, &root); err != nil {
-			return nil, err
-		}
-		if yamltext.AliasCost(&root, maxConfigSize) > maxConfigSize {
-			return nil, errors.New("its aliases expand to more than 1 MiB; use fewer")
-		}
-	}
-	return kubeyaml.YAMLToJSON(data)
+	return doc, c, nil
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// PodsOnDisk counts the pods that kubelet has a folder for.
+// PodsOnDisk counts the pods that kubelet has a directory for.
 func (s Settings) PodsOnDisk() (int, error) {
 	entries, err := os.ReadDir(filepath.Join(cmp.Or(s.RootDir, defaultRootDir), "pods"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -18,7 +18,7 @@ func (s Settings) PodsOnDisk() (int, error) {
 	}
 	n := 0
 	for _, entry := range entries {
-		// A pods folder that is a disk of its own has a lost+found.
+		// A pods directory that is a disk of its own has a lost+found.
 		if entry.IsDir() && entry.Name() != "lost+found" {
 			n++
 		}
@@ -26,7 +26,7 @@ func (s Settings) PodsOnDisk() (int, error) {
 	return n, nil
 }
 
-// StaticPods counts the manifests at StaticPodPath, a file or a folder.
+// StaticPods counts the manifests at StaticPodPath, a file or a directory.
 // Kubelet reads every file there that is not hidden, whatever its extension.
 func (s Settings) StaticPods() int {
 	if isManifest(s.StaticPodPath) {

@@ -22,13 +22,13 @@ var ErrStarting = errors.New("kubelet is starting or has exited")
 
 // Process is a running kubelet.
 type Process struct {
-	PID      int
-	Started  time.Duration // on the boot clock
-	Settings Settings      // the vendor's, without the arguments that nodeinit added
-	Hooked   bool          // the hook ran for this start
-	Cap      int           // the --max-pods that nodeinit added, or 0
-	Env      []string      // may hold credentials
-	Dir      string
+	PID            int
+	Started        time.Duration // on the boot clock
+	Settings       Settings      // as configured, without the arguments that nodeinit added
+	Hooked         bool          // the hook ran for this start
+	ReducedMaxPods int           // the --max-pods that nodeinit added, or 0
+	Env            []string      // may hold credentials
+	Dir            string
 }
 
 // Inspect reads what a kubelet was started with. If only its config files are at
@@ -59,7 +59,7 @@ func inspect(proc string, pid int) (Process, error) {
 	for _, entry := range env {
 		if value, ok := strings.CutPrefix(entry, ArgsVariable+"="); ok {
 			p.Hooked = true
-			argv, p.Cap = withoutOurs(argv, syntax.SplitVariable(value))
+			argv, p.ReducedMaxPods = withoutOurs(argv, syntax.SplitVariable(value))
 			break
 		}
 	}
@@ -81,9 +81,9 @@ func isSystemd(exe string) bool {
 	return name == "systemd" || name == "systemd-executor"
 }
 
-// withoutOurs removes the hook's arguments from argv, and returns the cap among
+// withoutOurs removes the hook's arguments from argv, and returns the maxPods among
 // them. They come last, unless a wrapper added its own or did not pass them on.
-func withoutOurs(argv, ours []string) (vendor []string, maxPods int) {
+func withoutOurs(argv, ours []string) (configured []string, maxPods int) {
 	for i := len(argv) - len(ours); i > 0; i-- {
 		if slices.Equal(argv[i:i+len(ours)], ours) {
 			flags, _ := parseFlags(ours)

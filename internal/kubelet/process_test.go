@@ -39,7 +39,7 @@ func TestInspect(t *testing.T) {
 		{name: "broken config", command: "--config=broken --max-pods=9 " + ours, env: ArgsVariable + "=" + ours, hooked: true, cap: 16, maxPods: 9, fails: true},
 	} {
 		p, err := inspect(fakeProc(t, "/usr/bin/kubelet", "kubelet "+tt.command, tt.env), 7)
-		if (err != nil) != tt.fails || p.PID != 7 || p.Started != 12340*time.Millisecond || p.Hooked != tt.hooked || p.Cap != tt.cap || p.Settings.MaxPods != tt.maxPods || p.Settings.Taints != nil {
+		if (err != nil) != tt.fails || p.PID != 7 || p.Started != 12340*time.Millisecond || p.Hooked != tt.hooked || p.ReducedMaxPods != tt.cap || p.Settings.MaxPods != tt.maxPods || p.Settings.Taints != nil {
 			t.Errorf("%s: got %+v, %v", tt.name, p, err)
 		}
 	}
@@ -71,7 +71,7 @@ func TestInspectRealProcess(t *testing.T) {
 	must(t, err)
 
 	p, err := Inspect(cmd.Process.Pid)
-	if err != nil || p.Cap != 5 || p.Settings.MaxPods != 40 || p.Dir != "/" || !slices.Equal(p.Env, cmd.Env) {
+	if err != nil || p.ReducedMaxPods != 5 || p.Settings.MaxPods != 40 || p.Dir != "/" || !slices.Equal(p.Env, cmd.Env) {
 		t.Errorf("got %+v, %v", p, err)
 	}
 	if now := bootClock(t); p.Started < before || p.Started > now {

@@ -46,7 +46,7 @@ type Settings struct {
 	CredentialProviderBinDir string   `json:"credentialProviderBinDir,omitempty"`
 	ImageGCHighPercent       int      `json:"imageGCHighPercent"`
 	Eviction                 Eviction `json:"eviction,omitzero"`
-	// PullsTuned says that the vendor has a setting for how many images kubelet pulls at a time.
+	// PullsTuned says that kubelet has a setting for how many images kubelet pulls at a time.
 	PullsTuned bool `json:"pullsTuned,omitempty"`
 
 	// Missing lists what kubelet needs to start and does not exist yet.

@@ -12,9 +12,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
-// tree writes files into a new folder. A name that ends in "/" is a folder.
+// tree writes files into a new directory. A name that ends in "/" is a directory.
 func tree(t *testing.T, files map[string]string) string {
 	t.Helper()
 	root := t.TempDir()
@@ -58,7 +60,7 @@ func TestResolve(t *testing.T) {
 		{"zero and miscased keys leave the default", "kubelet --config c", map[string]string{"c": "maxPods: 0\npodspercore: 3"}, func(*Settings, string) {}},
 		{"the flag's zero is real", "kubelet --max-pods=0", nil, func(s *Settings, _ string) { s.MaxPods = 0 }},
 		{
-			"drop-ins go in order, into folders, and replace lists", "kubelet --config=c --config-dir=d",
+			"drop-ins go in order, into directories, and replace lists", "kubelet --config=c --config-dir=d",
 			map[string]string{
 				"c": base, "d/10.conf": "maxPods: 20\npodsPerCore: 4", "d/15.conf": "", "d/99.yaml": "maxPods: 99",
 				"d/20/x.conf": "maxPods: 30\nregisterWithTaints: [{key: b, value: c, effect: NoSchedule}]",
@@ -121,14 +123,14 @@ func TestResolveRefuses(t *testing.T) {
 	dir := tree(t, map[string]string{
 		"empty": "# soon\n", "broken": "a: 1\nb: c: d\n", "list": "- 1", "typed": "maxPods: many", "kubeconfig": "kind: Config",
 		"effectless": "registerWithTaints: [{key: a}]", "comma": "registerWithTaints: [{key: a, value: 'b,c', effect: NoSchedule}]",
-		"huge": strings.Repeat("#", maxConfigSize+1), "d/1.conf": "podsPerCore: []",
+		"huge": strings.Repeat("#", textfile.MaxSize+1), "d/1.conf": "podsPerCore: []",
 	})
 	must(t, syscall.Mkfifo(dir+"/pipe", 0o644))
 	for flag, want := range map[string]string{
 		"--config=empty":           "/empty: it is empty",
 		"--config=broken":          "/broken: yaml: line 2",
 		"--config=list":            "must be a mapping",
-		"--config=typed":           `/typed: maxPods: "many"`,
+		"--config=typed":           `/typed: maxPods: a string`,
 		"--config=kubeconfig":      "not KubeletConfiguration",
 		"--config=effectless":      "use NoSchedule",
 		"--config=comma":           "a=b,c:NoSchedule",
@@ -189,7 +191,7 @@ func TestPodsOnDisk(t *testing.T) {
 		}
 	}
 	if _, err := (Settings{RootDir: dir + "/odd"}).PodsOnDisk(); err == nil {
-		t.Error("a folder that cannot be listed counted as empty")
+		t.Error("a directory that cannot be listed counted as empty")
 	}
 }
 

@@ -3,7 +3,7 @@ package manifests
 import "fmt"
 
 const (
-	// LeaseNamespace holds nothing but the pools, so that the right to list its Leases shows no others.
+	// LeaseNamespace holds nothing but the pools, so that the permission to list its Leases shows no others.
 	LeaseNamespace = "nodeinit"
 	// PoolLabel names a Lease's pool.
 	PoolLabel = "nodeinit/pool"

@@ -1,4 +1,4 @@
-// Package manifests renders the cluster's side of nodeinit: the objects that let a node lift its own taint.
+// Package manifests renders the cluster's side of nodeinit: the objects that let a node remove its own taint.
 package manifests
 
 import (

@@ -11,12 +11,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
 const (
-	page   = "../../docs/metrics.md"
-	alerts = "../../docs/alerts.yaml"
+	page   = "../../docs/reference/metrics.md"
+	alerts = "../../docs/reference/alerts.yaml"
 )
 
 func find(t *testing.T, path, pattern string) [][]string {
@@ -60,7 +60,7 @@ func TestDocsNameOnlyWhatExists(t *testing.T) {
 		}
 		for _, selector := range find(t, path, `phase[=!]~?"([^"]*)"`) {
 			for phase := range strings.SplitSeq(selector[1], "|") {
-				if !slices.Contains(gate.Phases(), gate.Phase(phase)) {
+				if !slices.Contains(manifests.Phases(), manifests.Phase(phase)) {
 					t.Errorf("%s names the phase %s, which does not exist", path, phase)
 				}
 			}

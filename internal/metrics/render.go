@@ -12,15 +12,15 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/report"
 )
 
 // mostWaits bounds the series that one node makes from the names of a cluster's DaemonSets.
 const mostWaits = 20
 
-// render returns the text format. The names and labels are a public interface: see docs/metrics.md.
+// render returns the text format. The names and labels are a public interface: see docs/reference/metrics.md.
 // It uses client_golang's encoder without its registry, which would slow every start of the hook.
 func render(s snapshot) []byte {
 	status := s.status
@@ -64,14 +64,14 @@ type phases struct {
 // phasesOf names every phase, so that no series comes or goes at a change.
 func phasesOf(s snapshot) phases {
 	p := phases{current: series{}, seconds: series{}, began: s.status.BootTime}
-	for _, phase := range gate.Phases() {
+	for _, phase := range manifests.Phases() {
 		p.current[string(phase)], p.seconds[string(phase)] = 0, 0
 	}
 	p.current[string(s.status.Phase)] = 1
 
 	spent := map[string]time.Duration{}
 	for _, span := range s.status.Timeline {
-		if span.Kind != gate.PhaseSpan {
+		if span.Kind != report.PhaseSpan {
 			continue
 		}
 		start, end := afterBoot(s.status, span.Start), afterBoot(s.status, span.End)
@@ -123,7 +123,7 @@ func checksOf(status *report.Status) series {
 
 func pullStates(status *report.Status) series {
 	counts := series{}
-	for _, state := range []pull.State{pull.Queued, pull.Pulling, pull.Present, pull.Pulled, pull.Failed} {
+	for _, state := range []prepull.State{prepull.Queued, prepull.Pulling, prepull.Present, prepull.Pulled, prepull.Failed} {
 		counts[string(state)] = 0
 	}
 	for _, p := range status.Pulls {
@@ -135,7 +135,7 @@ func pullStates(status *report.Status) series {
 // pullTimes counts time in which pulls overlap once. A pull lasts from its first attempt to its last.
 func pullTimes(s snapshot) (pulling, slowest time.Duration) {
 	var counted time.Time
-	for _, p := range slices.SortedFunc(slices.Values(s.status.Pulls), func(a, b pull.Status) int { return a.Started.Compare(b.Started) }) {
+	for _, p := range slices.SortedFunc(slices.Values(s.status.Pulls), func(a, b prepull.Status) int { return a.Started.Compare(b.Started) }) {
 		if p.Started.IsZero() {
 			continue
 		}
@@ -159,7 +159,7 @@ func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 
 
 func unix(t time.Time) float64 { return float64(t.UnixMilli()) / 1000 }
 
-// labelValue mends what the encoder passes on and Prometheus refuses.
+// labelValue fixes what the encoder passes on and Prometheus refuses.
 func labelValue(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 func gauge(name, help string, value float64) *dto.MetricFamily {

@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/report"
 )
 
@@ -24,22 +24,22 @@ func at(seconds int64) time.Time { return time.Unix(1_000_000+seconds, 0) }
 // held is a node that went back to Holding after a first try at the release. It shows every metric.
 func held() report.Status {
 	return report.Status{
-		Phase: gate.Holding, Version: "v1.2.3", MaxPods: 16, BootTime: at(0),
+		Phase: manifests.Holding, Version: "v1.2.3", MaxPods: 16, BootTime: at(0),
 		Timeline: []report.Span{
-			{Kind: gate.PhaseSpan, Name: "Starting", Start: 2.1, End: 5},
-			{Kind: gate.WaitSpan, Name: "kubelet", Start: 2.1, End: 3},
-			{Kind: gate.PhaseSpan, Name: "Holding", Start: 5, End: 20},
-			{Kind: gate.PhaseSpan, Name: "Uncapping", Start: 20, End: 21.5},
-			{Kind: gate.PhaseSpan, Name: "Holding", Start: 21.5},
-			{Kind: gate.WaitSpan, Name: "check haproxy", Start: 22},
+			{Kind: report.PhaseSpan, Name: "Starting", Start: 2.1, End: 5},
+			{Kind: report.WaitSpan, Name: "kubelet", Start: 2.1, End: 3},
+			{Kind: report.PhaseSpan, Name: "Holding", Start: 5, End: 20},
+			{Kind: report.PhaseSpan, Name: "Uncapping", Start: 20, End: 21.5},
+			{Kind: report.PhaseSpan, Name: "Holding", Start: 21.5},
+			{Kind: report.WaitSpan, Name: "check haproxy", Start: 22},
 		},
 		Waiting: []report.Wait{{Name: "check haproxy", Reason: "connection refused", Since: at(22)}},
 		Checks:  []report.Check{{Name: "haproxy"}, {Name: "data", Healthy: true}},
-		Pulls: []pull.Status{
-			{Image: "a", State: pull.Pulled, Started: at(3), Finished: at(9)},
-			{Image: "b", State: pull.Pulled, Started: at(4), Finished: at(12)},
-			{Image: "c", State: pull.Present, Finished: at(3)},
-			{Image: "d", State: pull.Pulling, Started: at(55)},
+		Pulls: []prepull.Status{
+			{Image: "a", State: prepull.Pulled, Started: at(3), Finished: at(9)},
+			{Image: "b", State: prepull.Pulled, Started: at(4), Finished: at(12)},
+			{Image: "c", State: prepull.Present, Finished: at(3)},
+			{Image: "d", State: prepull.Pulling, Started: at(55)},
 		},
 	}
 }
@@ -95,7 +95,7 @@ func TestHeldNode(t *testing.T) {
 		"nodeinit_pull_duration_seconds":                           9 + 5,
 		"nodeinit_slowest_pull_duration_seconds":                   8,
 	}
-	for _, phase := range gate.Phases() {
+	for _, phase := range manifests.Phases() {
 		want["nodeinit_phase phase="+string(phase)] += 0
 		want["nodeinit_phase_duration_seconds phase="+string(phase)] += 0
 	}
@@ -113,17 +113,17 @@ func TestClockSteppedBack(t *testing.T) {
 }
 
 func TestPullTimes(t *testing.T) {
-	pulled := func(from, to int64) pull.Status { return pull.Status{Started: at(from), Finished: at(to)} }
+	pulled := func(from, to int64) prepull.Status { return prepull.Status{Started: at(from), Finished: at(to)} }
 	for _, c := range []struct {
 		name             string
-		pulls            []pull.Status
+		pulls            []prepull.Status
 		pulling, slowest time.Duration
 	}{
 		{"none", nil, 0, 0},
-		{"never started", []pull.Status{{}, {Finished: at(5)}}, 0, 0},
-		{"one within another", []pull.Status{pulled(3, 4), pulled(1, 9), pulled(5, 6)}, 8 * time.Second, 8 * time.Second},
-		{"apart", []pull.Status{pulled(7, 9), pulled(1, 4)}, 5 * time.Second, 3 * time.Second},
-		{"under way", []pull.Status{pulled(1, 4), {Started: at(2)}}, 9 * time.Second, 8 * time.Second},
+		{"never started", []prepull.Status{{}, {Finished: at(5)}}, 0, 0},
+		{"one within another", []prepull.Status{pulled(3, 4), pulled(1, 9), pulled(5, 6)}, 8 * time.Second, 8 * time.Second},
+		{"apart", []prepull.Status{pulled(7, 9), pulled(1, 4)}, 5 * time.Second, 3 * time.Second},
+		{"under way", []prepull.Status{pulled(1, 4), {Started: at(2)}}, 9 * time.Second, 8 * time.Second},
 	} {
 		pulling, slowest := pullTimes(snapshot{&report.Status{Pulls: c.pulls}, at(10)})
 		if pulling != c.pulling || slowest != c.slowest {

@@ -72,7 +72,7 @@ func (f *textfile) write(s snapshot) {
 	err := state.WriteFile(f.path, render(s), 0o644)
 	switch {
 	case err != nil && !f.failed:
-		f.log.Warn("metrics are not written; mend the folder or metrics.textfile", "err", err)
+		f.log.Warn("metrics are not written; fix the directory or metrics.textfile", "err", err)
 	case err == nil && f.failed:
 		f.log.Info("metrics are written again", "path", f.path)
 	}

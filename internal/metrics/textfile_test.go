@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/report"
 )
 
@@ -60,7 +60,7 @@ func readFile(t *testing.T, path string) map[string]float64 {
 
 func released() report.Status {
 	status := held()
-	status.Phase = gate.Released
+	status.Phase = manifests.Released
 	return status
 }
 
@@ -113,7 +113,7 @@ func TestChangesAreWrittenWithinASecond(t *testing.T) {
 			t.Error("the file was written in place")
 		}
 		if entries, _ := os.ReadDir(dir); len(entries) != 1 {
-			t.Errorf("the folder holds %v", entries)
+			t.Errorf("the directory holds %v", entries)
 		}
 	})
 }
@@ -172,9 +172,9 @@ func TestCloseWritesTheLastUpdate(t *testing.T) {
 	})
 }
 
-func TestUnwritableFolder(t *testing.T) {
+func TestUnwritableDirectory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// A file in the folder's place stops root too.
+		// A file in the directory's place stops root too.
 		dir := filepath.Join(t.TempDir(), "collector")
 		if err := os.WriteFile(dir, nil, 0o600); err != nil {
 			t.Fatal(err)
@@ -218,7 +218,7 @@ func TestHangingDiskBlocksNothing(t *testing.T) {
 	e.Close()
 	log.want(t, slog.LevelWarn)
 
-	// The write that was given up must end before its folder is removed.
+	// The write that was given up must end before its directory is removed.
 	_ = pipe.Close()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {

@@ -19,3 +19,15 @@ func Text(text string) string {
 		return r
 	}, escapes.ReplaceAllString(text, ""))
 }
+
+// LongestReason bounds, in bytes, the reason of a check.
+const LongestReason = 400
+
+// Line is Text with single spaces, cut to limit bytes.
+func Line(text string, limit int) string {
+	text = strings.Join(strings.Fields(Text(strings.ToValidUTF8(text, "?"))), " ")
+	if len(text) > limit {
+		text = strings.ToValidUTF8(text[:limit-len("...")], "") + "..."
+	}
+	return text
+}

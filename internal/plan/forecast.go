@@ -30,16 +30,16 @@ type Input struct {
 
 // Forecast is what nodeinit would do on such a node. Its JSON is what plan prints.
 type Forecast struct {
-	// DaemonSets has those that land first, the most urgent at the top.
+	// DaemonSets has those that target the node first, the most urgent at the top.
 	DaemonSets []Entry `json:"daemonSets"`
 	// Images is what would be pulled, in order.
 	Images []string `json:"images"`
 	// Unreadable are the references that Images leaves out, since they are not valid.
 	Unreadable []string `json:"-"`
-	// MaxPods is the cap that fits the node's services, or 0 with the reason in NoCap.
-	MaxPods int    `json:"maxPods"`
-	NoCap   string `json:"maxPodsReason,omitempty"`
-	// DaemonSetPods, which counts nodeinit's own, and StaticPods are what the cap is made of.
+	// MaxPods is the reduced value that fits the node's services, or 0 with the reason in NotReduced.
+	MaxPods    int    `json:"maxPods"`
+	NotReduced string `json:"maxPodsReason,omitempty"`
+	// DaemonSetPods, which counts nodeinit's own, and StaticPods are what that is made of.
 	DaemonSetPods int      `json:"-"`
 	StaticPods    int      `json:"-"`
 	Warnings      []string `json:"-"`
@@ -51,16 +51,16 @@ type Forecast struct {
 type Entry struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Lands leaves nodeinit's taints aside.
-	Lands          bool `json:"lands"`
+	// Targets leaves nodeinit's taints aside.
+	Targets        bool `json:"lands"`
 	ToleratesTaint bool `json:"toleratesTaint"`
 	// Images are as the pod spec has them.
 	Images []string `json:"images"`
 
-	// Obstacle says why it does not land.
+	// Obstacle says why it does not target the node.
 	Obstacle string `json:"-"`
 	Role     Role   `json:"-"`
-	// Lacks holds those of nodeinit's keys that it should tolerate and does not, and Patch the command that mends this.
+	// Lacks holds those of nodeinit's keys that it should tolerate and does not, and Patch the command that fixes this.
 	Lacks []string `json:"-"`
 	Patch string   `json:"-"`
 }
@@ -79,10 +79,10 @@ const (
 // Predict works out the Forecast.
 func Predict(in Input) Forecast {
 	f := Forecast{DaemonSets: []Entry{}, Images: []string{}, DaemonSetPods: 1}
-	passing := slices.Concat(in.Config.Taint.Passing, in.ownKeys())
+	transient := slices.Concat(in.Config.Taint.Passing, in.ownKeys())
 	var first, later []string
-	landing := Landing(in.DaemonSets, in.Node, passing)
-	for _, ds := range landing {
+	targeting := Targeting(in.DaemonSets, in.Node, transient)
+	for _, ds := range targeting {
 		entry := in.entry(ds, "")
 		f.DaemonSets = append(f.DaemonSets, entry)
 		f.reviewImages("DaemonSet "+Key(ds), &ds.Spec.Template.Spec)
@@ -96,7 +96,7 @@ func Predict(in Input) Forecast {
 		}
 	}
 	for _, ds := range slices.SortedFunc(slices.Values(in.DaemonSets), func(a, b *appsv1.DaemonSet) int { return cmp.Compare(Key(a), Key(b)) }) {
-		if why := Obstacle(ds, in.Node, passing); why != "" {
+		if why := Obstacle(ds, in.Node, transient); why != "" {
 			f.DaemonSets = append(f.DaemonSets, in.entry(ds, why))
 			if in.Config.DaemonSets.Requires(Key(ds)) {
 				f.warn("DaemonSet %s is required, but it %s, so the node is released without it; %s", Key(ds), why, LateLabelFix(Key(ds)))
@@ -106,16 +106,13 @@ func Predict(in Input) Forecast {
 	for _, pod := range in.StaticPods {
 		// Kubelet goes by a static pod's selectors, but no scheduler holds a taint against it.
 		asDaemonSet := &appsv1.DaemonSet{Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: pod.Spec}}}
-		if Lands(asDaemonSet, &corev1.Node{ObjectMeta: in.Node.ObjectMeta}, nil) {
+		if Targets(asDaemonSet, &corev1.Node{ObjectMeta: in.Node.ObjectMeta}, nil) {
 			f.StaticPods++
 			f.reviewImages("Pod "+pod.Namespace+"/"+pod.Name, &pod.Spec)
 			later = append(later, Images(&pod.Spec)...)
 		}
 	}
-	known := make(map[string]bool, len(in.DaemonSets))
-	for _, ds := range in.DaemonSets {
-		known[Key(ds)] = true
-	}
+	known := Keys(in.DaemonSets)
 	for _, key := range in.Config.DaemonSets.Require {
 		if !known[key] && !slices.Contains(in.Present, key) {
 			f.Missing = append(f.Missing, key)
@@ -132,8 +129,8 @@ func Predict(in Input) Forecast {
 			f.Images = append(f.Images, name)
 		}
 	}
-	if f.NoCap = WhyNotReduce(in.Config, in.Facts.With(in.Node, landing)); f.NoCap == "" {
-		f.MaxPods = Cap(f.DaemonSetPods, f.StaticPods)
+	if f.NotReduced = WhyNotReduce(in.Config, in.Facts.With(in.Node, targeting)); f.NotReduced == "" {
+		f.MaxPods = StartupMaxPods(f.DaemonSetPods, f.StaticPods)
 		f.MaxPods = min(f.MaxPods, cmp.Or(in.Capacity, f.MaxPods))
 	}
 	return f
@@ -143,7 +140,7 @@ func (in Input) ownKeys() []string { return []string{in.Config.Taint.Key, config
 
 func (in Input) entry(ds *appsv1.DaemonSet, obstacle string) Entry {
 	e := Entry{
-		Namespace: ds.Namespace, Name: ds.Name, Lands: obstacle == "", Obstacle: obstacle,
+		Namespace: ds.Namespace, Name: ds.Name, Targets: obstacle == "", Obstacle: obstacle,
 		ToleratesTaint: len(Untolerated(ds, in.Config.Taint.Key)) == 0,
 		Images:         append([]string{}, Images(&ds.Spec.Template.Spec)...),
 	}
@@ -155,7 +152,7 @@ func (in Input) entry(ds *appsv1.DaemonSet, obstacle string) Entry {
 	case !rules.Discover || rules.Ignores(key):
 		e.Role = Ignored
 	}
-	if lacks := Untolerated(ds, in.ownKeys()...); e.Lands && e.Role != Ignored && len(lacks) > 0 {
+	if lacks := Untolerated(ds, in.ownKeys()...); e.Targets && e.Role != Ignored && len(lacks) > 0 {
 		e.Lacks, e.Patch = lacks, TolerationPatch(ds, lacks...)
 	}
 	return e

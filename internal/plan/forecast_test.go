@@ -34,10 +34,10 @@ func TestNode(t *testing.T) {
 	if diff := cmp.Diff(want, windows.Labels); diff != "" {
 		t.Error(diff)
 	}
-	if ds := daemonSet(t, "x", "os: {name: windows}"); Lands(ds, linux, nil) || !Lands(ds, windows, nil) {
+	if ds := daemonSet(t, "x", "os: {name: windows}"); Targets(ds, linux, nil) || !Targets(ds, windows, nil) {
 		t.Error("spec.os.name is not respected")
 	}
-	if !Lands(daemonSet(t, "x", "os: {name: linux}"), &corev1.Node{}, nil) {
+	if !Targets(daemonSet(t, "x", "os: {name: linux}"), &corev1.Node{}, nil) {
 		t.Error("a Node with no labels is not taken for Linux")
 	}
 }
@@ -75,7 +75,7 @@ func TestPredict(t *testing.T) {
 		"as it is":   {func(*Input) {}, 7},
 		"own listed": {func(in *Input) { in.DaemonSets = append(in.DaemonSets, daemonSet(t, "own", "{}")) }, 7},
 		"small node": {func(in *Input) { in.Capacity = 4 }, 4},
-		"none":       {func(in *Input) { in.Config.MaxPods.Startup = config.CapNone }, 0},
+		"none":       {func(in *Input) { in.Config.MaxPods.Startup = config.NoReduction }, 0},
 		"other key":  {func(in *Input) { in.Config.Taint.Key = "example.com/new" }, 0},
 		"insisted":   {func(in *Input) { in.Config.Taint.Key, in.Config.MaxPods.Startup = "example.com/new", 30 }, 7},
 		"EKS":        {func(in *Input) { in.Node = Node("n", map[string]string{"eks.amazonaws.com/nodegroup": "a"}, nil) }, 0},

@@ -34,13 +34,13 @@ var exemptions = []struct {
 		func(c config.Config, _ Facts) bool { return c.Mode == config.Observe },
 		"the mode is observe",
 	}, {
-		func(c config.Config, _ Facts) bool { return c.MaxPods.Startup == config.CapNone },
+		func(c config.Config, _ Facts) bool { return c.MaxPods.Startup == config.NoReduction },
 		"maxPods.startup is none",
 	}, {
 		func(_ config.Config, f Facts) bool { return f.Karpenter },
 		"Karpenter launched this node, and would take the reduced value for its size and launch more",
 	}, {
-		func(c config.Config, f Facts) bool { return f.EC2 && c.MaxPods.Startup == config.CapAuto },
+		func(c config.Config, f Facts) bool { return f.EC2 && c.MaxPods.Startup == config.AutoMaxPods },
 		"this is an EC2 instance, where the Amazon VPC CNI reads the Node's pod capacity only at its start",
 	}, {
 		func(c config.Config, f Facts) bool { return f.VPCCNI || slices.ContainsFunc(c.Images.Pull, isVPCCNI) },
@@ -49,7 +49,7 @@ var exemptions = []struct {
 		func(_ config.Config, f Facts) bool { return restartBreaksSidecars(f.KubeletVersion) },
 		"restoring it takes a restart, after which kubelet 1.35.0 to 1.35.3 never restarts the crashed containers of a pod whose sidecar has a startup probe",
 	}, {
-		func(c config.Config, _ Facts) bool { return !c.Capped() },
+		func(c config.Config, _ Facts) bool { return !c.ReducesMaxPods() },
 		"cluster-autoscaler does not know this taint.key, and would take the reduced value for the node's size",
 	}, {
 		func(_ config.Config, f Facts) bool { return f.Used },

@@ -1,4 +1,4 @@
-// Package plan works out which DaemonSets land on a node, which images they
+// Package plan works out which DaemonSets target a node, which images they
 // need and how many pod slots they take. It is pure.
 package plan
 
@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// UnknownCap is the cap of a node whose DaemonSets are not known yet.
-	UnknownCap = 16
+	// DefaultStartupMaxPods is the reduced value of a node whose DaemonSets are not known yet.
+	DefaultStartupMaxPods = 16
 	// headroom leaves room for a pod that is being replaced.
 	headroom = 2
 )
@@ -22,17 +22,26 @@ const (
 // Key names a DaemonSet as the configuration does.
 func Key(ds *appsv1.DaemonSet) string { return ds.Namespace + "/" + ds.Name }
 
-// Cap is the pod capacity that leaves room for a node's services and little else.
-func Cap(daemonSets, staticPods int) int { return daemonSets + staticPods + headroom }
+// Keys is the set of the DaemonSets' keys.
+func Keys(daemonSets []*appsv1.DaemonSet) map[string]bool {
+	keys := make(map[string]bool, len(daemonSets))
+	for _, ds := range daemonSets {
+		keys[Key(ds)] = true
+	}
+	return keys
+}
 
-// Lands reports whether the DaemonSet controller will put a pod on the node
-// once its passing taints have gone: the well-known ones and those named.
-func Lands(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) bool {
-	return Obstacle(ds, node, passing) == ""
+// StartupMaxPods is the pod capacity that leaves room for a node's services and little else.
+func StartupMaxPods(daemonSets, staticPods int) int { return daemonSets + staticPods + headroom }
+
+// Targets reports whether the DaemonSet controller will put a pod on the node
+// once its transient taints have gone: the well-known ones and those named.
+func Targets(ds *appsv1.DaemonSet, node *corev1.Node, transient []string) bool {
+	return Obstacle(ds, node, transient) == ""
 }
 
 // Obstacle says what keeps a DaemonSet off the node, or returns "".
-func Obstacle(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) string {
+func Obstacle(ds *appsv1.DaemonSet, node *corev1.Node, transient []string) string {
 	spec := &ds.Spec.Template.Spec
 	switch {
 	case ds.DeletionTimestamp != nil:
@@ -58,7 +67,7 @@ func Obstacle(ds *appsv1.DaemonSet, node *corev1.Node, passing []string) string 
 		return "needs " + describe(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
 	for _, taint := range node.Spec.Taints {
-		if !Transient(taint, passing) && !Tolerates(ds, taint) {
+		if !Transient(taint, transient) && !Tolerates(ds, taint) {
 			return "does not tolerate " + taint.ToString()
 		}
 	}
@@ -87,18 +96,18 @@ func describe(selector *corev1.NodeSelector) string {
 	return cmp.Or(strings.Join(terms, ", or "), "a node affinity that is not empty")
 }
 
-// Landing returns the DaemonSets that land on the node, the most urgent first.
-func Landing(all []*appsv1.DaemonSet, node *corev1.Node, passing []string) []*appsv1.DaemonSet {
-	var landing []*appsv1.DaemonSet
+// Targeting returns the DaemonSets that target the node, the most urgent first.
+func Targeting(all []*appsv1.DaemonSet, node *corev1.Node, transient []string) []*appsv1.DaemonSet {
+	var targeting []*appsv1.DaemonSet
 	for _, ds := range all {
-		if Lands(ds, node, passing) {
-			landing = append(landing, ds)
+		if Targets(ds, node, transient) {
+			targeting = append(targeting, ds)
 		}
 	}
-	slices.SortFunc(landing, func(a, b *appsv1.DaemonSet) int {
+	slices.SortFunc(targeting, func(a, b *appsv1.DaemonSet) int {
 		return cmp.Or(urgency(b)-urgency(a), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return landing
+	return targeting
 }
 
 // urgency ranks a DaemonSet by how much else is likely to wait for it. A

@@ -46,7 +46,7 @@ func TestLands(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte(c.taints), &node.Spec.Taints); err != nil {
 			t.Fatal(err)
 		}
-		if got := Lands(daemonSet(t, "x", c.spec), node, []string{"example.com/warming"}); got != c.want {
+		if got := Targets(daemonSet(t, "x", c.spec), node, []string{"example.com/warming"}); got != c.want {
 			t.Errorf("%s on a node with the taints %s: got %t", c.spec, c.taints, got)
 		}
 	}
@@ -54,7 +54,7 @@ func TestLands(t *testing.T) {
 
 func TestLandingPutsTheNetworkFirst(t *testing.T) {
 	var got []string
-	for _, ds := range Landing([]*appsv1.DaemonSet{
+	for _, ds := range Targeting([]*appsv1.DaemonSet{
 		daemonSet(t, "b-logs", "{}"),
 		daemonSet(t, "a-logs", "{}"),
 		daemonSet(t, "exporter", "hostNetwork: true"),

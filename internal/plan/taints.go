@@ -8,6 +8,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
 )
 
 // The taints with which kubelet registers until a controller has set the Node up.
@@ -70,4 +72,14 @@ func toleratedByController(taint corev1.Taint, hostNetwork bool) bool {
 		return hostNetwork && taint.Effect == corev1.TaintEffectNoSchedule
 	}
 	return false
+}
+
+// HasTaint goes by the key alone.
+func HasTaint(taints []corev1.Taint, key string) bool {
+	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+// StatusTaint keeps new pods off a node that has no startup taint.
+func StatusTaint() corev1.Taint {
+	return corev1.Taint{Key: config.StatusTaintKey, Effect: corev1.TaintEffectNoSchedule}
 }

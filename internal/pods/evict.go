@@ -37,7 +37,6 @@ func Protected(pod *corev1.Pod, deleteEmptyDirData bool) Protection {
 	for key, unprotected := range map[string]string{
 		safeToEvict:                   "true",
 		"karpenter.sh/do-not-disrupt": "false",
-		"karpenter.sh/do-not-evict":   "false",
 	} {
 		if value, set := pod.Annotations[key]; set && value != unprotected {
 			return Annotated

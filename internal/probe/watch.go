@@ -41,7 +41,7 @@ type slot struct {
 	name string
 }
 
-// A watch is all that is learnt from the first pod on, until there is none. A late answer lands in a watch that nobody reads.
+// A watch is all that is learned from the first pod on, until there is none. A late answer goes to a watch that nobody reads.
 type watch struct {
 	ctx  context.Context
 	stop context.CancelFunc

@@ -19,6 +19,7 @@ import (
 	"github.com/distribution/reference"
 	"google.golang.org/grpc"
 
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -49,7 +50,9 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 		}
 		defer file.Close()
 		counted := &countingReader{Reader: file}
-		read := func(context.Context) Progress { return Progress{min(counted.count.Load(), info.Size()), info.Size()} }
+		read := func(context.Context) prepull.Progress {
+			return prepull.Progress{Downloaded: min(counted.count.Load(), info.Size()), Size: info.Size()}
+		}
 		// The client could not remove a lease of its own once ctx had ended.
 		return r.metered(withLease(ctx, c, t.name), conn, t, read, func(ctx context.Context) (err error) {
 			if names, err = r.load(ctx, c, counted); err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/credentials"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -16,7 +17,7 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 	t := task{name: j.Image, diskLimit: p.want.DiskLimit}
 	keyring, secrets := p.keyring, j.secrets
 	p.mu.Unlock()
-	t.progress = func(progress Progress) {
+	t.progress = func(progress prepull.Progress) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		j.Progress = progress
@@ -27,9 +28,9 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		case err != nil:
 			p.fail(ctx, j, classifyImport(err), describe(err))
 		case present:
-			p.finish(ctx, j, Present, names...)
+			p.finish(ctx, j, prepull.Present, names...)
 		default:
-			p.finish(ctx, j, Pulled, names...)
+			p.finish(ctx, j, prepull.Pulled, names...)
 		}
 		return
 	}
@@ -38,7 +39,7 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 	t.auths, lookupErr = p.lookUpCredentials(ctx, keyring, secrets, t.name)
 	switch err := p.images.pull(ctx, t); {
 	case err == nil:
-		p.finish(ctx, j, Pulled, t.name)
+		p.finish(ctx, j, prepull.Pulled, t.name)
 	case lookupErr != nil && classify(err) == denied:
 		// A provider that fails as the machine boots may work a moment later.
 		p.fail(ctx, j, transient, printable(lookupErr.Error())+"; without it: "+describe(err))
@@ -74,14 +75,14 @@ func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Key
 	return append(auths, found...), errors.Join(append(errs, err)...)
 }
 
-func (p *Puller) finish(ctx context.Context, j *job, state State, names ...string) {
+func (p *Puller) finish(ctx context.Context, j *job, state prepull.State, names ...string) {
 	// If it was present too: an earlier nodeinit may have left a part of it.
 	p.images.discard(ctx, j.Image)
 	s := p.set(j, func() {
 		j.State, j.Finished, j.Error, j.Downloaded, j.names = state, time.Now(), "", j.Size, names
 	})
 	wake.Signal(p.repin)
-	if state == Present {
+	if state == prepull.Present {
 		p.opts.Log.Info("image present", "image", s.Image)
 		return
 	}
@@ -92,7 +93,7 @@ func (p *Puller) finish(ctx context.Context, j *job, state State, names ...strin
 func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string) {
 	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
 	if ctx.Err() != nil {
-		p.set(j, func() { j.State = Queued })
+		p.set(j, func() { j.State = prepull.Queued })
 		return
 	}
 	p.mu.Lock()
@@ -101,12 +102,12 @@ func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string) {
 	p.mu.Unlock()
 	if !again {
 		p.images.discard(ctx, j.Image)
-		s := p.set(j, func() { j.State, j.Finished, j.Error = Failed, time.Now(), reason })
+		s := p.set(j, func() { j.State, j.Finished, j.Error = prepull.Failed, time.Now(), reason })
 		p.opts.Log.Warn("image not pre-pulled; kubelet will pull it", "image", s.Image, "attempts", s.Attempts, "err", reason)
 		return
 	}
 	p.set(j, func() {
-		j.State, j.notBefore, j.Error = Queued, time.Now().Add(pause), reason
+		j.State, j.notBefore, j.Error = prepull.Queued, time.Now().Add(pause), reason
 		if kind == interrupted {
 			j.Attempts--
 		}

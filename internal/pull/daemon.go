@@ -17,7 +17,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// imageDir returns the folder of CRI's snapshotter, whose disk is the one that kubelet watches.
+// imageDir returns the directory of CRI's snapshotter, whose disk is the one that kubelet watches.
 func imageDir(ctx context.Context, conn *grpc.ClientConn) (string, error) {
 	info, err := cri.NewImageServiceClient(conn).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
 	if len(info.GetImageFilesystems()) == 0 {

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 const (
@@ -63,13 +65,13 @@ func (b *diskBudget) release(name string) {
 }
 
 // metered runs work, reports the progress that read finds, and stops the work if it would fill the disk.
-func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, read func(context.Context) Progress, work func(context.Context) error) error {
+func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, read func(context.Context) prepull.Progress, work func(context.Context) error) error {
 	dir, err := imageDir(ctx, conn)
 	if err != nil {
 		return err
 	}
 	defer r.disk.release(t.name)
-	look := func(progress Progress) error {
+	look := func(progress prepull.Progress) error {
 		t.progress(progress)
 		used, capacity := diskUse(dir)
 		if capacity == 0 {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// pullTimeout only frees the slot of a pull that hangs, which containerd 1.6 never ends by itself.
+	// pullTimeout only frees the slot of a pull that hangs, where image_pull_progress_timeout is turned off.
 	pullTimeout = 2 * time.Hour
 	// leaseLife is when containerd clears up after a nodeinit that never came back.
 	leaseLife = 24 * time.Hour

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 // A thousand nodes want 8 images each at the same instant, from a registry that serves 50 pulls a second.
@@ -33,7 +35,7 @@ func TestAFleetBacksOffAndFinishes(t *testing.T) {
 		pass(30 * time.Minute)
 		for _, p := range fleet {
 			for _, s := range p.Statuses() {
-				if s.State != Pulled {
+				if s.State != prepull.Pulled {
 					t.Fatalf("got %+v", s)
 				}
 			}

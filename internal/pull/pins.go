@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 // keepPins pins each image as it comes, and unpins those that no longer need it, until ctx ends.
 func (p *Puller) keepPins(ctx context.Context) {
 	// unpinnedFor is what was wanted when the pins were last gone through.
-	unpinnedFor := plan.Pins{Keep: true}
+	unpinnedFor := prepull.Pins{Keep: true}
 	for again := (<-chan time.Time)(nil); ; {
 		select {
 		case <-p.repin:
@@ -47,7 +48,7 @@ func (p *Puller) keepPins(ctx context.Context) {
 	}
 }
 
-func releases(want plan.Pins) func(image string) bool {
+func releases(want prepull.Pins) func(image string) bool {
 	used := map[string]bool{}
 	for _, ref := range want.Used {
 		name, _ := plan.Normalize(ref) // What cannot be read was never pulled.

@@ -10,6 +10,8 @@ import (
 	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/opencontainers/go-digest"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 // largestManifest keeps a layer from being read in search of the manifest.
@@ -26,7 +28,7 @@ type pullMeter struct {
 }
 
 // read goes without what it cannot find out.
-func (m *pullMeter) read(ctx context.Context) (progress Progress) {
+func (m *pullMeter) read(ctx context.Context) (progress prepull.Progress) {
 	if m.layers == nil {
 		m.findLayers(ctx)
 		return m.sum(nil)
@@ -45,7 +47,7 @@ func (m *pullMeter) read(ctx context.Context) (progress Progress) {
 	return m.sum(active)
 }
 
-func (m *pullMeter) sum(active []content.Status) (progress Progress) {
+func (m *pullMeter) sum(active []content.Status) (progress prepull.Progress) {
 	for _, layer := range m.layers {
 		if progress.Size += layer.Size; m.settled[layer.Digest] {
 			progress.Downloaded += layer.Size

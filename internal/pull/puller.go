@@ -14,42 +14,9 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/credentials"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
-
-// State is how far an image has come.
-type State string
-
-// The states. The last three are final.
-const (
-	Queued  State = "queued" // waits for a slot, for containerd or for its next attempt
-	Pulling State = "pulling"
-	Present State = "present" // was there already
-	Pulled  State = "pulled"
-	Failed  State = "failed" // left to kubelet
-)
-
-// Final reports whether nothing more will be done for the image.
-func (s State) Final() bool { return s != Queued && s != Pulling }
-
-// Status describes the pre-pull of one image, or the import of one archive.
-type Status struct {
-	// Image is a normalised reference, or an archive's path.
-	Image    string    `json:"image"`
-	Archive  bool      `json:"archive,omitempty"`
-	State    State     `json:"state"`
-	Attempts int       `json:"attempts"`
-	Started  time.Time `json:"started,omitzero"`  // when the first attempt began
-	Finished time.Time `json:"finished,omitzero"` // when the state became final
-	Error    string    `json:"error,omitempty"`   // why it failed, or why it is still queued
-	Progress
-}
-
-// Progress counts compressed bytes. Size is 0 until it is known.
-type Progress struct {
-	Downloaded int64 `json:"downloaded,omitempty"`
-	Size       int64 `json:"size,omitempty"`
-}
 
 // Options configures a Puller. The zero value pulls one image at a time, in silence.
 type Options struct {
@@ -69,7 +36,7 @@ type Options struct {
 
 // Want is what a Puller should be doing.
 type Want struct {
-	plan.Pulls
+	prepull.List
 	Credentials credentials.Sources
 	DiskLimit   DiskLimit
 }
@@ -80,7 +47,7 @@ type task struct {
 	// auths are tried in order. With none, the pull is anonymous.
 	auths     []credentials.Auth
 	diskLimit DiskLimit
-	progress  func(Progress)
+	progress  func(prepull.Progress)
 }
 
 // imageService is what a Puller needs of containerd.
@@ -114,7 +81,7 @@ type Puller struct {
 }
 
 type job struct {
-	Status
+	prepull.Status
 	// rank orders the queue. Those that Want did not ask for have 0.
 	rank    int
 	sandbox bool
@@ -161,7 +128,7 @@ func (p *Puller) Follow(want Want) {
 			}
 		}
 		unwanted := func(j *job) bool {
-			return j.State == Queued && !wanted[j] && !j.Archive && !j.sandbox
+			return j.State == prepull.Queued && !wanted[j] && !j.Archive && !j.sandbox
 		}
 		p.jobs = slices.DeleteFunc(p.jobs, unwanted)
 		maps.DeleteFunc(p.byImage, func(_ string, j *job) bool { return unwanted(j) })
@@ -173,9 +140,9 @@ func (p *Puller) Follow(want Want) {
 // jobFor finds or adds an image's job. One whose name cannot be read has failed.
 func (p *Puller) jobFor(ref string) *job {
 	name, err := plan.Normalize(ref)
-	status := Status{Image: name, State: Queued}
+	status := prepull.Status{Image: name, State: prepull.Queued}
 	if err != nil {
-		status = Status{Image: printable(ref), State: Failed, Finished: time.Now(), Error: printable(err.Error())}
+		status = prepull.Status{Image: printable(ref), State: prepull.Failed, Finished: time.Now(), Error: printable(err.Error())}
 	}
 	if p.byImage[status.Image] == nil {
 		p.byImage[status.Image] = p.add(status)
@@ -183,7 +150,7 @@ func (p *Puller) jobFor(ref string) *job {
 	return p.byImage[status.Image]
 }
 
-func (p *Puller) add(status Status) *job {
+func (p *Puller) add(status prepull.Status) *job {
 	j := &job{Status: status, failures: map[fault]int{}}
 	p.jobs = append(p.jobs, j)
 	return j
@@ -191,16 +158,16 @@ func (p *Puller) add(status Status) *job {
 
 // retryIfDenied is for when there may be new credentials.
 func (j *job) retryIfDenied() {
-	if j.failures[denied] > 0 && (j.State == Queued || j.State == Failed) {
-		j.State, j.Finished, j.notBefore, j.failures[denied] = Queued, time.Time{}, time.Time{}, 0
+	if j.failures[denied] > 0 && (j.State == prepull.Queued || j.State == prepull.Failed) {
+		j.State, j.Finished, j.notBefore, j.failures[denied] = prepull.Queued, time.Time{}, time.Time{}, 0
 	}
 }
 
 // Statuses returns every image's status, in the order in which they were first wanted.
-func (p *Puller) Statuses() []Status {
+func (p *Puller) Statuses() []prepull.Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all := make([]Status, len(p.jobs))
+	all := make([]prepull.Status, len(p.jobs))
 	for i, j := range p.jobs {
 		all[i] = j.Status
 	}
@@ -232,7 +199,7 @@ func (p *Puller) changed() {
 }
 
 // set is update for a change that always counts. It returns the job's new status.
-func (p *Puller) set(j *job, change func()) (s Status) {
+func (p *Puller) set(j *job, change func()) (s prepull.Status) {
 	p.update(func() bool {
 		change()
 		s = j.Status

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -63,11 +64,11 @@ func (p *Puller) Run(ctx context.Context) {
 		}
 		downSince = time.Time{}
 		if present {
-			p.finish(ctx, j, Present, j.Image)
+			p.finish(ctx, j, prepull.Present, j.Image)
 			continue
 		}
 		p.set(j, func() {
-			j.State, j.Error, j.Started = Pulling, "", cmp.Or(j.Started, time.Now())
+			j.State, j.Error, j.Started = prepull.Pulling, "", cmp.Or(j.Started, time.Now())
 			j.Attempts++
 		})
 		running.Go(func() { p.attempt(ctx, j) })
@@ -85,11 +86,11 @@ func (p *Puller) listArchives() {
 		paths, _ := filepath.Glob(pattern) // The config has checked the pattern.
 		p.update(func() bool {
 			if len(paths) == 0 {
-				p.add(Status{Image: pattern, Archive: true, State: Failed, Finished: time.Now(), Error: "no file matches; see images.archives"})
+				p.add(prepull.Status{Image: pattern, Archive: true, State: prepull.Failed, Finished: time.Now(), Error: "no file matches; see images.archives"})
 			}
 			for _, path := range paths {
 				if !slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Image == path }) {
-					p.add(Status{Image: path, Archive: true, State: Queued})
+					p.add(prepull.Status{Image: path, Archive: true, State: prepull.Queued})
 				}
 			}
 			return true
@@ -108,7 +109,7 @@ func (p *Puller) listSandbox(ctx context.Context) {
 			return
 		case p.opts.Foreground && (!absent(err) || waited >= impatience):
 			p.update(func() bool {
-				p.add(Status{Image: "the sandbox image", State: Failed, Finished: time.Now(), Error: describe(err)})
+				p.add(prepull.Status{Image: "the sandbox image", State: prepull.Failed, Finished: time.Now(), Error: describe(err)})
 				return true
 			})
 			return
@@ -131,12 +132,12 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	free := p.opts.Concurrency
 	for _, j := range p.jobs {
 		switch pause := time.Until(j.notBefore); {
-		case j.State == Pulling:
+		case j.State == prepull.Pulling:
 			pauses = append(pauses, tellEvery)
 			if !j.sandbox {
 				free--
 			}
-		case j.State != Queued, importing && !j.Archive:
+		case j.State != prepull.Queued, importing && !j.Archive:
 		case pause > 0:
 			pauses = append(pauses, pause)
 		case j.sandbox: // It is tiny, and no pod starts without it.
@@ -157,7 +158,7 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 // lookUp says whether j's image is on the node. It fails only if containerd is absent.
 func (p *Puller) lookUp(ctx context.Context, j *job) (bool, error) {
 	present, err := p.images.has(ctx, j.Image)
-	// Any other error concerns this image alone, and a pull may mend it.
+	// Any other error concerns this image alone, and a pull may fix it.
 	if absent(err) || ctx.Err() != nil {
 		return false, cmp.Or(err, ctx.Err())
 	}
@@ -175,7 +176,9 @@ func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited 
 	}
 	reason := describe(err)
 	if p.opts.Foreground && waited >= impatience {
-		p.set(j, func() { j.State, j.Finished, j.Error = Failed, time.Now(), "containerd does not answer: "+reason })
+		p.set(j, func() {
+			j.State, j.Finished, j.Error = prepull.Failed, time.Now(), "containerd does not answer: "+reason
+		})
 		return
 	}
 	p.update(func() bool {

@@ -59,8 +59,8 @@ func classifyImport(err error) fault {
 	return hopeless
 }
 
-// notServing says whether err means that CRI is not up. An open socket is not enough: containerd 1.6
-// and 1.7 answer with a plain error while they start, and one whose CRI plugin is disabled lacks the
+// notServing says whether err means that CRI is not up. An open socket is not enough: containerd 1.7
+// answers with a plain error while it starts, and one whose CRI plugin is disabled lacks the
 // service until a bootstrap script reconfigures it.
 func notServing(err error) bool {
 	code := status.Code(err)

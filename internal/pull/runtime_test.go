@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 type fakeCRI struct {
@@ -115,8 +117,8 @@ func TestPullsOnceTheSocketAppears(t *testing.T) {
 	for p.Statuses()[2].Finished.IsZero() {
 		<-changed
 	}
-	if s := p.Statuses(); s[0].State != Pulled || s[0].Attempts != 1 || s[1].State != Present ||
-		s[2].State != Failed || s[2].Error != "no space left on device" {
+	if s := p.Statuses(); s[0].State != prepull.Pulled || s[0].Attempts != 1 || s[1].State != prepull.Present ||
+		s[2].State != prepull.Failed || s[2].Error != "no space left on device" {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -129,7 +131,7 @@ func TestCloseEndsCalls(t *testing.T) {
 		<-f.hanging
 		_ = r.Close()
 	}()
-	if err := r.pull(t.Context(), task{name: "hangs", progress: func(Progress) {}}); status.Code(err) != codes.Canceled {
+	if err := r.pull(t.Context(), task{name: "hangs", progress: func(prepull.Progress) {}}); status.Code(err) != codes.Canceled {
 		t.Errorf("got %v, want Canceled", err)
 	}
 	if _, err := r.has(t.Context(), "present"); err == nil {

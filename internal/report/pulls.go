@@ -7,17 +7,17 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/plain"
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 const barWidth = 20
 
 // PullsText has a line for each pull, with a bar for those under way.
-func PullsText(pulls []pull.Status) string {
+func PullsText(pulls []prepull.Status) string {
 	var b strings.Builder
 	for _, p := range pulls {
 		bar := ""
-		if p.State == pull.Pulling && p.Size > 0 {
+		if p.State == prepull.Pulling && p.Size > 0 {
 			filled := int(barWidth * min(p.Downloaded, p.Size) / p.Size)
 			bar = fmt.Sprintf("[%-*s] %3d%% of %s  ", barWidth, strings.Repeat("#", filled), 100*p.Downloaded/p.Size, megabytes(p.Size))
 		}
@@ -27,33 +27,33 @@ func PullsText(pulls []pull.Status) string {
 }
 
 // PullChanges has a line for each pull that has moved on since an earlier look.
-func PullChanges(pulls, earlier []pull.Status) (lines []string) {
+func PullChanges(pulls, earlier []prepull.Status) (lines []string) {
 	for _, p := range pulls {
-		same := func(old pull.Status) bool {
+		same := func(old prepull.Status) bool {
 			return old.Image == p.Image && old.State == p.State && old.Error == p.Error
 		}
-		if (p.State != pull.Queued || p.Error != "") && !slices.ContainsFunc(earlier, same) {
+		if (p.State != prepull.Queued || p.Error != "") && !slices.ContainsFunc(earlier, same) {
 			lines = append(lines, plain.Text(verb(p)+" "+p.Image+pullDetail(p)))
 		}
 	}
 	return lines
 }
 
-func verb(p pull.Status) string {
+func verb(p prepull.Status) string {
 	switch {
-	case p.Archive && p.State == pull.Pulling:
+	case p.Archive && p.State == prepull.Pulling:
 		return "reading"
-	case p.Archive && p.State == pull.Pulled:
+	case p.Archive && p.State == prepull.Pulled:
 		return "imported"
 	}
 	return string(p.State)
 }
 
-func pullDetail(p pull.Status) string {
+func pullDetail(p prepull.Status) string {
 	switch {
 	case p.Error != "":
 		return ": " + p.Error
-	case p.State == pull.Pulled:
+	case p.State == prepull.Pulled:
 		return " in " + p.Finished.Sub(p.Started).Round(100*time.Millisecond).String()
 	}
 	return ""

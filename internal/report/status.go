@@ -1,35 +1,28 @@
-// Package report tells the people on a node what nodeinit is doing.
 package report
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"os"
-	"syscall"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
-	"github.com/nodeinit/nodeinit/internal/pull"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
 // Status is what nodeinit status prints. Its JSON is a public format.
 type Status struct {
-	Phase   gate.Phase `json:"phase"`
-	Waiting []Wait     `json:"waiting"`
+	Phase   manifests.Phase `json:"phase"`
+	Waiting []Wait          `json:"waiting"`
 	// Timeline has this boot's phases, waits and pulls, in order of their start.
 	Timeline []Span `json:"timeline"`
 
 	// Message is the outcome, once the node is released.
 	Message string `json:"message,omitempty"`
 	Node    string `json:"node,omitempty"`
-	// MaxPods is the cap that kubelet runs with, if it has one.
+	// MaxPods is the reduced value that kubelet runs with, if it does.
 	MaxPods int `json:"maxPods,omitempty"`
-	// MaxPodsReason says why it had none in this boot, or lost it early.
-	MaxPodsReason string        `json:"maxPodsReason,omitempty"`
-	Pulls         []pull.Status `json:"pulls"`
-	Checks        []Check       `json:"checks"`
+	// MaxPodsReason says why it was not reduced in this boot, or was restored early.
+	MaxPodsReason string           `json:"maxPodsReason,omitempty"`
+	Pulls         []prepull.Status `json:"pulls"`
+	Checks        []Check          `json:"checks"`
 	// PendingLabels are those of rolloutLabels whose time has not come.
 	PendingLabels []PendingLabel `json:"pendingLabels,omitempty"`
 	// Warnings are faults that hold nothing up.
@@ -70,29 +63,4 @@ type Span struct {
 	Start float64 `json:"start"`
 	// End is left out while the span lasts.
 	End float64 `json:"end,omitempty"`
-}
-
-// Write replaces the report at path. Anyone on the node may read it.
-func Write(path string, status Status) error {
-	status.PID = os.Getpid()
-	data, err := json.Marshal(status)
-	if err != nil {
-		return err
-	}
-	return state.WriteFile(path, data, 0o644)
-}
-
-// Read returns the report at path.
-func Read(path string) (Status, error) {
-	var status Status
-	data, err := os.ReadFile(path)
-	if err == nil {
-		err = json.Unmarshal(data, &status)
-	}
-	if err != nil {
-		return status, fmt.Errorf("cannot read nodeinit's report: %w", err)
-	}
-	// Trying the lock would be exact, but would take root, and could make the service miss it.
-	status.Running = status.PID > 0 && !errors.Is(syscall.Kill(status.PID, 0), syscall.ESRCH)
-	return status, nil
 }

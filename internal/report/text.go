@@ -22,16 +22,36 @@ func (s Status) Line() string {
 	return plain.Text(line)
 }
 
+// Standing says in a sentence what state the node is in.
+func (s Status) Standing() string {
+	text := "The node is in phase " + s.phaseText()
+	if len(s.Waiting) > 0 {
+		text += ", waiting for " + s.Waiting[0].Name
+	}
+	return plain.Text(text + ".")
+}
+
+func (s Status) phaseText() string {
+	if s.MaxPods > 0 {
+		return fmt.Sprintf("%s, with maxPods reduced to %d", s.Phase, s.MaxPods)
+	}
+	return string(s.Phase)
+}
+
+// FullText is Text, followed by the boot's timeline.
+func (s Status) FullText(now time.Time) string {
+	if timeline := s.TimelineText(now); timeline != "" {
+		return s.Text(now) + "\n" + timeline
+	}
+	return s.Text(now)
+}
+
 // Text is the status for a person, as it stands at now.
 func (s Status) Text(now time.Time) string {
 	var b strings.Builder
 	line := func(format string, args ...any) { b.WriteString(plain.Text(fmt.Sprintf(format, args...)) + "\n") }
 
-	head := "Phase: " + string(s.Phase)
-	if s.MaxPods > 0 {
-		head += fmt.Sprintf(", capped at %d pods", s.MaxPods)
-	}
-	line("%s", head)
+	line("Phase: %s", s.phaseText())
 	if s.Message != "" {
 		line("%s", s.Message)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
@@ -30,7 +30,7 @@ func (s Status) TimelineText(now time.Time) string {
 	waited := map[string]float64{}
 	longest := ""
 	for _, span := range spans {
-		if span.Kind == gate.WaitSpan {
+		if span.Kind == WaitSpan {
 			if waited[span.Name] += span.length(); waited[span.Name] >= waited[longest] {
 				longest = span.Name
 			}
@@ -40,7 +40,7 @@ func (s Status) TimelineText(now time.Time) string {
 		from := min(int(timelineWidth*span.Start/end), timelineWidth-1)
 		length := min(max(int(timelineWidth*span.length()/end+0.5), 1), timelineWidth-from)
 		label, mark := span.Name, "="
-		if span.Kind != gate.PhaseSpan {
+		if span.Kind != PhaseSpan {
 			label, mark = "  "+span.Kind+" "+shorten(plain.Text(span.Name), nameWidth-7), "-"
 		}
 		bar := strings.Repeat(" ", from) + strings.Repeat(mark, length)
@@ -55,7 +55,7 @@ func (s Status) TimelineText(now time.Time) string {
 // FirstRelease returns when the node was first released in this boot, in seconds since the kernel started.
 func (s Status) FirstRelease() (at float64, released bool) {
 	for _, span := range s.Timeline {
-		if span.Kind == gate.PhaseSpan && gate.Phase(span.Name).Working() {
+		if span.Kind == PhaseSpan && manifests.Phase(span.Name).Working() {
 			return span.Start, true
 		}
 	}
@@ -71,7 +71,7 @@ func (s Status) bootSpans(now time.Time) (spans []Span, end float64, until strin
 	if at, released := s.FirstRelease(); released {
 		end, until = at, "the release"
 	}
-	spans = []Span{{Kind: gate.PhaseSpan, Name: "Before nodeinit", End: s.Timeline[0].Start}}
+	spans = []Span{{Kind: PhaseSpan, Name: "Before nodeinit", End: s.Timeline[0].Start}}
 	for _, span := range s.Timeline {
 		if span.End = min(cmp.Or(span.End, end), end); span.length() >= briefest {
 			spans = append(spans, span)

@@ -22,21 +22,21 @@ const (
 
 // Every line guards kubelet's start. After= would let a hanging nodeinit block
 // it. "-" forgives a failure but not a hang, hence timeout. The last start's file
-// goes first, because its cap would evict pods. Both tools are at these paths
-// whether or not /usr is merged.
+// goes first, because its maxPods would get pods rejected. "+" is root, which the hook needs even where
+// kubelet does not. Both tools are at these paths whether or not /usr is merged.
 const dropInFormat = dropInHeader + `
 [Unit]
 Wants=` + Unit + `
 
 [Service]
-ExecStartPre=%[1]s/bin/rm -f ` + EnvFile + `
-ExecStartPre=%[1]s/usr/bin/timeout -s KILL %[2]g %[3]s -- %[4]s
+ExecStartPre=-+/bin/rm -f ` + EnvFile + `
+ExecStartPre=-+/usr/bin/timeout -s KILL %g %s -- %s
 EnvironmentFile=-` + EnvFile + `
 ExecStart=
-ExecStart=%[5]s $` + kubelet.ArgsVariable + "\n"
+ExecStart=%s $` + kubelet.ArgsVariable + "\n"
 
 // DropIn returns the drop-in that runs nodeinit's hook before each start of
-// kubelet, and appends the hook's arguments to the vendor's.
+// kubelet, and appends the hook's arguments to the unit's own.
 func DropIn(u UnitFile, in Installation) ([]byte, error) {
 	if err := in.check(); err != nil {
 		return nil, err
@@ -49,24 +49,18 @@ func DropIn(u UnitFile, in Installation) ([]byte, error) {
 		return nil, fmt.Errorf("cannot hook %s: %w", u.Name, err)
 	}
 
-	// The hook writes below /run, so it needs root even where kubelet is not.
-	// "+" is not the default because systemd before 231 drops such a line.
-	modifiers := "-"
-	if e.has("+") || !slices.Contains([]string{"", "root", "0"}, u.user) {
-		modifiers = "-+"
-	}
 	// A unit's start timeout applies to each ExecStartPre, and fails the start.
 	timeout := hookTimeout
 	if u.startTimeout > 0 {
 		timeout = max(min(timeout, u.startTimeout/2), time.Millisecond)
 	}
-	// ":" turns variables off, ours too; render escapes the vendor's instead.
+	// ":" turns variables off, ours too; render escapes the unit's instead.
 	prefix := strings.ReplaceAll(e.prefix, ":", "")
-	return fmt.Appendf(nil, dropInFormat, modifiers, timeout.Seconds(), in.commandLine(hookCommand),
+	return fmt.Appendf(nil, dropInFormat, timeout.Seconds(), in.commandLine(hookCommand),
 		e.render("", e.args), e.render(prefix, slices.Concat(e.argv0, e.args))), nil
 }
 
-// render writes the command again, each argument as the vendor wrote it.
+// render writes the command again, each argument as the unit has it.
 func (e execLine) render(prefix string, args []syntax.Word) string {
 	words := []string{syntax.Quote(prefix + e.program)}
 	for _, w := range args {

@@ -158,7 +158,7 @@ func InstalledAt() time.Time {
 }
 
 // Installed reads the installation back from the unit, an operator's drop-ins
-// included. A masked unit counts as not installed: it would lift no taint.
+// included. A masked unit counts as not installed: it would remove no taint.
 func Installed(root string) (Installation, bool, error) {
 	u, err := ReadUnit(root, Unit)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrMasked) {

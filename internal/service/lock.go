@@ -13,7 +13,7 @@ import (
 // ErrLocked means that another nodeinit holds the lock.
 var ErrLocked = errors.New("another nodeinit is running")
 
-// Lock takes the lock at path without waiting, and makes its folder if need be.
+// Lock takes the lock at path without waiting, and makes its directory if need be.
 // The kernel frees the lock if the process dies. Keep release until it is
 // called: the lock goes when the garbage collector closes its file.
 func Lock(path string) (release func(), err error) {

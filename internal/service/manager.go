@@ -18,7 +18,7 @@ type UnitState struct {
 	Loaded              bool
 	Active, Sub, Result string // such as "activating", "auto-restart", "exit-code"
 	MainPID             int
-	Restarts            int  // automatic ones; always 0 before systemd 235
+	Restarts            int  // automatic ones
 	Hooked              bool // the next start will append nodeinit's arguments
 	HookStatus          int  // the hook's last exit status, as far as systemd remembers
 	NeedsReload         bool

@@ -18,7 +18,7 @@ import (
 // ErrMasked means that a unit exists only as a mask.
 var ErrMasked = errors.New("it is masked")
 
-// UnitFile is a service as its vendor and the operator wrote it.
+// UnitFile is a service as the distribution and the operator wrote it.
 type UnitFile struct {
 	Name    string
 	Path    string   // of the main file
@@ -29,14 +29,13 @@ type UnitFile struct {
 	environment  []setting
 	envFiles     []setting
 	unsetEnv     []setting
-	user         string
 	startTimeout time.Duration // 0 for none
 }
 
 // setting is a value and the file and line that it came from.
 type setting struct{ value, place string }
 
-// searchPath is where the system manager looks for units. Earlier folders win.
+// searchPath is where the system manager looks for units. Earlier directories win.
 func searchPath() []string {
 	return []string{
 		"/etc/systemd/system.control",
@@ -93,8 +92,6 @@ func (u *UnitFile) add(f File) {
 			*list = nil
 		case list != nil:
 			*list = append(*list, setting{s.Value, fmt.Sprintf("%s:%d", f.Path, s.Line)})
-		case s.Key == "User":
-			u.user = s.Value
 		case s.Key == "TimeoutStartSec", s.Key == "TimeoutSec":
 			if span, ok := syntax.Timespan(s.Value); ok {
 				u.startTimeout = span
@@ -147,7 +144,7 @@ func withTemplate(name string) []string {
 	return []string{name}
 }
 
-// dropInDirs lists the folders that may hold drop-ins. Earlier folders win.
+// dropInDirs lists the directories that may hold drop-ins. Earlier directories win.
 func dropInDirs(names []string) (dirs []string) {
 	for _, name := range append(slices.Clone(names), "service") {
 		forms := withTemplate(name)
@@ -167,7 +164,7 @@ func dropInDirs(names []string) (dirs []string) {
 	return dirs
 }
 
-// readDropIns returns drop-ins in the order of their file names. The folder
+// readDropIns returns drop-ins in the order of their file names. The directory
 // matters only between files of the same name.
 func readDropIns(root string, dirs []string) ([]File, error) {
 	byName := map[string]File{}
@@ -198,7 +195,7 @@ func readDropIns(root string, dirs []string) ([]File, error) {
 	return files, nil
 }
 
-// listBelow lists a folder below root. One that is not there is empty.
+// listBelow lists a directory below root. One that is not there is empty.
 func listBelow(root, dir string) (entries []fs.DirEntry, err error) {
 	name, err := targetPath(root, dir)
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,69 +16,34 @@ import (
 	kubejson "sigs.k8s.io/json"
 )
 
-// maxNesting bounds Lists within Lists, each of which is scanned again.
-const maxNesting = 8
-
 // kruiseGroup's DaemonSet has the template of Kubernetes' own.
 const kruiseGroup = "apps.kruise.io"
 
-func wanted(kind string) bool {
-	return slices.ContainsFunc([]string{"DaemonSet", "Pod", "List", "DaemonSetList", "PodList", "RuntimeClass"}, func(want string) bool {
-		return strings.EqualFold(kind, want)
-	})
-}
+var wantedKinds = []string{"DaemonSet", "Pod", "List", "DaemonSetList", "PodList", "RuntimeClass"}
 
 // value reads an object, or a list of them. implied is the kind of an item that names none.
-func (r *reader) value(s source, implied string, depth int) {
-	r.values++
-	switch s = s.trimmed(); {
-	case r.stopped:
-	case r.values > maxItems:
-		r.stop(s.at, "there are more than %d objects; keep only the DaemonSets", maxItems)
-	case depth > maxNesting:
-		r.fail(s.at, "lists are nested more than %d deep; flatten them", maxNesting)
-	case s.json[0] == 'n':
-	case s.json[0] == '[':
-		r.items(s, s.json, implied, depth)
-	case s.json[0] == '{':
-		r.object(s, implied, depth)
-	default:
+func (r *reader) value(at string, value json.RawMessage, implied string) {
+	var items []json.RawMessage
+	switch {
+	case r.stopped, string(value) == "null":
+	case value[0] == '{':
+		r.object(at, value, implied)
+	case json.Unmarshal(value, &items) != nil:
 		r.others++
 	}
-}
-
-func (r *reader) items(list source, array []byte, implied string, depth int) {
-	var elements []span
-	if tooManyElements(array) {
-		r.fail(list.at, "the list has more than %d items; keep only the DaemonSets in it", maxItems)
-	} else if err := json.Unmarshal(array, &elements); err != nil {
-		r.fail(list.at, "items is not a list; start each item with a dash")
-	} else if list.cut != nil {
-		r.cutItems(list, len(elements), implied, depth)
-		return
-	}
-	for _, item := range list.items(elements) {
-		r.value(item, implied, depth+1)
+	for _, item := range items {
+		r.value(at, item, implied)
 	}
 }
 
-// tooManyElements keeps a huge list of tiny values from filling the memory.
-func tooManyElements(array []byte) bool {
-	if len(array) <= maxItems {
-		return false
-	}
-	var elements [maxItems + 1]present // What an array has no room for is passed over.
-	return json.Unmarshal(array, &elements) == nil && bool(elements[maxItems])
-}
-
-func (r *reader) object(s source, implied string, depth int) {
+func (r *reader) object(at string, value json.RawMessage, implied string) {
 	var head struct {
-		APIVersion string `json:"apiVersion"`
-		Kind       string `json:"kind"`
-		Metadata   span   `json:"metadata"`
-		Items      span   `json:"items"`
+		APIVersion string          `json:"apiVersion"`
+		Kind       string          `json:"kind"`
+		Metadata   *struct{}       `json:"metadata"`
+		Items      json.RawMessage `json:"items"`
 	}
-	err := kubejson.UnmarshalCaseSensitivePreserveInts(s.json, &head)
+	err := kubejson.UnmarshalCaseSensitivePreserveInts(value, &head)
 	kind := cmp.Or(head.Kind, implied)
 	if kind == "" && head.Metadata == nil && head.Items == nil {
 		// A chart's values, a patch, or a line of Helm's own.
@@ -87,54 +53,34 @@ func (r *reader) object(s source, implied string, depth int) {
 	r.objects++
 	group, _, _ := strings.Cut(head.APIVersion, "/")
 	switch {
-	case err != nil:
-		r.failDecoding(s, err)
-	case kind == "":
-		r.fail(s.at, `the object has no kind; add one, such as "kind: DaemonSet"`)
+	case kind == "" && err == nil:
+		r.fail(at, `the object has no kind; add one, such as "kind: DaemonSet"`)
 	case strings.Contains(kind, "{{"):
-		r.fail(s.at, renderFix)
-	case !wanted(kind), r.static && kind != "Pod":
+		r.fail(at, renderFix)
+	case kind != "" && !slices.ContainsFunc(wantedKinds, func(want string) bool { return strings.EqualFold(kind, want) }), r.static && kind != "Pod":
+	case err != nil:
+		r.failDecoding(at, "the object", err)
 	case kind == "RuntimeClass" && group == nodev1.GroupName:
-		r.runtimeClass(s)
+		if class := new(nodev1.RuntimeClass); r.decode(at, value, class, &class.ObjectMeta, nil) {
+			r.classes = append(r.classes, class)
+		}
 	case strings.Contains(group, ".") && group != kruiseGroup:
-		r.warn(s.at, "skipped a %s of %.100q, which is not Kubernetes' own", kind, head.APIVersion)
+		r.warn(at, "skipped a %s of %.100q, which is not Kubernetes' own", kind, head.APIVersion)
 	case kind == "DaemonSet":
-		r.daemonSet(s)
+		if ds := new(appsv1.DaemonSet); r.decode(at, value, ds, &ds.ObjectMeta, &ds.Spec.Template.Spec) {
+			r.set.DaemonSets = put(r.set.DaemonSets, r.daemonSets, ds)
+		}
 	case kind == "Pod":
-		r.pod(s)
-	case kind != "List" && kind != "DaemonSetList" && kind != "PodList":
-		r.fail(s.at, "there is no kind %q; mind the capitals, as in DaemonSet", kind)
+		// Most charts hold a Pod that only helm test runs.
+		if pod := new(corev1.Pod); r.decode(at, value, pod, &pod.ObjectMeta, &pod.Spec) && (r.static || !strings.HasPrefix(pod.Annotations["helm.sh/hook"], "test")) {
+			r.set.Pods = put(r.set.Pods, r.pods, pod)
+		}
+	case !strings.HasSuffix(kind, "List") || !slices.Contains(wantedKinds, kind):
+		r.fail(at, "there is no kind %q; mind the capitals, as in DaemonSet", kind)
+	case head.Items != nil && head.Items[0] != '[' && string(head.Items) != "null":
+		r.fail(at, "items is not a list; start each item with a dash")
 	case head.Items != nil:
-		r.items(s, head.Items, strings.TrimSuffix(kind, "List"), depth)
-	}
-}
-
-func (r *reader) daemonSet(s source) {
-	ds := new(appsv1.DaemonSet)
-	if r.decode(s, ds, &ds.ObjectMeta, &ds.Spec.Template.Spec) {
-		delete(ds.Annotations, corev1.LastAppliedConfigAnnotation)
-		ds.ManagedFields = nil
-		r.set.DaemonSets = put(r.set.DaemonSets, r.daemonSets, ds)
-	}
-}
-
-func (r *reader) runtimeClass(s source) {
-	if !r.affordable(s) {
-		return
-	}
-	class := new(nodev1.RuntimeClass)
-	if err := kubejson.UnmarshalCaseSensitivePreserveInts(s.json, class); err != nil {
-		r.failDecoding(s, err)
-		return
-	}
-	r.classes = append(r.classes, class)
-}
-
-func (r *reader) pod(s source) {
-	pod := new(corev1.Pod)
-	// Most charts hold a Pod that only helm test runs.
-	if r.decode(s, pod, &pod.ObjectMeta, &pod.Spec) && (r.static || !strings.HasPrefix(pod.Annotations["helm.sh/hook"], "test")) {
-		r.set.Pods = put(r.set.Pods, r.pods, pod)
+		r.value(at, head.Items, strings.TrimSuffix(kind, "List"))
 	}
 }
 
@@ -149,57 +95,35 @@ func put[T metav1.Object](all []T, index map[string]int, object T) []T {
 	return append(all, object)
 }
 
-// decode fills an object, of which meta and spec are parts.
-func (r *reader) decode(s source, object any, meta *metav1.ObjectMeta, spec *corev1.PodSpec) bool {
-	if !r.affordable(s) {
-		return false
-	}
-	unknown, err := kubejson.UnmarshalStrict(s.json, object, kubejson.DisallowUnknownFields)
-	meta.Namespace = cmp.Or(meta.Namespace, r.namespace)
-	name := meta.Namespace + "/" + meta.Name
+// decode fills an object, of which meta and spec, if it has one, are parts.
+func (r *reader) decode(at string, value json.RawMessage, object any, meta *metav1.ObjectMeta, spec *corev1.PodSpec) bool {
+	unknown, err := kubejson.UnmarshalStrict(value, object, kubejson.DisallowUnknownFields)
+	delete(meta.Annotations, corev1.LastAppliedConfigAnnotation)
+	meta.Namespace, meta.ManagedFields = cmp.Or(meta.Namespace, r.namespace), nil
+	name := fmt.Sprintf("%.200q", meta.Namespace+"/"+meta.Name)
 	switch {
 	case err != nil:
-		r.failDecoding(s, err)
+		r.failDecoding(at, name, err)
 	case meta.Name == "" && meta.GenerateName == "":
-		r.fail(s.at, "the object has no name; set metadata.name")
+		r.fail(at, "the object has no name; set metadata.name")
 	case strings.Contains(name, "{{"):
-		r.fail(s.at, renderFix)
-	case len(spec.Containers) == 0:
-		r.fail(s.at, "%.200q has no containers; give the whole object, and build a Kustomize patch first", name)
+		r.fail(at, renderFix)
+	case spec != nil && len(spec.Containers) == 0:
+		r.fail(at, "%s has no containers; give the whole object, and build a Kustomize patch first", name)
 	default:
-		// The field may be newer than this build, but a misspelt nodeSelector changes where a pod lands.
+		// The field may be newer than this build, but a misspelled nodeSelector changes where a pod is scheduled.
 		for _, field := range unknown {
-			r.warn(s.at, "ignored the %.200s of %.200q; check its spelling and indentation", field.Error(), name)
+			r.warn(at, "ignored the %.200s of %s; check its spelling and indentation", field.Error(), name)
 		}
 		return true
 	}
 	return false
 }
 
-// affordable refuses an object whose decoding would take too much time or memory.
-func (r *reader) affordable(s source) bool {
-	if len(s.json) > maxObject {
-		r.fail(s.at, "the object is larger than the %d MiB that an API server takes; make it smaller", maxObject>>20)
-		return false
-	}
-	w := weigh(s.json)
-	switch r.kept += w.bytes; {
-	case w.items > maxItems:
-		r.fail(s.at, "the object has more than %d keys and list items; make it smaller", maxItems)
-	case r.kept > maxKept:
-		r.stop(s.at, "the objects would take more than %d MiB of memory; keep only this cluster's DaemonSets", maxKept>>20)
-	case w.wild != "":
-		r.fail(s.at, "the quantity %.100q is out of range; write one such as 100m or 5Gi", w.wild)
-	default:
-		return true
-	}
-	return false
-}
-
-func (r *reader) failDecoding(s source, err error) {
+func (r *reader) failDecoding(at, name string, err error) {
 	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {
-		r.fail(s.at, "a value of this object is not valid (%.200s); correct it, or fill in its placeholder", err.Error())
+		r.fail(at, "a value of %s is not valid (%.200s); correct it, or fill in its placeholder", name, err.Error())
 		return
 	}
 	fix := "a whole number, with no quotes or placeholder"
@@ -213,5 +137,5 @@ func (r *reader) failDecoding(s source, err error) {
 	case reflect.Map, reflect.Struct:
 		fix = "keys with values; check the indentation"
 	}
-	r.fail(s.locate(mismatch), "%s must be %s", mismatch.Field, fix)
+	r.fail(at, "in %s, %s must be %s", name, mismatch.Field, fix)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,26 +15,9 @@ import (
 	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
-// The limits of one Read.
 const (
-	// maxFile bounds a file, and maxTotal all of them together.
-	maxFile  = 32 << 20
-	maxTotal = 64 << 20
-	// maxEntries bounds the files and folders that are looked at.
-	maxEntries = 10_000
-	// maxObject bounds a DaemonSet or Pod. The API server takes no larger request.
-	maxObject = 3 << 20
-	// maxParsed bounds the YAML that is parsed in one piece, since its tree is many times its size.
-	maxParsed = 4 << 20
-	// maxItems bounds the documents and list items that are read, and the keys and list items of one
-	// object or one piece of YAML. A large DaemonSet has a thousand.
-	maxItems = 50_000
-	// maxAllParsed bounds the keys and list items of all YAML that is parsed, and with them the time.
-	maxAllParsed = 2_000_000
-	// maxKept bounds the memory of all DaemonSets and Pods together, their text aside.
-	maxKept = 64 << 20
-	// maxAliased bounds what aliases add to all documents together.
-	maxAliased = 4 << 20
+	// maxSize bounds all the files of one Read together.
+	maxSize = 32 << 20
 	// maxProblems is the number of errors at which reading stops.
 	maxProblems = 100
 )
@@ -44,100 +29,103 @@ type Set struct {
 	Warnings   []string
 }
 
-// Read reads files, folders, globs and, for "-", stdin. Folders are searched at any depth for .yaml,
+// Read reads files, directories, globs and, for "-", stdin. Directories are searched at any depth for .yaml,
 // .yml and .json files that are not hidden. Other kinds of object are skipped, and a later copy of an
 // object replaces an earlier one. With an error it still returns all that could be read, which is
-// nothing if the files are too many or come to too much.
+// nothing if the files come to too much.
 func Read(stdin io.Reader, paths ...string) (Set, error) {
 	return ReadIn(corev1.NamespaceDefault, stdin, paths...)
 }
 
 // ReadIn is Read, with the namespace of the objects that name none.
 func ReadIn(namespace string, stdin io.Reader, paths ...string) (Set, error) {
-	r := newReader()
-	r.namespace = namespace
+	r := newReader(namespace)
 	for _, path := range paths {
 		if path == "-" {
-			r.found = append(r.found, input{stdin: true})
+			r.found = append(r.found, input{path: "standard input", named: true, stdin: true})
 		} else {
 			r.pattern(path)
 		}
 	}
+	return r.readFound(stdin)
+}
+
+// StaticPods reads kubelet's staticPodPath as kubelet does: a file, or the files in a directory that are not
+// hidden, whatever their extension, with one Pod to a file. An empty or missing path has none. With an error
+// it still returns all that could be read.
+func StaticPods(path string) ([]*corev1.Pod, error) {
+	info, err := os.Stat(path)
+	if path == "" || errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	r := newReader(corev1.NamespaceDefault)
+	r.static = true
+	files := []string{path}
+	if err == nil && info.IsDir() {
+		files = r.list(path)
+	}
+	for _, file := range files {
+		if info, err := os.Stat(file); err != nil || !info.IsDir() {
+			r.path(file, false)
+		}
+	}
+	set, err := r.readFound(nil)
+	return set.Pods, err
+}
+
+// reader gathers a Set.
+type reader struct {
+	set     Set
+	errs    []error
+	stopped bool
+	// namespace is that of objects that name none.
+	namespace string
+	// static reads only the first object of each file, as kubelet does.
+	static  bool
+	classes []*nodev1.RuntimeClass
+	// daemonSets and pods hold each object's index in the set.
+	daemonSets, pods map[string]int
+	// directories holds the real paths of those that have been walked.
+	directories map[string]bool
+	// found is listed in full before any of it is read, so that too much is refused at once. Its sizes come to listed.
+	found        []input
+	listed, read int64
+	// objects counts those of every kind, and others the documents that are none.
+	objects, others int
+}
+
+func newReader(namespace string) *reader {
+	return &reader{namespace: namespace, daemonSets: map[string]int{}, pods: map[string]int{}, directories: map[string]bool{}}
+}
+
+func (r *reader) readFound(stdin io.Reader) (Set, error) {
 	for _, in := range r.found {
-		switch {
-		case r.stopped:
-		case in.stdin:
-			r.stdin(stdin)
-		default:
-			if data, ok := r.file(in.path, in.named); ok {
-				r.content(place{file: in.path}, data, in.named)
-			}
+		if r.stopped {
+			break
+		} else if data, err := r.load(in, stdin); err != nil {
+			r.fail(in.path, "%w", err)
+		} else {
+			r.content(in, data)
 		}
 	}
 	plan.AddRuntimeClasses(r.set.DaemonSets, r.classes)
 	return r.set, errors.Join(r.errs...)
 }
 
-// reader gathers a Set, and keeps count against the limits.
-type reader struct {
-	set  Set
-	errs []error
-	// namespace is that of objects that name none.
-	namespace string
-	classes   []*nodev1.RuntimeClass
-	// daemonSets and pods hold each object's index in the set.
-	daemonSets, pods map[string]int
-	// folders holds the real paths of those that are being walked.
-	folders map[string]bool
-	// found is listed in full before any of it is read, so that too much is refused at once. Its sizes come to listed.
-	found  []input
-	listed int64
-	// static reads only the first object of each file, as kubelet does.
-	static bool
-
-	entries, bytes, values, parsed, kept, aliased int
-	// objects counts those of every kind, and others the documents that are none.
-	objects, others int
-	stopped         bool
-}
-
-func newReader() *reader {
-	return &reader{namespace: corev1.NamespaceDefault, daemonSets: map[string]int{}, pods: map[string]int{}, folders: map[string]bool{}}
-}
-
-// place is a line of a file, or with line 0 the whole file.
-type place struct {
-	file string
-	line int
-}
-
-func (p place) String() string {
-	if p.line == 0 {
-		return p.file
-	}
-	return fmt.Sprintf("%s:%d", p.file, p.line)
-}
-
-func (p place) down(lines int) place { return place{p.file, p.line + lines} }
-
-func (r *reader) fail(at place, format string, args ...any) {
+// fail takes a place: a file, with a line if there is one.
+func (r *reader) fail(at, format string, args ...any) {
 	if r.stopped {
 		return
 	}
 	r.errs = append(r.errs, fmt.Errorf("cannot read %s: %w", at, fmt.Errorf(format, args...)))
 	if len(r.errs) == maxProblems {
-		r.stop(at, "stopped after %d mistakes; check that these are Kubernetes manifests", maxProblems)
+		r.fail(at, "stopped after %d mistakes; check that these are Kubernetes manifests", maxProblems)
+		r.stopped = true
 	}
 }
 
-// stop reports a limit that ends the whole reading.
-func (r *reader) stop(at place, format string, args ...any) {
-	r.fail(at, format, args...)
-	r.stopped = true
-}
-
-func (r *reader) warn(at place, format string, args ...any) {
+func (r *reader) warn(at, format string, args ...any) {
 	if len(r.set.Warnings) < maxProblems {
-		r.set.Warnings = append(r.set.Warnings, at.String()+": "+fmt.Sprintf(format, args...))
+		r.set.Warnings = append(r.set.Warnings, at+": "+fmt.Sprintf(format, args...))
 	}
 }

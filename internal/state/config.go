@@ -32,15 +32,15 @@ type Loaded struct {
 }
 
 // LoadConfig reads the configuration. If that fails, a released node gets its last good one.
-func (s Store) LoadConfig(path string, required bool) Loaded {
-	cfg, text, err := config.LoadText(path, required)
+func (s Store) LoadConfig(file config.File) Loaded {
+	cfg, text, err := file.Load()
 	if err == nil {
 		return Loaded{Config: cfg, Text: text}
 	}
 	// State that cannot be read is not a released node's.
-	if saved, _ := s.Load(); saved.Released {
+	if saved, _ := s.Load(); saved.Startup.Machine.UsedBefore() {
 		for _, dir := range []string{s.RunDir, s.LibDir} {
-			if kept, keptErr := config.Load(filepath.Join(dir, keptConfigFile), true); keptErr == nil {
+			if kept, _, keptErr := config.FileAt(filepath.Join(dir, keptConfigFile), true).Load(); keptErr == nil {
 				return Loaded{Config: kept, Err: err, Kept: true}
 			}
 		}

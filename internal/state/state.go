@@ -15,16 +15,18 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/nodeinit/nodeinit/internal/gate"
+	"github.com/nodeinit/nodeinit/internal/decision"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/report"
 )
 
 const (
-	// RunDir and LibDir are the folders on a real node.
+	// RunDir and LibDir are the directories on a real node.
 	RunDir = "/run/nodeinit"
 	LibDir = "/var/lib/nodeinit"
 
-	// version changes when a build could misread an older one's files.
-	version = 1
+	// A file's version changes when an older build could misread it.
+	stateVersion, recordVersion = 2, 1
 
 	stateFile  = "state.json"
 	recordFile = "kubelet.json"
@@ -44,43 +46,60 @@ type file[T any] struct {
 	State     T      `json:"state"`
 }
 
-// Load returns the saved state. With an error, it returns as much as could be read.
-func (s Store) Load() (gate.Saved, error) {
-	saved, found, bootErr := read[gate.Saved](filepath.Join(s.RunDir, stateFile), s.MachineID, s.BootID)
-	if found {
-		return saved, nil
+// Saved is all that nodeinit remembers.
+type Saved struct {
+	decision.State
+	Report report.State `json:"report,omitzero"`
+}
+
+// Load returns the saved state. With an error, it returns as much as could be read, marked as incomplete.
+func (s Store) Load() (Saved, error) {
+	saved, found, err := s.readState(s.RunDir, s.BootID)
+	if !found {
+		var libErr error
+		saved, _, libErr = s.readState(s.LibDir, "")
+		err = errors.Join(err, libErr)
 	}
-	saved, _, err := read[gate.Saved](filepath.Join(s.LibDir, stateFile), s.MachineID, "")
-	return saved, errors.Join(bootErr, err)
+	if err != nil {
+		saved.Startup = saved.Startup.AfterLoss()
+	}
+	return saved, err
+}
+
+func (s Store) readState(dir, bootID string) (Saved, bool, error) {
+	path := filepath.Join(dir, stateFile)
+	saved, found, err := read[Saved](path, stateVersion, s.MachineID, bootID)
+	if err != nil {
+		if old, found, oldErr := read[version1](path, 1, s.MachineID, bootID); oldErr == nil {
+			return old.migrate(), found, nil
+		}
+	}
+	return saved, found, err
 }
 
 // Save writes the state, leaving alone a file that would not change.
-func (s Store) Save(saved gate.Saved) error {
-	bootErr := write(filepath.Join(s.RunDir, stateFile), file[gate.Saved]{version, s.MachineID, s.BootID, saved})
+func (s Store) Save(saved Saved) error {
+	bootErr := write(filepath.Join(s.RunDir, stateFile), file[Saved]{stateVersion, s.MachineID, s.BootID, saved})
 	if bootErr != nil {
-		// The hook would not hear that the cap has ended. With no record, and pods on disk, it caps nothing.
+		// The hook would not hear that maxPods has been restored. With no record, and pods on disk, it does not reduce it.
 		bootErr = errors.Join(bootErr, remove(filepath.Join(s.RunDir, recordFile)))
 	}
-	saved.Boot = gate.Boot{}
-	return errors.Join(bootErr, write(filepath.Join(s.LibDir, stateFile), file[gate.Saved]{version, s.MachineID, "", saved}))
+	return errors.Join(bootErr, write(filepath.Join(s.LibDir, stateFile), file[Saved]{stateVersion, s.MachineID, "", Saved{State: saved.AfterReboot()}}))
 }
 
 // Record returns what the hook has recorded in this boot.
-func (s Store) Record() (gate.Record, error) {
-	record, _, err := read[gate.Record](filepath.Join(s.RunDir, recordFile), s.MachineID, s.BootID)
+func (s Store) Record() (observed.HookRecord, error) {
+	record, _, err := read[observed.HookRecord](filepath.Join(s.RunDir, recordFile), recordVersion, s.MachineID, s.BootID)
 	return record, err
 }
 
 // SaveRecord is for the hook alone, so that it and the loop never write the same file.
-func (s Store) SaveRecord(record gate.Record) error {
-	return write(filepath.Join(s.RunDir, recordFile), file[gate.Record]{version, s.MachineID, s.BootID, record})
+func (s Store) SaveRecord(record observed.HookRecord) error {
+	return write(filepath.Join(s.RunDir, recordFile), file[observed.HookRecord]{recordVersion, s.MachineID, s.BootID, record})
 }
 
 // LockPath is the lock that the running loop holds.
 func (s Store) LockPath() string { return filepath.Join(s.RunDir, "lock") }
-
-// StatusPath is where the loop keeps its report.
-func (s Store) StatusPath() string { return filepath.Join(s.RunDir, "status.json") }
 
 // Clear removes all state. The lock stays, as the caller holds it.
 func (s Store) Clear() error {
@@ -96,7 +115,7 @@ func (s Store) Clear() error {
 	return errors.Join(err, os.RemoveAll(s.LibDir))
 }
 
-func read[T any](path, machineID, bootID string) (state T, found bool, err error) {
+func read[T any](path string, version int, machineID, bootID string) (state T, found bool, err error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return state, false, nil

@@ -19,7 +19,7 @@ type Binary struct {
 
 // fetch takes the URL, the checksum and the path as arguments, so none is ever read as code. It gets a shell
 // of its own, since an exit would end all of runcmd. The download cannot be run until it has been
-// verified, and is in the same folder so that the rename is atomic. curl's own --retry leaves out a
+// verified, and is in the same directory so that the rename is atomic. curl's own --retry leaves out a
 // refused connection and a cut download, unless curl is newer than RHEL 8's.
 const fetch = `mkdir -p "${3%/*}" && new=$(mktemp "$3.XXXXXX") || exit
 trap 'rm -f "$new"' EXIT

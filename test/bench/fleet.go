@@ -44,7 +44,7 @@ func fleet(ctx context.Context, cluster *lab.Cluster, o options) error {
 
 func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, then func(context.Context, *fleetRig) error) error {
 	cluster.StopControllers()
-	landing, err := createFleetDaemonSets(ctx, cluster)
+	targeting, err := createFleetDaemonSets(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, t
 		if err != nil {
 			return err
 		}
-		n.landing, n.traffic, n.fail = landing, &f.traffic, fail
+		n.targeting, n.traffic, n.fail = targeting, &f.traffic, fail
 		f.nodes = append(f.nodes, n)
 		n.powerOn(ctx)
 		if err := sleep(ctx, time.Until(start.Add(time.Duration(i)*time.Second/time.Duration(o.arrivals)))); err != nil {
@@ -98,7 +98,7 @@ func createFleetDaemonSets(ctx context.Context, cluster *lab.Cluster) ([]*appsv1
 	if err != nil {
 		return nil, err
 	}
-	landing := []*appsv1.DaemonSet{own}
+	targeting := []*appsv1.DaemonSet{own}
 	for i := range fleetDaemonSets {
 		service := lab.Service{Namespace: manifests.Namespace, Name: fmt.Sprint("service-", i), Image: lab.AppImage, Port: 9000 + i}
 		if i >= fleetLanding {
@@ -109,13 +109,13 @@ func createFleetDaemonSets(ctx context.Context, cluster *lab.Cluster) ([]*appsv1
 			return nil, err
 		}
 		if i < fleetLanding {
-			landing = append(landing, ds)
+			targeting = append(targeting, ds)
 		}
 	}
 	// Pods need it, and the controller that makes it may not have come to this namespace.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
 	_, _ = cluster.Client.CoreV1().ServiceAccounts(manifests.Namespace).Create(ctx, account, metav1.CreateOptions{})
-	return landing, nil
+	return targeting, nil
 }
 
 func (f *fleetRig) rest(ctx context.Context, period time.Duration) error {

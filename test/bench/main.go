@@ -1,5 +1,5 @@
 // Bench measures nodeinit in the lab. It needs root, and a machine that is doing nothing else.
-// docs/performance.md gives the method and the figures.
+// docs/explanation/performance.md gives the method and the figures.
 package main
 
 import (

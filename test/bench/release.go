@@ -44,8 +44,8 @@ func release(ctx context.Context, cluster *lab.Cluster, o options) error {
 	fmt.Println("| Step | Median (spread) |\n| --- | --- |")
 	for _, line := range [][2]string{
 		{"noticed", "From a file's creation to its check passing"},
-		{"none", "From the last check passing to the taint gone, with no cap"},
-		{"auto", "The same with the cap"},
+		{"none", "From the last check passing to the taint gone, with maxPods not reduced"},
+		{"auto", "The same with a restart to restore maxPods"},
 		{"hook", "`kubelet-args`"}, {"generator", "The generator"}, {"kubelet", "`kubelet --version`, for comparison"},
 	} {
 		fmt.Printf("| %s | %s |\n", line[1], spread(times[line[0]]))

@@ -25,12 +25,15 @@ import (
 	"github.com/nodeinit/nodeinit/internal/agent"
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/gate"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/startup"
 	"github.com/nodeinit/nodeinit/internal/state"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
@@ -41,9 +44,9 @@ type simulated struct {
 	identity *rest.Config
 	store    state.Store
 	admin    kubernetes.Interface
-	// landing are the DaemonSets that get a pod here.
-	landing []*appsv1.DaemonSet
-	traffic *traffic
+	// targeting are the DaemonSets that get a pod here.
+	targeting []*appsv1.DaemonSet
+	traffic   *traffic
 	// fail ends the benchmark.
 	fail context.CancelCauseFunc
 
@@ -66,8 +69,8 @@ func newSimulated(c *lab.Cluster, name, dir string) (*simulated, error) {
 	}
 	n := &simulated{name: name, identity: identity, admin: c.Client, stop: func() {}}
 	n.store = state.Store{RunDir: filepath.Join(dir, name, "run"), LibDir: filepath.Join(dir, name, "lib"), MachineID: name, BootID: name}
-	n.seen.Loaded, n.seen.Startable, n.seen.Down = true, true, gate.Problem{Reason: "is not running"}
-	n.seen.Vendor = gate.Vendor{NodeName: name, Capacity: lab.VendorMaxPods}
+	n.seen.Loaded, n.seen.Startable, n.seen.Down = true, true, observed.Problem{Reason: "is not running"}
+	n.seen.Configured = observed.Configured{NodeName: name, Capacity: lab.VendorMaxPods}
 	n.seen.Process.Settings = kubelet.Settings{NodeName: name, Kubeconfig: name}
 	identity.UserAgent = "nodeinit/bench"
 	identity.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -89,9 +92,9 @@ func (n *simulated) powerOn(ctx context.Context) {
 			return func() (*rest.Config, error) { return identity, nil }
 		},
 		Runtime: func(context.Context, kubelet.Process, pull.Options) (agent.Runtime, error) {
-			return everythingRuns{n.landing}, nil
+			return everythingRuns{n.targeting}, nil
 		},
-		Report: func(status report.Status) { n.released.Store(status.Phase == gate.Released) },
+		Report: func(status report.Status) { n.released.Store(status.Phase == manifests.Released) },
 		Alive:  func() {},
 	})
 	running.Go(func() { _ = n.agent.Run(agentCtx) }) // It ends only when stopped.
@@ -113,12 +116,12 @@ func (n *simulated) Start(ctx context.Context) error   { return n.startKubelet(c
 func (n *simulated) Restart(ctx context.Context) error { return n.startKubelet(ctx, n.publishCapacity) }
 
 // startKubelet runs the real hook. A real kubelet then takes about half a second to speak.
-func (n *simulated) startKubelet(ctx context.Context, then func(context.Context, gate.Flags) error) error {
+func (n *simulated) startKubelet(ctx context.Context, then func(context.Context, startup.HookResult) error) error {
 	saved, err := n.store.Load()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	flags := gate.Hook(config.Default(), gate.Launch{Vendor: n.seen.Vendor, Startable: true, Record: n.seen.Record}, saved, host.Now())
-	n.seen.Running, n.seen.Started, n.seen.Hooked, n.seen.Cap, n.seen.Record = true, host.Now(), true, flags.Cap, flags.Record
+	flags := startup.Hook(config.Default(), startup.HookInput{Configured: n.seen.Configured, Startable: true, Record: n.seen.Record}, saved.Startup, host.Now())
+	n.seen.Running, n.seen.Started, n.seen.Hooked, n.seen.ReducedMaxPods, n.seen.Record = true, host.Now(), true, flags.MaxPods, flags.Record
 	n.changed()
 	time.AfterFunc(500*time.Millisecond, func() {
 		if err := then(ctx, flags); err != nil && ctx.Err() == nil {
@@ -128,8 +131,8 @@ func (n *simulated) startKubelet(ctx context.Context, then func(context.Context,
 	return err
 }
 
-func (n *simulated) register(ctx context.Context, flags gate.Flags) error {
-	slots := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(flags.Cap), resource.DecimalSI)}
+func (n *simulated) register(ctx context.Context, flags startup.HookResult) error {
+	slots := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(flags.MaxPods), resource.DecimalSI)}
 	core := n.admin.CoreV1()
 	_, err := core.Nodes().Create(ctx, &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: map[string]string{corev1.LabelOSStable: "linux"}},
@@ -139,7 +142,7 @@ func (n *simulated) register(ctx context.Context, flags gate.Flags) error {
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 		},
 	}, metav1.CreateOptions{})
-	for _, ds := range n.landing {
+	for _, ds := range n.targeting {
 		if err != nil {
 			return err
 		}
@@ -167,18 +170,18 @@ func (n *simulated) turnReady(ctx context.Context, pod *corev1.Pod, id string) {
 	}
 }
 
-func (n *simulated) publishCapacity(ctx context.Context, _ gate.Flags) error {
+func (n *simulated) publishCapacity(ctx context.Context, _ startup.HookResult) error {
 	patch := fmt.Appendf(nil, `{"status": {"capacity": {"pods": "%d"}, "allocatable": {"pods": "%[1]d"}}}`, lab.VendorMaxPods)
 	_, err := n.admin.CoreV1().Nodes().Patch(ctx, n.name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
 }
 
 // everythingRuns is a containerd that has every image, and runs a container named after each DaemonSet.
-type everythingRuns struct{ landing []*appsv1.DaemonSet }
+type everythingRuns struct{ targeting []*appsv1.DaemonSet }
 
 func (r everythingRuns) Running(context.Context) (map[string]bool, error) {
 	ids := map[string]bool{}
-	for _, ds := range r.landing {
+	for _, ds := range r.targeting {
 		ids[ds.Name] = true
 	}
 	return ids, nil
@@ -187,7 +190,7 @@ func (r everythingRuns) Running(context.Context) (map[string]bool, error) {
 func (everythingRuns) Containers(context.Context) ([]probe.Container, error) { return nil, nil }
 func (everythingRuns) SandboxIP(context.Context, string) (string, error)     { return "", nil }
 func (everythingRuns) Follow(pull.Want)                                      {}
-func (everythingRuns) Statuses() []pull.Status                               { return nil }
+func (everythingRuns) Statuses() []prepull.Status                            { return nil }
 
 type countedConn struct {
 	net.Conn

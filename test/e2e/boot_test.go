@@ -50,7 +50,7 @@ func TestServicesFirstThenWorkloads(t *testing.T) {
 	n := s.boot()
 
 	held := n.wantHeld("DaemonSet "+last.ID(), "has not passed its probe")
-	must(t, unless(capacity(held) == plan.UnknownCap && held.Labels["nodeinit/phase"] == "Holding", "the held Node is %v", held))
+	must(t, unless(capacity(held) == plan.DefaultStartupMaxPods && held.Labels["nodeinit/phase"] == "Holding", "the held Node is %v", held))
 	crowd.wantPending()
 	status, code := n.status()
 	named := slices.ContainsFunc(status.Waiting, func(w report.Wait) bool {
@@ -66,7 +66,7 @@ func TestServicesFirstThenWorkloads(t *testing.T) {
 	crowd.wantRunning()
 	status, code = n.status()
 	must(t, unless(code == 0 && len(status.Waiting) == 0 && len(status.Timeline) > 7, "status gave %d and %+v", code, status))
-	must(t, contains(s.kubectl("describe", "node", n.Name), "NodeinitReady", "Holding the node, at 16 pods", "Released after"))
+	must(t, contains(s.kubectl("describe", "node", n.Name), "NodeinitReady", "maxPods reduced to 16", "Released after"))
 	must(t, unless(n.unit("nodeinit", "NRestarts") == "0", "nodeinit was restarted"))
 
 	t.Log("a rerun and a kubelet restart leave the full node alone")
@@ -92,7 +92,7 @@ func TestEnabledInTheImage(t *testing.T) {
 	n := s.boot(withUserData("#cloud-config\nruncmd:\n  - [nodeinit, install]\n  - [systemctl, enable, kubelet]\n  - [touch, /built]\n"))
 	s.eventually("the image to be built", func() error { return unless(n.exec("test", "-e", "/built").Code == 0, "no /built") })
 	n.reboot()
-	must(t, unless(capacity(n.wantHeld("DaemonSet "+svc.ID())) == plan.UnknownCap, "there is no cap"))
+	must(t, unless(capacity(n.wantHeld("DaemonSet "+svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
 	n.awaitBoot()
 	must(t, unless(!strings.Contains(n.run("journalctl", "-b"), "ordering cycle"), "systemd found an ordering cycle"))
 	svc.setReady(n, true)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/doctor"
 	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
@@ -20,7 +20,7 @@ import (
 
 func (n *node) wantHeldThenReleased(svc *service) {
 	n.s.t.Helper()
-	must(n.s.t, unless(capacity(n.wantHeld(svc.ID())) == plan.UnknownCap, "there is no cap"))
+	must(n.s.t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
 	svc.setReady(n, true)
 	n.wantReleased("services are healthy")
 }
@@ -95,10 +95,10 @@ systemctl restart containerd
 systemctl start kubelet
 `),
 		withUserData(lab.NodeinitUserData+"  - [systemctl, start, --no-block, nodeadm-run]\n"))
-	s.eventually("the pull to be under way", func() error { return unless(n.wantPull(big, pull.Pulling).Downloaded > 0, "it is not") })
+	s.eventually("the pull to be under way", func() error { return unless(n.wantPull(big, prepull.Pulling).Downloaded > 0, "it is not") })
 	must(t, unless(n.unit("kubelet", "ActiveState") == "inactive", "nodeinit has started kubelet"))
 	n.run("touch", "/run/go-on")
-	n.wantPull(big, pull.Pulled)
+	n.wantPull(big, prepull.Pulled)
 	n.wantHeldAtFullCapacity(svc, "EC2")
 }
 
@@ -130,7 +130,7 @@ func TestKarpenter(t *testing.T) {
 		n := s.boot(withKubeletFlags("--register-with-taints=" + unregistered + ":NoExecute," + startup.ToString()))
 		svc.wantReady(n, true)
 		held, pid := n.wantHeld("Karpenter: has not registered"), n.unit("kubelet", "MainPID")
-		must(t, unless(capacity(held) == lab.VendorMaxPods, "there is a cap"))
+		must(t, unless(capacity(held) == lab.VendorMaxPods, "maxPods is reduced"))
 		n.wantStillHeld(time.Second)
 		n.update(register)
 		n.wantReleased()

@@ -207,7 +207,7 @@ checks:
 
 func TestTheManualsFileCheckRefusesAnEmptyFile(t *testing.T) {
 	s := newScenario(t)
-	manual, err := os.ReadFile("../../docs/checks.md")
+	manual, err := os.ReadFile("../../docs/reference/checks.md")
 	must(t, err)
 	example := regexp.MustCompile(`(?m)^- \{name: cni, file: .*$`).FindString(string(manual))
 	n := s.boot(failingCheck, withFile("/cni/empty.conflist", ""), withFile("/marker", ""),

@@ -17,7 +17,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -209,7 +209,7 @@ func TestTheWarmPoolExample(t *testing.T) {
 	must(t, n.PowerOff())
 	n.powerOn()
 	n.awaitBoot()
-	n.wantPull(svc.Image, pull.Present)
+	n.wantPull(svc.Image, prepull.Present)
 	wantWarming()
 	must(t, unless(n.exec("test", "-e", "/run/warm").Code != 0, "the user data ran again"))
 

@@ -104,7 +104,7 @@ func TestTheTaintIsRemovedByHand(t *testing.T) {
 	s := newScenario(t)
 	s.service("cni", unready)
 	n := s.boot(waive("the test removes the taint", history.TaintGoesLast, history.NoEarlyRelease))
-	must(t, unless(capacity(n.wantHeld()) == plan.UnknownCap, "there is no cap"))
+	must(t, unless(capacity(n.wantHeld()) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
 	s.kubectl("taint", "node", n.Name, history.StartupKey+"-")
 	n.wantReleased("by someone else")
 }
@@ -143,8 +143,8 @@ func TestAnImageOfAMachineThatRanNodeinit(t *testing.T) {
 		}
 		n := s.boot(options...)
 		svc.wantReady(n, false)
-		must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.UnknownCap, "with %v, there is no cap", kept))
-		n.wantEvent("Holding", "Holding the node, at 16 pods")
+		must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "with %v, maxPods is not reduced", kept))
+		n.wantEvent("Holding", "maxPods reduced to 16")
 	}
 }
 

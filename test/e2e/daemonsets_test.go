@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodeinit/nodeinit/internal/doctor"
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -153,7 +153,7 @@ func TestOtherToolsStartupTaints(t *testing.T) {
 			logs, labelled := s.service("logs", unready, toleratingOnlyNodeinit), s.service("labelled", unready, selecting("role", "worker"))
 			n := s.boot(withKubeletFlags("--register-with-taints=" + key + ":NoSchedule"))
 			n.wantHeld("taint "+key, logs.ID())
-			n.wantPull(logs.Image, pull.Pulled)
+			n.wantPull(logs.Image, prepull.Pulled)
 			logs.setReady(n, true)
 			n.update(func(object *corev1.Node) {
 				object.Labels["role"] = "worker"

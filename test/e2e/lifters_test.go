@@ -29,7 +29,7 @@ func TestLiftedByKubeconfig(t *testing.T) {
 		must(t, err)
 		n.writeFile("/lifter.conf", kubeconfig)
 		if group == "others" {
-			n.wantHeld("lacks a right", manifests.LifterGroup)
+			n.wantHeld("lacks a permission", manifests.LifterGroup)
 		}
 	}
 	n.wantReleased()
@@ -52,7 +52,7 @@ func TestLiftedByController(t *testing.T) {
 	rule, rights, _ := strings.Cut(n.run(lab.BinaryPath, "manifests"), "\n---\n")
 	must(t, contains(rule, "--startup-taint="+config.ControllerTaintKey, "kind: NodeReadinessRule", "type: NodeinitReady", `key: "`+config.ControllerTaintKey))
 	must(t, s.cluster.Apply(s.ctx, rights))
-	must(t, unless(capacity(n.wantHeld(svc.ID())) == 5, "there is no cap"))
+	must(t, unless(capacity(n.wantHeld(svc.ID())) == 5, "maxPods is not reduced"))
 
 	svc.setReady(n, true)
 	ready := n.wantCondition(history.Condition, corev1.ConditionTrue, "node-readiness-controller")

@@ -31,7 +31,7 @@ func (n *node) wantHeldAtFullCapacity(svc *service, why string) {
 	must(t, unless(slices.Equal(n.capacities(), []int{n.want.MaxPods}), "the capacities were %v", n.capacities()))
 	must(t, unless(n.unit("kubelet", "MainPID") == kubelet, "kubelet was restarted"))
 	n.wantStatus("maxPods is not reduced", why)
-	n.wantFinding("cap", doctor.OK, why)
+	n.wantFinding("maxPods", doctor.OK, why)
 }
 
 func TestMaxPodsIsNotReducedWhereThatHarms(t *testing.T) {
@@ -163,7 +163,7 @@ func TestANewMachineUnderASurvivingNode(t *testing.T) {
 				return errors.Join(unless(capacity(object) == lab.VendorMaxPods, "it has room for %d pods", capacity(object)), unless(!inherited, "it has OldCheck"))
 			})
 			n.wantStatus("maxPods is not reduced", "a Node of this name")
-			n.wantFinding("cap", doctor.OK, "a Node of this name")
+			n.wantFinding("maxPods", doctor.OK, "a Node of this name")
 			svc.setReady(n, true)
 			n.wantReleased()
 		})

@@ -23,7 +23,7 @@ func (n *node) upgrade() {
 	})
 }
 
-// TestRollout follows docs/rollout.md, there and back.
+// TestRollout follows docs/how-to/rollout.md, there and back.
 func TestRollout(t *testing.T) {
 	s := newScenario(t, withoutManifests)
 	svc, crowd := s.service("cni", unready), s.crowd(3)
@@ -47,7 +47,7 @@ func TestRollout(t *testing.T) {
 	old.wantStatus("Phase: Released")
 
 	n := s.boot(withConfig("daemonSets: {require: ["+svc.ID()+"]}"), waive("the fleet's override releases it", history.NoEarlyRelease))
-	must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.UnknownCap, "there is no cap"))
+	must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
 
 	t.Log("out: the override, uninstall, the manifests")
 	s.kubectl("--namespace=kube-system", "annotate", "daemonset", "nodeinit", "nodeinit/override=release")

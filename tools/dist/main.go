@@ -25,14 +25,14 @@ type release struct {
 	// described is what nodeinit --version prints, and version the same for packages and file names.
 	described, version string
 	date               time.Time
-	// work is a temporary folder.
+	// work is a temporary directory.
 	work string
 }
 
 func main() {
 	described := flag.String("version", "dev", "the version, as git describe prints it")
 	binary := flag.String("deb-of", "", "make only a .deb, of this binary for this machine")
-	out := flag.String("o", "dist", "the folder to write to, or with -deb-of the file")
+	out := flag.String("o", "dist", "the directory to write to, or with -deb-of the file")
 	flag.Parse()
 	if err := run(*described, *binary, *out); err != nil {
 		fmt.Fprintln(os.Stderr, "dist:", err)

@@ -15,7 +15,7 @@ const nfpm = "github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0"
 func (r release) pack(files []file, arch string, packages ...string) error {
 	dir := filepath.Join(r.work, arch)
 	if err := os.CopyFS(dir, os.DirFS("packaging")); err != nil {
-		return fmt.Errorf("cannot read the folder packaging: %w", err)
+		return fmt.Errorf("cannot read the directory packaging: %w", err)
 	}
 	for _, f := range files {
 		path := filepath.Join(dir, f.name)

@@ -1,7 +1,7 @@
 # The cluster's side of nodeinit, for node-readiness-controller, which must be installed first.
 # Apply it with: nodeinit manifests --apply
 #
-# cluster-autoscaler does not know this key. Without this flag it buys more nodes while one is held:
+# cluster-autoscaler does not know this key. Without this flag it adds more nodes while one is held:
 #   --startup-taint={{.Key}}
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessRule

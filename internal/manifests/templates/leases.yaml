@@ -1,4 +1,4 @@
-# The fleet guard. A node taints or drains itself for a failing check only while it holds one of the
+# The disruption limit. A node taints or drains itself for a failing check only while it holds one of the
 # Leases below, so that one shared fault cannot empty the cluster. Nodes use no more of them than a fifth of their number.
 apiVersion: v1
 kind: Namespace

@@ -114,7 +114,7 @@ metadata:
     app.kubernetes.io/name: {{.Name}}
 {{- end}}
 ---
-# The right to lift the taint, which the policy narrows.
+# The permission to remove the taint, which the policy narrows.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

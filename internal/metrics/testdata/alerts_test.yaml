@@ -1,5 +1,5 @@
 # For promtool test rules. Each series has one sample a minute.
-rule_files: [../../../docs/alerts.yaml]
+rule_files: [../../../docs/reference/alerts.yaml]
 evaluation_interval: 1m
 
 tests:

@@ -1,0 +1,167 @@
+// Package decision turns what was observed and what was saved into what should be true of the node.
+//
+// It is pure, and only passes data one way: from health to startup, and from both to remediation and the pre-pull.
+package decision
+
+import (
+	"cmp"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/health"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/prepull"
+	"github.com/nodeinit/nodeinit/internal/remediation"
+	"github.com/nodeinit/nodeinit/internal/rollout"
+	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/waits"
+)
+
+// State is what each part has saved. Its JSON is a stored format.
+type State struct {
+	Health      health.State      `json:"health,omitzero"`
+	Startup     startup.Saved     `json:"startup,omitzero"`
+	Remediation remediation.State `json:"remediation,omitzero"`
+	Prepull     prepull.Saved     `json:"prepull,omitzero"`
+	Rollout     rollout.State     `json:"rollout,omitempty"`
+}
+
+// Released reports whether the node has been released in this boot, and the startup taint has not come back.
+func (s State) Released() bool { return s.Startup.State == startup.Released }
+
+// AfterReboot is as much as holds for the next boot.
+func (s State) AfterReboot() State {
+	kept := State{Startup: startup.Saved{Machine: s.Startup.Machine}, Prepull: prepull.Saved{Images: s.Prepull.Images}}
+	if s.Startup.Machine.UsedBefore() {
+		kept.Health, kept.Remediation.Checks = s.Health.AfterReboot(), s.Remediation.Checks
+	}
+	return kept
+}
+
+// NeedsContainers reports whether the next decision needs to know which containers are running.
+func (s State) NeedsContainers(cfg config.Config) bool {
+	return !s.Released() || slices.ContainsFunc(s.checks(cfg), func(c config.Check) bool { return c.DaemonSet != nil })
+}
+
+func (s State) checks(cfg config.Config) []config.Check {
+	return slices.Concat(cfg.Checks, s.Remediation.ExtraChecks(cfg))
+}
+
+// Obstacle says what keeps a DaemonSet off the node, once that has nodeinit's labels and has lost its transient taints. It is "" if nothing does.
+func (s State) Obstacle(cfg config.Config, ds *appsv1.DaemonSet, node *corev1.Node) string {
+	return plan.Obstacle(ds, s.labeled(cfg, node), s.transientTaints(cfg))
+}
+
+func (s State) targeting(cfg config.Config, all []*appsv1.DaemonSet, node *corev1.Node) []*appsv1.DaemonSet {
+	if node == nil || len(all) == 0 {
+		return nil
+	}
+	return plan.Targeting(all, s.labeled(cfg, node), s.transientTaints(cfg))
+}
+
+func (s State) labeled(cfg config.Config, node *corev1.Node) *corev1.Node {
+	return rollout.Labeled(cfg.RolloutLabels, node, s.Startup.Machine.UsedBefore())
+}
+
+func (s State) transientTaints(cfg config.Config) []string {
+	return slices.Concat(cfg.Taint.Passing, s.Startup.OwnKeys(cfg))
+}
+
+// Decision is what should be true. Next must be on disk before any of the rest is acted on.
+type Decision struct {
+	Prev, Next State
+	Clock      observed.Clock
+
+	Health      health.Verdicts
+	Startup     startup.Result
+	Remediation remediation.Result
+	Prepull     prepull.List
+	Labels      rollout.Result
+	Taints      Taints
+}
+
+// Make decides.
+func Make(cfg config.Config, seen *observed.State, prev State, now observed.Instant) *Decision {
+	// Until kubelet has run, its name is a guess: a bootstrapper may still change it.
+	if seen.Kubelet.Running || seen.Node != nil {
+		prev.Startup.Machine = prev.Startup.Machine.For(seen.Kubelet.NodeName)
+	}
+	d := &Decision{Prev: prev, Next: prev, Clock: observed.Clock{Now: now}}
+	next, clock, targeting := &d.Next, &d.Clock, prev.targeting(cfg, seen.DaemonSets, seen.Node)
+
+	d.Health, next.Health = health.Evaluate(cfg, seen, health.Input{
+		DaemonSets: targeting, Checks: prev.checks(cfg), Released: prev.Released(), UsedBefore: prev.Startup.Machine.UsedBefore(),
+		ReducedMaxPods: max(prev.Startup.MaxPods, seen.Kubelet.Record.MaxPods), PlannedRestart: prev.Startup.Restarted,
+	}, prev.Health, clock)
+	d.Startup, next.Startup = startup.Step(cfg, seen, targeting, d.Health, prev.Startup, clock)
+
+	// Until the Node has been seen, this may be a working node that is new only to nodeinit.
+	if next.Startup.State != startup.Registering {
+		d.Remediation, next.Remediation = remediation.Step(cfg, seen, d.Health.Checks, d.remediationInput(cfg, seen), prev.Remediation, clock)
+		if seen.Node != nil {
+			d.Labels, next.Rollout = rollout.Step(cfg.RolloutLabels, seen.Node, next.Startup.Machine.UsedBefore(), prev.Rollout, clock)
+		}
+	}
+
+	kubelet := seen.Kubelet
+	d.Prepull, next.Prepull = prepull.Step(cfg, seen, prepull.Input{
+		FromCluster:  targeting,
+		FromFiles:    next.targeting(cfg, seen.Files.DaemonSets, cmp.Or(seen.Node, plan.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints))),
+		HoldingTaint: d.Startup.HoldingTaint, Checks: d.Health.Checks, Began: next.Startup.Launch.Began, Released: next.Released(),
+	}, prev.Prepull, clock)
+	d.Taints = d.mergeTaints(cfg, seen)
+	return d
+}
+
+// remediationInput lets what has not come back from a reboot do what it would have done without one, within the disruption limit.
+// Holding the node for it instead would let a rolling reboot take a whole fleet out of service.
+func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) remediation.Input {
+	afterReboot := d.Next.Startup.Cause == startup.Rebooted && !d.Prev.Released()
+	in := remediation.Input{
+		Released: d.Next.Released(), Observing: d.Startup.Observing, ExcuseAll: d.Startup.ExcusesChecks, ExcuseOptional: afterReboot,
+		ExcuseFailing: startup.NodeOverride(seen.Node) == startup.OverrideRelease,
+	}
+	if in.KeepTaint = afterReboot && in.Released; !in.KeepTaint || in.ExcuseAll || d.Startup.Services == nil {
+		return in
+	}
+	for _, ds := range d.Health.DaemonSets {
+		if cfg.DaemonSets.Requires(ds.Key) && slices.ContainsFunc(d.Startup.Services.GivenUp, func(w waits.Wait) bool { return w.Name == ds.Name }) {
+			in.NotReady = append(in.NotReady, ds)
+		}
+	}
+	return in
+}
+
+// Probes are the pods whose probes nodeinit should run itself.
+func (d *Decision) Probes(cfg config.Config) (probed []*corev1.Pod) {
+	for _, ds := range d.Health.DaemonSets {
+		if cfg.DaemonSets.Readiness == config.ProbeReadiness && !d.Next.Released() {
+			probed = append(probed, ds.Pods...)
+		}
+	}
+	return probed
+}
+
+// A Schedule says which checks of the host to run, and when.
+type Schedule struct {
+	Checks []config.Check
+	// Eager is for a node that waits for them.
+	Eager bool
+	// Again asks for an attempt at each that begins no earlier.
+	Again observed.Instant
+}
+
+// Schedule leaves out the checks that are paused.
+func (d *Decision) Schedule() Schedule {
+	schedule := Schedule{Eager: !d.Next.Released(), Again: d.Startup.RecheckFrom}
+	for _, check := range d.Health.Checks {
+		if !check.Config.OnClusterObjects() && !check.Paused() {
+			schedule.Checks = append(schedule.Checks, check.Config)
+		}
+	}
+	return schedule
+}

@@ -1,0 +1,89 @@
+package decision_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
+)
+
+func (w *world) wantImages(refs ...string) {
+	w.t.Helper()
+	var got []string
+	for _, image := range w.want.Pulls.Images {
+		got = append(got, image.Ref)
+	}
+	if !slices.Equal(got, refs) {
+		w.t.Fatalf("the images are %v, want %v", got, refs)
+	}
+}
+
+func TestImagesComeFromEverySourceInOrder(t *testing.T) {
+	files := newWorld(t, "ns/filed", "ns/windows").seen.DaemonSets[:2]
+	files[1].Spec.Template.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "windows"}
+	w := newWorld(t, "ns/a-later", "ns/cni")
+	w.seen.DaemonSets[0].Spec.Template.Spec.Tolerations = nil
+	w.cfg.Images.Pull, w.saved.Prepull.Images = []string{"listed"}, []string{"last-boot"}
+	w.seen.Files = observed.Files{
+		DaemonSets: []*appsv1.DaemonSet{files[0], files[1]},
+		StaticPods: []*corev1.Pod{{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "static"}, {Image: "local", ImagePullPolicy: corev1.PullNever}}}}},
+	}
+	w.decide()
+	w.wantImages("listed", "static", "filed:1", "last-boot")
+	w.boot().wantImages("listed", "static", "nodeinit:1", "cni:1", "a-later:1", "filed:1")
+	w.release().wantImages("listed", "static", "nodeinit:1", "cni:1", "a-later:1", "filed:1")
+}
+
+func TestPinsAndTheListFollowThePods(t *testing.T) {
+	w := newWorld(t, "ns/cni").release()
+	w.pod("kube-system/nodeinit").Spec.Containers = nil
+	w.pod("ns/cni").Spec.Containers = []corev1.Container{{Image: "cni:2"}}
+	if pins := w.decide().Pulls.Pins; !pins.Keep || !slices.Equal(pins.Used, []string{"cni:2"}) {
+		t.Errorf("the pins are %+v", pins)
+	}
+	w.pass(time.Hour)
+	if w.decide().Pulls.Pins.Keep {
+		t.Error("the pins outlast the boot")
+	}
+	w.wantImages()
+	w.reboot()
+	w.seen.Node = nil
+	w.decide()
+	w.wantImages("cni:2")
+}
+
+func TestNodeinitsOwnProbesCountWhileTheirContainersRun(t *testing.T) {
+	w := newWorld(t, "ns/cni")
+	w.cfg.DaemonSets.Readiness = config.ProbeReadiness
+	w.boot().runPod("ns/cni", false)
+	w.seen.Serving = map[types.UID][]string{w.pod("ns/cni").UID: {"probed"}}
+	w.settle()
+	if w.wantPhase(manifests.Holding); len(w.want.Probe) != 1 {
+		t.Errorf("it probes %v", w.want.Probe)
+	}
+	w.seen.Running["probed"] = true
+	w.settle()
+	if w.wantPhase(manifests.Released); len(w.want.Probe) != 0 {
+		t.Errorf("it still probes %v", w.want.Probe)
+	}
+}
+
+func TestStartJitterPutsOffAnImageThatAReloadAdds(t *testing.T) {
+	w := newWorld(t)
+	w.cfg.Images.StartJitter, w.cfg.Images.Pull = time.Minute, []string{"old:1"}
+	w.release().pass(time.Hour)
+	w.cfg.Images.Pull = []string{"old:1", "new:1"}
+	if images := w.decide().Pulls.Images; len(images) != 1 || images[0].Ref != "old:1" || w.want.WakeAt.Sub(w.now) > time.Minute {
+		t.Fatalf("at first it pulls %v, and looks again in %s", images, w.want.WakeAt.Sub(w.now))
+	}
+	if w.now = w.want.WakeAt; len(w.decide().Pulls.Images) != 2 {
+		t.Errorf("then it pulls %v", w.want.Pulls.Images)
+	}
+}

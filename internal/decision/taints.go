@@ -1,0 +1,59 @@
+package decision
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/waits"
+)
+
+// Taints is what startup and remediation together ask of the Node's taints.
+type Taints struct {
+	// Want are those that the Node should have under OwnKeys.
+	OwnKeys []string
+	Want    []corev1.Taint
+	// Waits is for a change that has yet to be made.
+	Waits []waits.Wait
+	// KeepLease keeps the Lease until the status taint has gone, or one node too many could be tainted.
+	KeepLease bool
+	// ClearOverride says that a release by the Node's override is complete.
+	ClearOverride bool
+}
+
+func (d *Decision) mergeTaints(cfg config.Config, seen *observed.State) Taints {
+	t := Taints{OwnKeys: d.Next.Startup.OwnKeys(cfg)}
+	if seen.Node == nil {
+		return t
+	}
+	wait := func(code waits.Code, problem observed.Problem) {
+		t.Waits = []waits.Wait{{Name: waits.Taint, Reason: waits.Reason{Code: code, Problem: problem}}}
+	}
+	removesStartup := d.Next.Startup.State == startup.RemovingTaint
+	hasStatus, wantsStatus := plan.HasTaint(seen.NodeTaints(), config.StatusTaintKey), d.Startup.StatusTaint || d.Remediation.StatusTaint
+
+	if cfg.Taint.LiftedBy == config.ByController {
+		// No change is asked for. The condition is node-readiness-controller's cue.
+		t.Want = slices.DeleteFunc(slices.Clone(seen.NodeTaints()), func(taint corev1.Taint) bool { return !slices.Contains(t.OwnKeys, taint.Key) })
+		if removesStartup {
+			wait(waits.ControllerRemoves, observed.Problem{})
+		}
+	} else {
+		if t.Want = d.Startup.Taints; wantsStatus {
+			t.Want = append(slices.Clip(t.Want), plan.StatusTaint())
+		}
+		t.KeepLease = seen.TaintLease.Held && hasStatus && !wantsStatus
+		if removesStartup || hasStatus && !wantsStatus {
+			wait(waits.RemovingTaint, seen.TaintWrite)
+		} else if seen.TaintWrite != (observed.Problem{}) && (d.Next.Startup.State == startup.OpeningWave || wantsStatus && !hasStatus) {
+			wait(waits.Reported, seen.TaintWrite)
+		}
+	}
+	settled := len(d.Startup.Waits)+len(d.Remediation.Failures)+len(d.Remediation.Waits)+len(t.Waits) == 0
+	t.ClearOverride = startup.NodeOverride(seen.Node) == startup.OverrideRelease && d.Next.Released() && settled
+	return t
+}

@@ -1,0 +1,33 @@
+package observed
+
+import "time"
+
+// An Instant is a moment on the boot clock, which starts with the kernel and
+// cannot be stepped. The zero value means never.
+type Instant time.Duration
+
+// Add returns the moment d after i.
+func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
+
+// Sub returns the time from earlier to i.
+func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
+
+// A Clock is the time of one decision. It notes each later moment that a rule asks about, so that no rule has to set a timer.
+type Clock struct {
+	Now Instant
+	// WakeAt is the earliest of those moments, when time alone could change the decision. It is 0 if there is none.
+	WakeAt Instant
+}
+
+// Reached reports whether the moment has come.
+func (c *Clock) Reached(at Instant) bool {
+	if c.Now < at && (c.WakeAt == 0 || at < c.WakeAt) {
+		c.WakeAt = at
+	}
+	return c.Now >= at
+}
+
+// Elapsed reports whether d has passed since a moment. It never has if that is 0.
+func (c *Clock) Elapsed(d time.Duration, since Instant) bool {
+	return since != 0 && c.Reached(since.Add(d))
+}

@@ -1,0 +1,89 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/textfile"
+)
+
+// PlannedConfig is the config with the plan's images and maxPods. It edits the text as it was written, so that
+// comments stay and no default is spelt out.
+func PlannedConfig(text []byte, cfg config.Config, f Forecast) (string, error) {
+	cfg.Images.Pull = f.Images
+	doc := configTree(text)
+	root := doc.Content[0]
+	if len(f.Images) > 0 {
+		list := valueAt(valueAt(root, "images"), "pull")
+		written := map[string]*yaml.Node{}
+		for _, item := range list.Content {
+			if name, err := Normalize(item.Value); err == nil {
+				written[name] = item
+			}
+		}
+		list.Kind, list.Tag, list.Style, list.Value, list.Content = yaml.SequenceNode, "", 0, "", nil
+		for _, image := range f.Images {
+			item := written[image]
+			if item == nil {
+				item = new(yaml.Node)
+			}
+			item.SetString(image)
+			list.Content = append(list.Content, item)
+		}
+	}
+	// A number would reduce maxPods where that must not happen.
+	if f.NotReduced == "" {
+		cfg.MaxPods.Startup = config.StartupMaxPods(f.MaxPods)
+		n := valueAt(valueAt(root, "maxPods"), "startup")
+		n.Kind, n.Tag, n.Style, n.Value = yaml.ScalarNode, "!!int", 0, strconv.Itoa(f.MaxPods)
+	}
+
+	const name = "the planned config"
+	var edited bytes.Buffer
+	encoder := yaml.NewEncoder(&edited)
+	encoder.SetIndent(2)
+	if encoder.Encode(doc) == nil && encoder.Close() == nil {
+		if got, err := config.Parse(name, edited.Bytes()); err == nil && got.Hash() == cfg.Hash() {
+			return edited.String(), nil
+		}
+	}
+	// The edit has changed more than it should, as when an alias reaches into it.
+	whole, _ := yaml.Marshal(cfg) // A failure shows below.
+	if got, err := config.Parse(name, whole); err != nil || got.Hash() != cfg.Hash() {
+		return "", cmp.Or(err, errors.New("cannot write the config without changing a value; write its aliases out"))
+	}
+	return string(whole), nil
+}
+
+// configTree returns the document of a config that has been loaded, or of an empty one.
+func configTree(text []byte) *yaml.Node {
+	// The library puts a blank line after each comment that ends in CRLF.
+	stream := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(textfile.UTF8(text), []byte("\r\n"), []byte("\n"))))
+	for doc := new(yaml.Node); stream.Decode(doc) == nil; doc = new(yaml.Node) {
+		if len(doc.Content) > 0 && doc.Content[0].Kind == yaml.MappingNode {
+			return doc
+		}
+	}
+	root := new(yaml.Node)
+	valueAt(root, "apiVersion").SetString(config.APIVersion)
+	valueAt(root, "kind").SetString(config.Kind)
+	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}
+}
+
+// valueAt returns the value of a key, which it adds if need be. An empty value becomes a mapping.
+func valueAt(mapping *yaml.Node, key string) *yaml.Node {
+	mapping.Kind, mapping.Tag, mapping.Style, mapping.Value = yaml.MappingNode, "", 0, ""
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return mapping.Content[i+1]
+		}
+	}
+	value := new(yaml.Node)
+	mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, value)
+	return value
+}

@@ -1,0 +1,187 @@
+// Package prepull says which images a node should pull ahead of its pods, and when. It is pure; package pull does the work.
+package prepull
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/health"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
+)
+
+// settling is how long after the release an image is still pre-pulled, and kept for a pod that has yet to come.
+const settling = 10 * time.Minute
+
+// List is what a node should pre-pull.
+type List struct {
+	// Start is false while something must pass before the first pull.
+	Start bool
+	// Images has the most urgent first.
+	Images []Image
+	Pins   Pins
+}
+
+// An Image is one to pre-pull.
+type Image struct {
+	Ref string
+	// Secrets are the pull secrets to try, as namespace/name.
+	Secrets []string
+}
+
+// Pins says which of the pre-pulled images are to be kept from kubelet's garbage collection.
+type Pins struct {
+	Keep bool
+	// Used are those that no longer need it, since their pods have run.
+	Used []string
+}
+
+// Saved is what cannot be observed again. Its JSON is a stored format.
+type Saved struct {
+	// Images are those of the node's DaemonSets. They outlast a reboot, so that the next boot can pull them before it has credentials.
+	Images []string `json:"images,omitempty"`
+	// Listed says that they are this boot's.
+	Listed bool `json:"listed,omitempty"`
+	// ListedAt has the moment at which each of images.pull was first seen, if there is a startJitter.
+	ListedAt   map[string]observed.Instant `json:"listedAt,omitempty"`
+	ReleasedAt observed.Instant            `json:"releasedAt,omitempty"`
+}
+
+// Input is what the rest of the decision has found.
+type Input struct {
+	// FromCluster and FromFiles are the DaemonSets that target the node.
+	FromCluster, FromFiles []*appsv1.DaemonSet
+	// HoldingTaint keeps off those that do not tolerate it, until the release.
+	HoldingTaint corev1.Taint
+	Checks       []health.CheckVerdict
+	// Began is when nodeinit first ran in this boot.
+	Began    observed.Instant
+	Released bool
+}
+
+// Step lists the images from every source, in the order in which the node will need them.
+func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock *observed.Clock) (List, Saved) {
+	if saved.ReleasedAt = cmp.Or(saved.ReleasedAt, clock.Now); !in.Released {
+		saved.ReleasedAt = 0
+	}
+	jitter := plan.Share(cfg.Images.StartJitter, seen.BootID)
+	list := List{Start: checksAllow(cfg, seen, in.Checks) && clock.Elapsed(jitter, in.Began)}
+	refs := saved.configured(cfg.Images.Pull, jitter, clock)
+	services := slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return pods.DaemonSet(pod) == "" })
+	if !clock.Elapsed(settling, saved.ReleasedAt) {
+		refs, list.Pins.Keep = slices.Concat(refs, saved.expected(seen, in)), true
+		// Until the release, a service may still be replaced.
+		if in.Released {
+			list.Pins.Used = imagesOf(slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning }))
+		}
+	} else if seen.PodSource.Current {
+		saved.follow(imagesOf(services))
+	}
+	secrets := pullSecrets(cfg, services)
+	for _, ref := range refs {
+		list.Images = append(list.Images, Image{ref, secrets[ref]})
+	}
+	return list, saved
+}
+
+// checksAllow reports whether each check with beforePull passes, or is known not to be for this node.
+func checksAllow(cfg config.Config, seen *observed.State, checks []health.CheckVerdict) bool {
+	labelsKnown := seen.Node != nil || seen.Kubelet.Startable
+	return !slices.ContainsFunc(cfg.Checks, func(c config.Check) bool {
+		i := slices.IndexFunc(checks, func(v health.CheckVerdict) bool { return v.Config.Name == c.Name })
+		return c.BeforePull && (i >= 0 && !checks[i].Passes() || i < 0 && !labelsKnown)
+	})
+}
+
+// configured puts off an image that a reload adds, which a whole fleet would otherwise pull at once.
+func (s *Saved) configured(all []string, jitter time.Duration, clock *observed.Clock) (refs []string) {
+	before := s.ListedAt
+	if s.ListedAt = nil; jitter == 0 {
+		return all
+	}
+	s.ListedAt = map[string]observed.Instant{}
+	for _, ref := range all {
+		if s.ListedAt[ref] = cmp.Or(before[ref], clock.Now); s.ReleasedAt == 0 || clock.Elapsed(jitter, s.ListedAt[ref]) {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
+}
+
+func (s *Saved) expected(seen *observed.State, in Input) []string {
+	if seen.Node != nil && seen.DaemonSetSource.Current && !in.Released {
+		s.Images, s.Listed = inOrderOfNeed(in.FromCluster, seen.Pods, in.HoldingTaint), true
+	}
+	static, fromFiles := imagesOf(seen.Files.StaticPods), inOrderOfNeed(in.FromFiles, seen.Pods, in.HoldingTaint)
+	// The cluster knows better than the files, and those better than the last boot.
+	if s.Listed {
+		return slices.Concat(static, s.Images, fromFiles)
+	}
+	return slices.Concat(static, fromFiles, s.Images)
+}
+
+// follow keeps the list for the next boot up to date with the DaemonSets' rollouts.
+func (s *Saved) follow(running []string) {
+	inUse := sets.New(running...)
+	s.Images = unique(append(slices.DeleteFunc(slices.Clone(s.Images), func(ref string) bool { return !inUse.Has(ref) }), running...))
+}
+
+// inOrderOfNeed puts last the images of DaemonSets that get no pod until the release.
+func inOrderOfNeed(daemonSets []*appsv1.DaemonSet, bound []*corev1.Pod, holding corev1.Taint) []string {
+	var first, later []string
+	groups := pods.ByDaemonSet(bound)
+	for _, ds := range daemonSets {
+		// Admission may have rewritten a pod's images, or added some.
+		spec := &ds.Spec.Template.Spec
+		if group := groups[plan.Key(ds)]; len(group) > 0 {
+			spec = &group[0].Spec
+		}
+		if images := plan.Images(spec); plan.Tolerates(ds, holding) {
+			first = append(first, images...)
+		} else {
+			later = append(later, images...)
+		}
+	}
+	return unique(append(first, later...))
+}
+
+func imagesOf(all []*corev1.Pod) (refs []string) {
+	for _, pod := range all {
+		refs = append(refs, plan.Images(&pod.Spec)...)
+	}
+	return unique(refs)
+}
+
+// pullSecrets comes from pods, not templates: a node may read a Secret only once a pod on it names that.
+func pullSecrets(cfg config.Config, services []*corev1.Pod) map[string][]string {
+	if !cfg.Images.PullSecrets {
+		return nil
+	}
+	secrets := map[string][]string{}
+	for _, pod := range services {
+		for _, secret := range pod.Spec.ImagePullSecrets {
+			for _, ref := range plan.Images(&pod.Spec) {
+				secrets[ref] = unique(append(secrets[ref], pod.Namespace+"/"+secret.Name))
+			}
+		}
+	}
+	return secrets
+}
+
+// unique keeps the first of each.
+func unique(items []string) (kept []string) {
+	seen := make(map[string]bool, len(items))
+	for _, item := range items {
+		if !seen[item] {
+			seen[item], kept = true, append(kept, item)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,81 @@
+package remediation
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/waits"
+)
+
+// Drain is how far the drain for the present failure has come. Its JSON is a stored format.
+type Drain struct {
+	Since observed.Instant `json:"since,omitempty"`
+	End   DrainEnd         `json:"end,omitempty"`
+	// Tolerant are the pods that tolerate the status taint and were there when it began.
+	Tolerant []types.UID `json:"tolerant,omitempty"`
+}
+
+// A DrainEnd is empty while the drain lasts.
+type DrainEnd string
+
+// The ends.
+const (
+	Drained  DrainEnd = "Drained"
+	TimedOut DrainEnd = "TimedOut"
+)
+
+// drain evicts a tainted node's workloads, once for each failure. Without confirmed,
+// which says that the last attempt at the check failed too, it pauses.
+func (r *response) drain(confirmed bool) {
+	seen := r.seen
+	// Without the taint, the evicted pods' successors could be scheduled here again.
+	if r.Drain.End != "" || !r.Tainted || !r.hasStatusTaint() {
+		return
+	}
+	r.result.ToEvict = r.toEvict()
+	switch {
+	case seen.PodSource.Current && len(r.result.ToEvict) == 0:
+		r.Drain.End, r.Drain.Tolerant = Drained, nil
+		return
+	case r.clock.Elapsed(r.cfg.Drain.Timeout, r.Drain.Since):
+		r.Drain.End, r.Drain.Tolerant = TimedOut, nil
+		return
+	}
+
+	r.result.DrainLease = true
+	if !seen.DrainLease.Held {
+		r.awaitLease(manifests.DrainPool, seen.DrainLease, waits.NoFreeDrainLease)
+		return
+	}
+	if r.Drain.Since == 0 {
+		r.beginDrain()
+	}
+	r.wait(waits.Drain, waits.Reason{Code: waits.PodsLeft})
+	if confirmed && seen.TaintLease.Held && seen.TaintLease.Lasting && seen.PodSource.Current && seen.NodeSource.Current {
+		r.result.Evict = slices.DeleteFunc(slices.Clone(r.result.ToEvict), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	}
+}
+
+// toEvict takes, of the pods that tolerate the taint, only those that the drain began with: they may be replaced on this very node.
+func (r *response) toEvict() []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(r.seen.Pods), func(pod *corev1.Pod) bool {
+		newcomer := r.Drain.Since != 0 && plan.PodTolerates(&pod.Spec, plan.StatusTaint()) && !slices.Contains(r.Drain.Tolerant, pod.UID)
+		return !pods.Workload(pod) || pods.Protected(pod, r.cfg.Drain.DeleteEmptyDirData) != pods.Unprotected || newcomer
+	})
+}
+
+func (r *response) beginDrain() {
+	r.Drain = Drain{Since: r.clock.Now}
+	for _, pod := range r.result.ToEvict {
+		if plan.PodTolerates(&pod.Spec, plan.StatusTaint()) {
+			r.Drain.Tolerant = append(r.Drain.Tolerant, pod.UID)
+		}
+	}
+	r.clock.Elapsed(r.cfg.Drain.Timeout, r.Drain.Since)
+}
