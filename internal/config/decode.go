@@ -51,6 +51,7 @@ type file struct {
 type place struct {
 	path string
 	line int
+	node *yaml.Node
 	// written is the value before it was normalized, and drop takes it out of the document.
 	written yaml.Node
 	drop    func()
@@ -148,18 +149,19 @@ func (f *file) noteWhatIsSet(root *yaml.Node) {
 // prepare numbers n and all below it, and takes out what the library would pass over in silence or give up at.
 func (f *file) prepare(path string, n *yaml.Node, line int, drop func()) {
 	f.lines[path] = cmp.Or(f.lines[path], line)
-	f.places = append(f.places, place{path, line, *n, drop})
+	f.places = append(f.places, place{path, line, n, *n, drop})
 	n.Line = len(f.places) - 1
 	switch tag := n.ShortTag(); {
 	case n.Kind == yaml.AliasNode:
+		f.prepareAlias(path, n.Alias, line, drop)
 	// A tag such as !Ref is a template that was never filled in.
 	case !strings.HasPrefix(tag, "!!") || tag == "!!binary":
 		f.add(path, "the tag %s is not supported; write the value itself, in quotes if it starts with !", quote(tag))
 		drop()
 	case n.Kind == yaml.SequenceNode:
 		for i, element := range n.Content {
-			// Without this item the later ones would have other numbers, so the whole list goes.
-			f.prepare(item(path, i), element, element.Line, func() { f.faulty[path] = true; drop() })
+			dropList := func() { f.faulty[path] = true; drop() }
+			f.prepare(item(path, i), element, element.Line, f.replaceItem(item(path, i), &n.Content[i], placeholders, dropList))
 		}
 	case n.Kind == yaml.MappingNode:
 		f.prepareKeys(path, n)
@@ -167,6 +169,32 @@ func (f *file) prepare(path string, n *yaml.Node, line int, drop func()) {
 		f.add(path, "holds bytes that are not UTF-8; save the file as UTF-8")
 	default:
 		normalize(n)
+	}
+}
+
+// prepareAlias ties an alias to its anchor, which is where the library reports any mistake.
+func (f *file) prepareAlias(path string, anchor *yaml.Node, line int, drop func()) {
+	// The anchor has no number if it is in a value that was dropped unread.
+	if anchor.Line >= len(f.places) || f.places[anchor.Line].node != anchor {
+		f.prepare(path, anchor, line, drop)
+		return
+	}
+	dropAnchor := f.places[anchor.Line].drop
+	f.places[anchor.Line].drop = func() { dropAnchor(); f.faulty[path] = true; drop() }
+}
+
+// placeholders fit a list of sections, and a list of strings or numbers.
+var placeholders = []yaml.Node{{Kind: yaml.MappingNode}, {Kind: yaml.ScalarNode, Value: "1"}}
+
+// replaceItem drops a list's item by putting the next placeholder there, so that the later items keep their numbers and are still validated.
+func (f *file) replaceItem(path string, slot **yaml.Node, untried []yaml.Node, dropList func()) (drop func()) {
+	if len(untried) == 0 {
+		return dropList
+	}
+	return func() {
+		f.faulty[path] = true
+		*slot = new(untried[0])
+		f.prepare(path, *slot, f.lines[path], f.replaceItem(path, slot, untried[1:], dropList))
 	}
 }
 

@@ -11,12 +11,12 @@ import (
 // explain puts one of the library's complaints in terms of the file, and drops the value. It reports whether that was still there.
 func (f *file) explain(complaint string) (dropped bool) {
 	index, message := lineAndMessage(complaint)
-	at := &f.places[index]
+	at := f.places[index]
 	if at.drop == nil {
 		return false
 	}
-	at.drop()
-	at.drop = nil
+	f.places[index].drop = nil
+	defer at.drop()
 
 	if _, section, unknown := strings.Cut(message, " not found in type "); unknown && strings.HasPrefix(message, "field ") {
 		name := strings.TrimSuffix(strings.TrimPrefix(message, "field "), " not found in type "+section)

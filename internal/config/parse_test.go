@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -224,6 +225,29 @@ c.yaml:5: mode: already set on line 4; keep one of the two
 c.yaml:6: kubelte: unknown key; did you mean "kubelet"?`
 	if diff := cmp.Diff(want, fmt.Sprint(err)); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestAnUnreadableItemHidesNoMistakeOfTheOthers(t *testing.T) {
+	for body, want := range map[string][]string{
+		"checks: [haproxy, {name: a, file: {path: relative}}]":               {"checks[0]", "checks[1].file.path"},
+		"checks: [[a], !Ref b, {name: a, file: {path: relative}}]":           {"checks[0]", "checks[1]", "checks[2].file.path"},
+		"checks: [&a x, *a, {name: a, file: {path: relative}}]":              {"checks[0]", "checks[2].file.path"},
+		strings.Repeat("\n", 99) + "mode: observe\nmode: &a [x]\nimages: *a": {"images", "mode"},
+		"images: {pull: [{image: a}, null, !Ref b, 'not an image']}":         {"images.pull[0]", "images.pull[1]", "images.pull[2]", "images.pull[3]"},
+	} {
+		_, err := Parse("c.yaml", []byte(head+body))
+		mistakes, ok := errors.AsType[*Error](err)
+		if !ok {
+			t.Fatalf("%s: got %v", body, err)
+		}
+		var keys []string
+		for _, p := range mistakes.Problems {
+			keys = append(keys, p.Key)
+		}
+		if slices.Sort(keys); !slices.Equal(keys, want) {
+			t.Errorf("%s: want mistakes at %v, got\n%v", body, want, err)
+		}
 	}
 }
 
