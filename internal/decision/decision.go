@@ -42,6 +42,15 @@ func (s State) AfterReboot() State {
 	return kept
 }
 
+// forNode forgets what was learned under another name, as on a disk that was copied from a working node.
+func (s State) forNode(name string) State {
+	was := s.Startup.Machine.NodeName
+	if s.Startup.Machine = s.Startup.Machine.For(name); was != "" && was != s.Startup.Machine.NodeName {
+		s.Health.Checks, s.Remediation.Checks = nil, nil
+	}
+	return s
+}
+
 // NeedsContainers reports whether the next decision needs to know which containers are running.
 func (s State) NeedsContainers(cfg config.Config) bool {
 	return !s.Released() || slices.ContainsFunc(s.checks(cfg), func(c config.Check) bool { return c.DaemonSet != nil })
@@ -88,7 +97,7 @@ type Decision struct {
 func Make(cfg config.Config, seen *observed.State, prev State, now observed.Instant) *Decision {
 	// Until kubelet has run, its name is a guess: a bootstrapper may still change it.
 	if seen.Kubelet.Running || seen.Node != nil {
-		prev.Startup.Machine = prev.Startup.Machine.For(seen.Kubelet.NodeName)
+		prev = prev.forNode(seen.Kubelet.NodeName)
 	}
 	d := &Decision{Prev: prev, Next: prev, Clock: observed.Clock{Now: now}}
 	next, clock, targeting := &d.Next, &d.Clock, prev.targeting(cfg, seen.DaemonSets, seen.Node)

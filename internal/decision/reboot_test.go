@@ -82,6 +82,37 @@ func TestARequiredDaemonSetNeedsALeaseAfterAReboot(t *testing.T) {
 	}
 }
 
+func TestANewHoldForgetsADaemonSetThatIsGone(t *testing.T) {
+	w := newWorld(t, "ns/cni")
+	w.cfg.DaemonSets.Require = []string{"ns/cni"}
+	w.release().reboot()
+	w.settle()
+	w.pass(w.cfg.Deadline.Optional)
+	w.seen.TaintLease = held
+	w.settle()
+	w.wantPhase(manifests.Degraded, "check ns/cni")
+	w.seen.DaemonSets[0].Spec.Template.Spec.NodeSelector = map[string]string{"pool": "other"}
+	w.seen.Pods = nil
+	w.setTaint(startupKey, true)
+	w.settle()
+	w.pass(10 * time.Second)
+	w.settle()
+	w.wantPhase(manifests.Released)
+	w.wantNode(configuredPods)
+}
+
+func TestAPassUnderAnotherNodeNameAllowsNoDrain(t *testing.T) {
+	w := working(t, config.DrainNode)
+	w.reboot()
+	w.seen.Kubelet.NodeName, w.seen.Node = "n2", nil
+	w.startKubelet()
+	w.report()
+	w.attempt("a", failed)
+	if w.saved.Remediation.Checks["a"].HasPassed {
+		t.Error("n2 has inherited the pass of n1")
+	}
+}
+
 func TestAnEditedCheckDrainsOnlyOnceItHasPassed(t *testing.T) {
 	w := working(t, config.DrainNode)
 	w.addWorkload("app")

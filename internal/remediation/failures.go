@@ -34,7 +34,8 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 	r.Checks, r.DaemonSets, r.Failing = map[string]History{}, nil, nil
 	add := func(v health.CheckVerdict, history History, forDaemonSet bool) {
 		name, failing := v.Config.Name, v.State.Failing
-		if forDaemonSet && !v.Passes() {
+		// A new hold waits for the DaemonSet itself, if that still targets the node.
+		if forDaemonSet && in.Released && !v.Passes() {
 			r.DaemonSets, failing = append(r.DaemonSets, name), true
 		}
 		history.Excused = history.Excused || in.ExcuseFailing && failing
