@@ -147,10 +147,11 @@ func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) rem
 
 // Probes are the pods whose probes nodeinit should run itself.
 func (d *Decision) Probes(cfg config.Config) (probed []*corev1.Pod) {
+	if cfg.DaemonSets.Readiness != config.ProbeReadiness || d.Next.Released() {
+		return nil
+	}
 	for _, ds := range d.Health.DaemonSets {
-		if cfg.DaemonSets.Readiness == config.ProbeReadiness && !d.Next.Released() {
-			probed = append(probed, ds.Pods...)
-		}
+		probed = append(probed, ds.Pods...)
 	}
 	return probed
 }

@@ -59,7 +59,8 @@ func TestARebootKeepsACheckSetAside(t *testing.T) {
 	w.wantPhase(manifests.Released)
 }
 
-func TestARequiredDaemonSetNeedsALeaseAfterAReboot(t *testing.T) {
+// rebootedWithoutItsCNI has ended its hold, and has a Lease to stay tainted.
+func rebootedWithoutItsCNI(t *testing.T) *world {
 	w := newWorld(t, "ns/cni")
 	w.cfg.DaemonSets.Require = []string{"ns/cni"}
 	w.release().reboot()
@@ -68,6 +69,11 @@ func TestARequiredDaemonSetNeedsALeaseAfterAReboot(t *testing.T) {
 	w.seen.TaintLease = held
 	w.settle()
 	w.wantPhase(manifests.Degraded, "check ns/cni")
+	return w
+}
+
+func TestARequiredDaemonSetNeedsALeaseAfterAReboot(t *testing.T) {
+	w := rebootedWithoutItsCNI(t)
 	w.wantNode(configuredPods, status)
 	w.seen.TaintLease = observed.Lease{Full: true}
 	w.settle()
@@ -83,14 +89,7 @@ func TestARequiredDaemonSetNeedsALeaseAfterAReboot(t *testing.T) {
 }
 
 func TestANewHoldForgetsADaemonSetThatIsGone(t *testing.T) {
-	w := newWorld(t, "ns/cni")
-	w.cfg.DaemonSets.Require = []string{"ns/cni"}
-	w.release().reboot()
-	w.settle()
-	w.pass(w.cfg.Deadline.Optional)
-	w.seen.TaintLease = held
-	w.settle()
-	w.wantPhase(manifests.Degraded, "check ns/cni")
+	w := rebootedWithoutItsCNI(t)
 	w.seen.DaemonSets[0].Spec.Template.Spec.NodeSelector = map[string]string{"pool": "other"}
 	w.seen.Pods = nil
 	w.setTaint(startupKey, true)
