@@ -13,9 +13,9 @@ export GOFLAGS := -trimpath -buildvcs=false
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 NODEINIT_BINARY ?= $(CURDIR)/bin/nodeinit
 NODEINIT_DEB := $(CURDIR)/bin/nodeinit.deb
-# The last release, which the tests upgrade from.
-RELEASED := 8a9f027
-NODEINIT_RELEASED := $(CURDIR)/bin/nodeinit-$(RELEASED)
+# The releases that the tests upgrade from.
+RELEASED := 8a9f027 f50fd7e
+NODEINIT_RELEASED := $(RELEASED:%=$(CURDIR)/bin/nodeinit-%)
 NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
@@ -33,9 +33,9 @@ dist:
 deb: build
 	go run ./tools/dist -version '$(VERSION)' -deb-of '$(NODEINIT_BINARY)' -o '$(NODEINIT_DEB)'
 
-$(NODEINIT_RELEASED):
-	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(RELEASED) | tar -x -C "$$source" && \
-		go build -C "$$source" -ldflags '-s -w -X main.version=$(RELEASED)' -o '$@' ./cmd/nodeinit
+$(NODEINIT_RELEASED): $(CURDIR)/bin/nodeinit-%:
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $* | tar -x -C "$$source" && \
+		go build -C "$$source" -ldflags '-s -w -X main.version=$*' -o '$@' ./cmd/nodeinit
 
 lab:
 	go build -ldflags '-s -w' -o bin/ ./test/lab/cmd/...
@@ -68,7 +68,7 @@ test-matrix:
 	@set -e; for kubernetes in $(KUBERNETES); do for containerd in $(CONTAINERD); do \
 		echo "== Kubernetes $$kubernetes, containerd $$containerd"; \
 		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_KUBERNETES=$$kubernetes NODEINIT_LAB_CONTAINERD=$$containerd \
-			RUN='ServicesFirst|TheToken|AHostService|PrePull|Private|Archives|GoesOn|Garbage|OwnProbes|Uninstall|Kubeadm|Engine|NoByte|EveryDaemonSet'; \
+			RUN='ServicesFirst|TheToken|AHostService|PrePull|Private|Archives|GoesOn|Garbage|OwnProbes|Prompt|WithoutTheGrant|NotReadyTaint|Uninstall|Kubeadm|Engine|NoByte|EveryDaemonSet'; \
 	done; done
 
 test-vm: build lab
@@ -84,7 +84,7 @@ bench: build lab
 	@$(LAB) bin/bench $(BENCH)
 
 bench-fleet:
-	@$(MAKE) --no-print-directory bench BENCH='small-fleet fleet nodes'
+	@$(MAKE) --no-print-directory bench BENCH='small-fleet burst-control burst fleet nodes'
 
 lint:
 	golangci-lint run ./...

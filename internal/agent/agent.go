@@ -11,6 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/nodeinit/nodeinit/internal/check"
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -74,11 +77,13 @@ type Agent struct {
 	// wakeAt is the earliest moment that something in this turn asked for.
 	wakeAt observed.Instant
 
-	sources  sources
-	checks   *check.Runner
-	prober   *probe.Prober
-	lastLook lastLook
-	kubelet  kubeletJobs
+	sources   sources
+	rateLimit *cluster.RateLimit
+	prompted  sets.Set[types.UID]
+	checks    *check.Runner
+	prober    *probe.Prober
+	lastLook  lastLook
+	kubelet   kubeletJobs
 	// containerdSettled says that containerd has been started, or that it has been said why not.
 	containerdSettled bool
 	taints            taintWriter
@@ -110,7 +115,7 @@ func (a *Agent) decide(seen *observed.State) Turn {
 func New(o Options) *Agent {
 	a := &Agent{
 		Options: o, wiring: wiringOf(o.Config), wakes: make(chan struct{}, 1),
-		taints: newTaintWriter(), publisher: newPublisher(),
+		taints: newTaintWriter(), publisher: newPublisher(), rateLimit: cluster.NewRateLimit(), prompted: sets.New[types.UID](),
 	}
 	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
 	a.prober = probe.New(a.wake)
@@ -163,8 +168,13 @@ func (a *Agent) apply(ctx context.Context, t Turn) {
 	a.checks.Follow(ctx, t.Schedule())
 	if a.sources.client != nil {
 		a.sources.responders.apply(t)
+		a.prompt(ctx, t.Probing.Prompt)
+		a.pollGrant(ctx, t)
 	}
-	a.prober.Follow(ctx, a.sources.runtime, t.Probes())
+	if t.Startup.Relist {
+		a.relist()
+	}
+	a.prober.Follow(ctx, a.sources.runtime, t.Probing.Run)
 	a.applyPulls(t.Prepull)
 	a.applyContainerd(ctx, t)
 	if t.Startup.RunDeadlineCommand {

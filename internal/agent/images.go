@@ -17,8 +17,6 @@ import (
 
 // Runtime is containerd, with a puller.
 type Runtime interface {
-	// Running returns the ids of the running containers.
-	Running(ctx context.Context) (map[string]bool, error)
 	probe.Runtime
 
 	Follow(pull.Want)
@@ -114,7 +112,6 @@ func (a *Agent) followRuntime(ctx context.Context, p kubelet.Process) {
 // noRuntime stands for a runtime whose endpoint nodeinit cannot use.
 type noRuntime struct{ err error }
 
-func (r noRuntime) Running(context.Context) (map[string]bool, error)      { return nil, r.err }
 func (r noRuntime) Containers(context.Context) ([]probe.Container, error) { return nil, r.err }
 func (r noRuntime) SandboxIP(context.Context, string) (string, error)     { return "", r.err }
 func (noRuntime) Follow(pull.Want)                                        {}

@@ -10,15 +10,14 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/startup"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
@@ -36,16 +35,16 @@ type sources struct {
 	pods        *cluster.View[*corev1.Pod]
 	responders  responders
 	stopWatches context.CancelFunc
+	grant       grantPoll
 
-	daemonSets *cluster.View[*appsv1.DaemonSet]
-	slices     resourceSlices
-	relist     chan struct{}
-	// services is nil until a pod has something to gain from them. servicesFor are the DaemonSets that existed when they were listed.
-	services    *cluster.View[*corev1.Service]
-	servicesFor sets.Set[string]
+	daemonSets  *cluster.View[*appsv1.DaemonSet]
+	slices      resourceSlices
+	relist      chan struct{}
 	listing     context.Context
 	stopListing context.CancelFunc
 	hadTokenPod bool
+	// relistedFor is the arrival of the last list that a decision found too old.
+	relistedFor time.Time
 	// hadPods has the DaemonSets that had a pod at the last look.
 	hadPods []string
 
@@ -86,6 +85,7 @@ func (a *Agent) observe(ctx context.Context) *observed.State {
 	}
 	s.client.SetPatient(a.saved.Report.Phase.Working())
 	s.responders.observe(seen)
+	seen.GrantFound = s.grant.foundFor(kubelet.Record)
 	seen.Connected = observed.Instant(s.connected.Load())
 
 	nodes, pods := s.node.Seen(), s.pods.Seen()
@@ -121,6 +121,7 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 	}
 	if s.client != nil {
 		s.stopWatches()
+		s.grant.end()
 		a.stopListing()
 	}
 	ctx, s.stopWatches = context.WithCancel(ctx)
@@ -132,7 +133,7 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 			a.wake()
 		}
 		return cfg, err
-	})
+	}, a.rateLimit)
 	if taint := a.Config.Taint; taint.LiftedBy == config.ByKubeconfig {
 		s.client.ChangeTaintsAs(a.credentials(taint.Kubeconfig))
 	}
@@ -150,15 +151,16 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *observed.State) {
 	s := &a.sources
 	if s.daemonSets == nil {
 		ctx, s.stopListing = context.WithCancel(ctx)
-		s.listing, s.relist, s.services, s.servicesFor = ctx, make(chan struct{}, 1), nil, nil
+		s.listing, s.relist = ctx, make(chan struct{}, 1)
 		s.daemonSets = s.client.PollDaemonSets(ctx, s.relist, a.wake)
 		s.slices = resourceSlices{}
 	}
 	a.observeSlices(seen)
 	listed := s.daemonSets.Seen()
 	seen.DaemonSets, seen.DaemonSetSource = listed.Items, source(listed)
-
-	a.observeServices(seen)
+	if listed.Current {
+		seen.DaemonSetsListed = a.Now().Add(-time.Since(listed.Listed))
+	}
 
 	// The token's pod arrives when the manifests are applied, and the permission to list with it.
 	hasTokenPod := cluster.TokenPod(seen.Pods) != nil
@@ -175,19 +177,11 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *observed.State) {
 	s.hadPods = slices.Collect(maps.Keys(groups))
 }
 
-// observeServices lists them again for the pod of a newer DaemonSet, which may have come with a Service.
-func (a *Agent) observeServices(seen *observed.State) {
-	s := &a.sources
-	newer := func(pod *corev1.Pod) bool { return pods.ProbedService(pod) && !s.servicesFor.Has(pods.DaemonSet(pod)) }
-	if a.Config.DaemonSets.Readiness == config.AutoReadiness && seen.DaemonSetSource != (observed.Source{}) && slices.ContainsFunc(seen.Pods, newer) {
-		s.services, s.servicesFor = s.client.ListLocalServices(s.listing, a.wake), sets.KeySet(pods.ByDaemonSet(seen.Pods))
-		for _, ds := range seen.DaemonSets {
-			s.servicesFor.Insert(plan.Key(ds))
-		}
-	}
-	if s.services != nil {
-		services := s.services.Seen()
-		seen.Services, seen.ServiceSource = services.Items, source(services)
+// relist asks once for each list that is too old, however many decisions find it so.
+func (a *Agent) relist() {
+	if s := &a.sources; s.daemonSets != nil && !s.daemonSets.Seen().Listed.Equal(s.relistedFor) {
+		s.relistedFor = s.daemonSets.Seen().Listed
+		wake.Signal(s.relist)
 	}
 }
 
@@ -201,13 +195,13 @@ func (a *Agent) stopListing() {
 // observeContainers asks the runtime after the pods and the probes were read, so that it knows every container that they name.
 func (a *Agent) observeContainers(ctx context.Context, seen *observed.State) {
 	seen.Serving = a.prober.Serving()
-	if len(seen.Serving) == 0 && !slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
+	if !slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
 		return
 	}
 	ctx, cancel := a.withinWindow(ctx)
 	defer cancel()
-	running, err := a.sources.runtime.Running(ctx)
-	seen.Running, seen.RunningSource.Current = running, err == nil
+	containers, err := a.sources.runtime.Containers(ctx)
+	seen.Running, seen.RunningSource.Current = probe.Starts(containers, a.Now()), err == nil
 	if err != nil {
 		seen.RunningSource.Problem = observed.Problem{Reason: err.Error(), Fix: "see systemctl status containerd"}
 		a.wakeBy(a.Now().Add(500 * time.Millisecond))

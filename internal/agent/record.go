@@ -20,7 +20,7 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 
 	standing := report.Standing{
 		Since: t.Seen.WallTime(t.Report.PhaseSince).UTC().Truncate(time.Second), Waiting: status.Waiting[:min(len(status.Waiting), mostWaits)],
-		TaintKey: saved.TaintKey, ConfigProblem: t.Seen.ClusterConfig.Reason,
+		TaintKey: saved.TaintKey, ConfigProblem: t.Seen.ClusterConfig.Reason, NoGrant: t.Startup.NoGrant,
 	}
 	if a.Config.Err != nil {
 		standing.ConfigProblem = plain.Line(a.Config.Err.Error(), plain.LongestReason)

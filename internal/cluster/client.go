@@ -12,9 +12,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -58,6 +60,7 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 type Client struct {
 	nodeName    string
 	credentials Credentials
+	limit       *RateLimit
 	// secondIdentity changes taints and Leases in place of the token, if it is set.
 	secondIdentity *Client
 	// patient is set while nothing waits on the API server, so that a fleet comes back to it slowly.
@@ -76,13 +79,13 @@ type session struct {
 }
 
 // New returns a client for the named Node. The credentials need not exist yet.
-func New(nodeName string, credentials Credentials) *Client {
-	return &Client{nodeName: nodeName, credentials: credentials}
+func New(nodeName string, credentials Credentials, limit *RateLimit) *Client {
+	return &Client{nodeName: nodeName, credentials: credentials, limit: limit}
 }
 
 // ChangeTaintsAs makes the client change taints and Leases under another identity. Call it before any request.
 func (c *Client) ChangeTaintsAs(credentials Credentials) {
-	c.secondIdentity = New(c.nodeName, credentials)
+	c.secondIdentity = New(c.nodeName, credentials, c.limit)
 }
 
 // SetPatient says whether reconnecting can wait.
@@ -99,8 +102,8 @@ func (c *Client) connect() (*session, error) {
 		return nil, &credentialsError{err}
 	}
 	var s session
-	if s.node, err = restClient(cfg); err == nil {
-		s.bearer, err = restClient(rest.AnonymousClientConfig(cfg))
+	if s.node, err = c.restClient(cfg); err == nil {
+		s.bearer, err = c.restClient(rest.AnonymousClientConfig(cfg))
 	}
 	if err != nil {
 		return nil, &credentialsError{err}
@@ -113,20 +116,20 @@ func (c *Client) connect() (*session, error) {
 var codecs = sync.OnceValue(func() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
 	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme,
-		nodev1.AddToScheme, addResourceSlices)
+		batchv1.AddToScheme, nodev1.AddToScheme, rbacv1.AddToScheme, addResourceSlices)
 	utilruntime.Must(types.AddToScheme(scheme))
 	return serializer.NewCodecFactory(scheme).WithoutConversion()
 })
 
-func restClient(cfg *rest.Config) (*rest.RESTClient, error) {
+func (c *Client) restClient(cfg *rest.Config) (*rest.RESTClient, error) {
 	cfg = rest.CopyConfig(cfg)
 	cfg.GroupVersion = &corev1.SchemeGroupVersion
 	cfg.NegotiatedSerializer = codecs()
 	cfg.ContentType = runtime.ContentTypeProtobuf
 	cfg.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	cfg.WarningHandlerWithContext = rest.NoWarnings{}
-	// Callers pace their own retries, and a limiter would only delay the release.
 	cfg.QPS = -1
+	cfg.Wrap(c.limit.wrap)
 	return rest.RESTClientFor(cfg)
 }
 

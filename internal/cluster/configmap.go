@@ -72,7 +72,7 @@ func (c *Client) configMap(ctx context.Context, key string) (*corev1.ConfigMap, 
 	var object corev1.ConfigMap
 	err := explain("read ConfigMap "+key, c.asNode(http.MethodGet, "/api/v1/namespaces/"+namespace+"/configmaps/"+name, func(r *rest.Request) error {
 		return r.Param("resourceVersion", fromCache).Do(ctx).Into(&object)
-	}), "with this node's config, "+ApplyManifests)
+	}), forThisNode)
 	if e, ok := errors.AsType[*Error](err); ok && apierrors.IsNotFound(err) {
 		e.Reason, e.Fix = "there is no ConfigMap "+key, "run: kubectl -n "+namespace+" create configmap "+name+" --from-file=config.yaml"
 	}

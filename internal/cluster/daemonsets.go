@@ -99,11 +99,13 @@ func (c *Client) PollDaemonSets(ctx context.Context, soon <-chan struct{}, chang
 				// Missing permissions take a person to grant, and the token's pod is the sign that they have.
 				delay = pace.next(err, apierrors.IsForbidden(err))
 			}
-			if err == nil && !wake.After(ctx, relistPause) {
+			due := time.After(delay)
+			// Looking for credentials costs the API server nothing, and the first pulls wait for this list.
+			if !noCredentials(err) && !wake.After(ctx, min(relistPause, delay)) {
 				return
 			}
 			select {
-			case <-time.After(delay):
+			case <-due:
 			case <-soon:
 			case <-ctx.Done():
 				return

@@ -43,7 +43,7 @@ func noCredentials(err error) bool {
 // isUnreachable covers all that fails before an answer: dialling, TLS and timeouts.
 func isUnreachable(err error) bool {
 	_, ok := errors.AsType[*url.Error](err)
-	return ok
+	return ok && !errors.Is(err, errRateLimit)
 }
 
 // explain wraps err, the failure of action. ifForbidden is the fix for a 403.
@@ -62,6 +62,8 @@ func explain(action string, err error, ifForbidden string) error {
 	case apierrors.IsUnauthorized(err):
 		e.Reason = fmt.Sprintf("cannot %s: the API server does not accept the credentials", action)
 		e.Fix = "check the machine's clock and kubelet's certificate"
+	case errors.Is(err, errRateLimit):
+		e.Reason, e.Fix = fmt.Sprintf("cannot %s: %v", action, errRateLimit), "see journalctl -u nodeinit for what it keeps asking"
 	case unreachable:
 		// The URL's query and the local port differ at each try, and would rewrite the Node each time.
 		cause := transport.Err

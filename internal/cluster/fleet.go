@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -88,6 +89,12 @@ func (u User) ConfigMap(ctx context.Context, key string) (*corev1.ConfigMap, err
 func (u User) Deployments(ctx context.Context) (all []appsv1.Deployment, err error) {
 	err = eachPage(ctx, u, "/apis/apps/v1/deployments", "", func(page *appsv1.DeploymentList) { all = append(all, page.Items...) })
 	return all, u.advise(explain("list the Deployments", err, ""), "list Deployments in all namespaces")
+}
+
+// CronJobs lists those of all namespaces.
+func (u User) CronJobs(ctx context.Context) (all []batchv1.CronJob, err error) {
+	err = eachPage(ctx, u, "/apis/batch/v1/cronjobs", "", func(page *batchv1.CronJobList) { all = append(all, page.Items...) })
+	return all, u.advise(explain("list the CronJobs", err, ""), "list CronJobs in all namespaces")
 }
 
 func eachPage[L any, P interface {

@@ -45,7 +45,8 @@ func FindUser(path, contextName, userAgent string) (User, error) {
 		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
 	}
 	cfg.UserAgent = userAgent
-	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil })}, nil
+	// A command for a whole fleet needs more than a node's rate, and ends by itself.
+	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil }, nil)}, nil
 }
 
 // DaemonSets lists the cluster's DaemonSets.

@@ -82,7 +82,7 @@ func (c *Client) patchNode(ctx context.Context, body []byte, pod *corev1.Pod, dr
 	case err == nil:
 		return &node, nil
 	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), "ValidatingAdmissionPolicy"):
-		return nil, &Error{"not permitted to change the Node's taints: " + err.Error(), "with this node's config, " + ApplyManifests, err}
+		return nil, &Error{"not permitted to change the Node's taints: " + err.Error(), forThisNode, err}
 	}
 	return nil, explain("change the Node's taints", err, ApplyManifests)
 }

@@ -27,9 +27,9 @@ func (c *Client) whyNoTokenPod(ctx context.Context) error {
 	case err != nil && !apierrors.IsForbidden(err):
 		return err
 	case ds == nil:
-		return &Error{Reason: missing + "nodeinit's manifests are not in the cluster", Fix: ApplyManifests}
+		return &Error{Reason: missing + noManifests, Fix: ApplyManifests}
 	case ds.Spec.Template.Spec.ServiceAccountName != manifests.Name:
-		return &Error{Reason: missing + "the cluster's manifests are for another taint.liftedBy", Fix: "with this node's config, " + ApplyManifests}
+		return &Error{Reason: missing + "the cluster's manifests are for another taint.liftedBy", Fix: forThisNode}
 	case ds.Status.DesiredNumberScheduled == 0 || ds.Status.CurrentNumberScheduled < ds.Status.DesiredNumberScheduled:
 		return &Error{missing + "the DaemonSet exists, but the pod has not been created, as when a ResourceQuota or an admission policy forbids it",
 			kubectl + " describe daemonset " + manifests.Name, nil}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +26,7 @@ type View[T Object] struct {
 	items   map[string]T
 	current bool
 	err     error
+	listed  time.Time
 }
 
 // Seen is a View at one moment. Its items are shared and must not be changed.
@@ -33,6 +35,8 @@ type Seen[T Object] struct {
 	// Current says that the items are being kept up to date. If not, Err may say why.
 	Current bool
 	Err     error
+	// Listed is when the last list arrived.
+	Listed time.Time
 }
 
 func newView[T Object](changed func()) *View[T] {
@@ -46,7 +50,7 @@ func (v *View[T]) Seen() Seen[T] {
 	items := slices.SortedFunc(maps.Values(v.items), func(a, b T) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
-	return Seen[T]{Items: items, Current: v.current, Err: v.err}
+	return Seen[T]{Items: items, Current: v.current, Err: v.err, Listed: v.listed}
 }
 
 // Update takes a version of an object, unless a later one is known. The reply
@@ -73,7 +77,7 @@ func (v *View[T]) replace(items []T) {
 		for _, item := range items {
 			v.put(item)
 		}
-		v.current, v.err = true, nil
+		v.current, v.err, v.listed = true, nil, time.Now()
 	})
 }
 

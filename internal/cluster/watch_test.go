@@ -64,7 +64,7 @@ func failure(code int, rest string) string {
 func TestAWatchOutlivesEachFault(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := script{t, make(chan *http.Request), make(chan *http.Response)}
-		client := New("n1", func() (*rest.Config, error) { return &rest.Config{Host: "http://api.test", Transport: s}, nil })
+		client := New("n1", func() (*rest.Config, error) { return &rest.Config{Host: "http://api.test", Transport: s}, nil }, NewRateLimit())
 		view := client.WatchNode(t.Context(), func() {})
 		want := func(current bool, version, trouble string) {
 			t.Helper()

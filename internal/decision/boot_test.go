@@ -51,13 +51,16 @@ func TestAfterTheRestart(t *testing.T) {
 		w.edit(func(node *corev1.Node) { node.Status.Allocatable["example.com/gpu"] = resource.MustParse("1") })
 		w.turn()
 	}
-	t.Run("a readiness flap is not waited for", func(t *testing.T) {
+	t.Run("a readiness flap is waited out, and starts no new hold", func(t *testing.T) {
 		w := notReduced(t)
 		w.runPod("ns/cni", false)
 		gpuReturns(w)
+		w.wantPhase(manifests.Uncapping, "must be Ready again")
+		w.runPod("ns/cni", true)
+		w.turn()
 		w.wantNode(configuredPods)
 	})
-	t.Run("a pod that stays unready is", func(t *testing.T) {
+	t.Run("a pod that stays unready is waited for", func(t *testing.T) {
 		w := notReduced(t)
 		w.runPod("ns/cni", false)
 		w.turn()

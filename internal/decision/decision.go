@@ -14,6 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/health"
 	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/remediation"
 	"github.com/nodeinit/nodeinit/internal/rollout"
@@ -91,6 +92,7 @@ type Decision struct {
 	Prepull     prepull.List
 	Labels      rollout.Result
 	Taints      Taints
+	Probing     Probing
 }
 
 // Make decides.
@@ -106,7 +108,7 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 		DaemonSets: targeting, Checks: prev.checks(cfg), Released: prev.Released(), UsedBefore: prev.Startup.Machine.UsedBefore(),
 		ReducedMaxPods: max(prev.Startup.MaxPods, seen.Kubelet.Record.MaxPods), PlannedRestart: prev.Startup.Restarted,
 	}, prev.Health, clock)
-	d.Startup, next.Startup = startup.Step(cfg, seen, targeting, d.Health, prev.Startup, clock)
+	d.Startup, next.Startup = startup.Step(cfg, seen, startup.Input{DaemonSets: targeting, Verdicts: d.Health, Working: prev.isWorking(cfg, seen)}, prev.Startup, clock)
 
 	// Until the Node has been seen, this may be a working node that is new only to nodeinit.
 	if next.Startup.State != startup.Registering {
@@ -122,7 +124,7 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 		FromFiles:    next.targeting(cfg, seen.Files.DaemonSets, cmp.Or(seen.Node, plan.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints))),
 		HoldingTaint: d.Startup.HoldingTaint, Checks: d.Health.Checks, Began: next.Startup.Launch.Began, HeldSince: next.Startup.Hold.Since, Released: next.Released(),
 	}, prev.Prepull, clock)
-	d.Taints = d.mergeTaints(cfg, seen)
+	d.Taints, d.Probing = d.mergeTaints(cfg, seen), d.probing(cfg, seen.BootID)
 	return d
 }
 
@@ -145,14 +147,21 @@ func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) rem
 	return in
 }
 
-// Probes are the pods whose probes nodeinit should run itself.
-func (d *Decision) Probes() (probed []*corev1.Pod) {
-	for _, ds := range d.Health.DaemonSets {
-		if !d.Next.Released() {
-			probed = append(probed, ds.Probed...)
-		}
+// A Probing says what to do about the probes of the pods that the node waits for.
+type Probing struct {
+	// Run are the pods whose probes nodeinit runs itself, and Prompt those that kubelet should probe now.
+	Run, Prompt []*corev1.Pod
+}
+
+func (d *Decision) probing(cfg config.Config, bootID string) (p Probing) {
+	if d.Next.Released() || cfg.DaemonSets.Readiness == config.KubeletReadiness {
+		return p
 	}
-	return probed
+	for _, ds := range d.Health.DaemonSets {
+		p.Run, p.Prompt = append(p.Run, ds.Pods...), append(p.Prompt, ds.ProbeDue...)
+	}
+	p.Prompt = slices.DeleteFunc(p.Prompt, func(pod *corev1.Pod) bool { return pod.Annotations[pods.PromptAnnotation] == bootID })
+	return p
 }
 
 // A Schedule says which checks of the host to run, and when.

@@ -27,8 +27,8 @@ const (
 
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
 func TestPromises(t *testing.T) {
-	released, restarted, evictions, windows := 0, 0, 0, 0
-	for seed := range uint64(600) {
+	released, restarted, evictions, windows, spared := 0, 0, 0, 0, 0
+	for seed := range uint64(900) {
 		c := newChaos(t, seed)
 		for range 150 {
 			c.step()
@@ -36,11 +36,12 @@ func TestPromises(t *testing.T) {
 		if c.open {
 			released++
 		}
-		restarted, evictions, windows = restarted+c.restarts, evictions+c.evictions, windows+c.windows
+		restarted, evictions, windows, spared = restarted+c.restarts, evictions+c.evictions, windows+c.windows, spared+min(c.spared, 1)
 		c.converge()
 	}
-	if released < 100 || restarted < 100 || evictions < 10 || windows < 100 {
-		t.Errorf("only %d releases, %d restarts, %d evictions and %d cordon windows: the model no longer tests much", released, restarted, evictions, windows)
+	if released < 100 || restarted < 100 || evictions < 10 || windows < 100 || spared < 20 {
+		t.Errorf("only %d releases, %d restarts, %d evictions, %d cordon windows and %d holds of a working node: the model no longer tests much",
+			released, restarted, evictions, windows, spared)
 	}
 }
 
@@ -53,11 +54,18 @@ type chaos struct {
 	// open says that nodeinit has announced a release.
 	open               bool
 	evictions, windows int
+	// spared counts the decisions that gave a working node a PreferNoSchedule taint.
+	spared int
 	// operatorsCordon says that the Node's cordon is not nodeinit's, and windowSince when decisions began to ask for a window.
 	operatorsCordon bool
 	windowSince     observed.Instant
+	// ramped says that a decision has begun a ramp, lostMachine that all state has been lost, and hasFailed that a check has failed since it last passed.
+	ramped, lostMachine bool
+	hasFailed           map[string]bool
 	// wasSoft says that the last decision let a wave in, and rebootHold that it held a node after a reboot.
 	wasSoft, rebootHold bool
+	// removing says that the last decision let the startup taint go.
+	removing bool
 	// The first moments in this boot at which kubelet ran and the Node was Ready.
 	started, ready observed.Instant
 	// restarted is when nodeinit last restarted kubelet to let workloads in, if it can remember that.
@@ -68,11 +76,14 @@ type chaos struct {
 }
 
 func newChaos(t *testing.T, seed uint64) *chaos {
-	c := &chaos{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), readyAtRestart: map[string]bool{}, unready: map[string]observed.Instant{}}
+	c := &chaos{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), readyAtRestart: map[string]bool{}, hasFailed: map[string]bool{}, unready: map[string]observed.Instant{}}
 	for i := range pick(c, 0, 1, 2, 2, 3, 18) {
 		c.services = append(c.services, fmt.Sprint("ns/service-", i))
 	}
 	c.world = newWorld(t, c.services...)
+	for _, ds := range c.seen.DaemonSets {
+		ds.Status.NumberReady = 1 // Only in a new cluster may the Node's Ready be given up.
+	}
 	switch kubelet := &c.seen.Kubelet; c.random.IntN(10) {
 	case 0:
 		c.cfg.Mode = config.Observe
@@ -92,6 +103,7 @@ func newChaos(t *testing.T, seed uint64) *chaos {
 	if c.cfg.ReducesMaxPods() && !c.byController() {
 		c.cfg.MaxPods.Ramp = pick(c, nil, []int{10, 24, 30})
 	}
+	c.listsOnRequest = pick(c, true, false)
 	c.cfg.StableFor = pick(c, 0, 0, 2*time.Second)
 	c.cfg.Deadline.Then = pick(c, config.ThenHold, config.ThenRelease)
 	c.cfg.Deadline.Run = []string{"poweroff"}
@@ -170,7 +182,7 @@ func (c *chaos) step() {
 	case n == 192:
 		c.seen.Node, c.seen.Pods, c.operatorsCordon = nil, nil, false
 	case n == 193:
-		c.saved = lostState()
+		c.saved, c.lostMachine = lostState(), true
 		c.forget()
 	case n == 194 && c.podsOnDisk > 0:
 		// /run is lost. Before the first pod, that is only a new boot to the hook.
@@ -265,6 +277,9 @@ func (c *chaos) encode(saved state.Saved) string {
 }
 
 func (c *chaos) check(want decided) {
+	for name, result := range c.seen.Checks {
+		c.hasFailed[name] = result.Failures > 0 || c.hasFailed[name] && result.Last() != observed.Pass
+	}
 	kubelet := c.seen.Kubelet
 	if want.RestartKubelet && (kubelet.ReducedMaxPods == 0 || (want.MaxPods != 0 && want.MaxPods <= kubelet.ReducedMaxPods)) {
 		c.broke("promise 2: kubelet is restarted to go from a maxPods of %d to %d", kubelet.ReducedMaxPods, want.MaxPods)
@@ -287,9 +302,10 @@ func (c *chaos) check(want decided) {
 		return
 	}
 
+	c.ramped = c.ramped || want.Phase == manifests.Ramping
 	c.watchServices(want)
 	c.checkResponse(want)
-	cordoned := c.checkCordon(want)
+	cordoned, working := c.checkCordon(want), c.checkWorking(want)
 
 	key := c.cfg.Taint.Key
 	if c.onlyObserves() && len(want.Taints) > 0 {
@@ -306,17 +322,41 @@ func (c *chaos) check(want decided) {
 		c.broke("promise 3: the reduced maxPods stays on a Node with no startup taint")
 	case has && letsGo:
 		c.checkRemoval(want)
-	case slices.ContainsFunc(want.Taints, soft) && (!cordoned || want.Cordon != plan.SetCordon):
+	case slices.ContainsFunc(want.Taints, soft) && !working && (!cordoned || want.Cordon != plan.SetCordon):
 		c.checkHealthy(!slices.ContainsFunc(c.seen.Node.Spec.Taints, soft) && !c.wasSoft, false)
 	case c.rebootHold && !has && !hasKey(want.Taints, status):
 		c.checkHealthy(false, true)
 	}
+	c.removing = c.tainted(key) && letsGo
 	c.wasSoft = slices.ContainsFunc(want.Taints, soft)
 	for _, e := range want.Events {
 		c.open = c.open || slices.Contains([]string{"Released", "ReleasedEarly", "Adopted"}, e.Reason)
 		c.rebootHold = e.Reason != "Released" && (c.rebootHold || strings.Contains(e.Message, "has rebooted"))
 	}
 	c.rebootHold = c.rebootHold && hasKey(want.Taints, status) && !c.tainted(key)
+}
+
+// checkWorking is promise 2. It reports whether the node has been open to workloads, and may have some.
+func (c *chaos) checkWorking(want decided) bool {
+	hasWorkloads := slices.ContainsFunc(c.seen.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == "work" })
+	// With no state, a Node that has the startup taint cannot be told from a new one.
+	wasOpen := !c.tainted(c.cfg.Taint.Key) || c.open && !c.lostMachine
+	if !wasOpen || !hasWorkloads || c.byController() {
+		return (wasOpen || c.open || c.ramped) && (hasWorkloads || !c.seen.PodSource.Current)
+	}
+	asked := c.seen.Node.Annotations[startup.OverrideAnnotation] == startup.OverrideHold || c.ramped && hasKey(want.Taints, c.cfg.Taint.Key) ||
+		slices.ContainsFunc(c.cfg.Checks, func(check config.Check) bool {
+			return check.WhenFailing != config.Report && c.hasFailed[check.Name]
+		})
+	switch {
+	case want.Cordon == plan.SetCordon:
+		c.broke("promise 2: a working node is cordoned")
+	case !asked && slices.ContainsFunc(want.Taints, func(t corev1.Taint) bool { return !soft(t) }):
+		c.broke("promise 2: a working node gets %v, which nothing has asked for", want.Taints)
+	case slices.ContainsFunc(want.Taints, soft):
+		c.spared++
+	}
+	return true
 }
 
 // checkCordon reports whether the node is cordoned once the decision has been applied.
@@ -329,6 +369,8 @@ func (c *chaos) checkCordon(want decided) bool {
 		c.windows, c.windowSince = c.windows+1, c.now
 	}
 	switch {
+	case c.operatorsCordon && want.Cordon == plan.SetCordon:
+		c.broke("promise 5: a window opens under someone else's cordon, which may go at any moment")
 	case c.operatorsCordon && !after.Unschedulable:
 		c.broke("promise 2: someone else's cordon is removed")
 	case ours && (c.now.Sub(c.windowSince) >= 2*time.Second || want.WakeAt == 0 || want.WakeAt.Sub(c.windowSince) >= 2*time.Second):
@@ -411,6 +453,9 @@ func (c *chaos) checkHealthy(first, rebooted bool) {
 	if !c.seen.NodeSource.Current || !c.seen.PodSource.Current || !c.seen.DaemonSetSource.Current {
 		c.broke("promise 5: the taint goes on stale knowledge")
 	}
+	if first && !c.removing && c.now.Sub(c.seen.DaemonSetsListed) > 3*time.Second {
+		c.broke("promise 5: the taint goes by an old list of DaemonSets")
+	}
 	if rebooted && overdue {
 		return
 	}
@@ -427,7 +472,8 @@ func (c *chaos) checkHealthy(first, rebooted bool) {
 		if pod == nil || !c.running(pod) || !c.seen.RunningSource.Current {
 			c.broke("promise 5: the taint goes while %s is not known to run", key)
 		}
-		if !pod.Status.ContainerStatuses[0].Ready && (!c.readyAtRestart[key] || c.now.Sub(c.unready[key]) > 3*time.Second) {
+		// Only a wave that is open already goes on through a readiness flap.
+		if !pod.Status.ContainerStatuses[0].Ready && (first || !c.readyAtRestart[key] || c.now.Sub(c.unready[key]) > 3*time.Second) {
 			c.broke("promise 5: the taint goes while %s is not Ready", key)
 		}
 	}
@@ -442,7 +488,12 @@ func (c *chaos) converge() {
 	if !c.seen.Kubelet.Running {
 		c.checkedStart()
 	}
-	for range 40 {
+	for round := range 40 {
+		// A required DaemonSet that needs a window waits for the operator.
+		if round == 20 && c.operatorsCordon && strings.Contains(c.want.Conditions[0].Message, "has the node cordoned") {
+			c.operatorsCordon = false
+			c.edit(func(node *corev1.Node) { node.Spec.Unschedulable = false })
+		}
 		c.report()
 		c.registerWithKarpenter()
 		c.runAllPods()

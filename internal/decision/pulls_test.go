@@ -7,10 +7,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/observed"
 )
 
@@ -58,22 +56,6 @@ func TestPinsAndTheListFollowThePods(t *testing.T) {
 	w.seen.Node = nil
 	w.decide()
 	w.wantImages("cni:2")
-}
-
-func TestNodeinitsOwnProbesCountWhileTheirContainersRun(t *testing.T) {
-	w := newWorld(t, "ns/cni")
-	w.cfg.DaemonSets.Readiness = config.ProbeReadiness
-	w.boot().runPod("ns/cni", false)
-	w.seen.Serving = map[types.UID][]string{w.pod("ns/cni").UID: {"probed"}}
-	w.settle()
-	if w.wantPhase(manifests.Holding); len(w.want.Probe) != 1 {
-		t.Errorf("it probes %v", w.want.Probe)
-	}
-	w.seen.Running["probed"] = true
-	w.settle()
-	if w.wantPhase(manifests.Released); len(w.want.Probe) != 0 {
-		t.Errorf("it still probes %v", w.want.Probe)
-	}
 }
 
 func TestStartJitterPutsOffAnImageThatAReloadAdds(t *testing.T) {

@@ -63,6 +63,7 @@ func (d *Decision) mergeTaints(cfg config.Config, seen *observed.State) Taints {
 			}
 			t.Want = append(slices.Clip(t.Want), status)
 		}
+		t.Want = d.spareWorkloads(cfg, seen, t.Want)
 		t.KeepLease = seen.TaintLease.Held && hasStatus && !wantsStatus
 		if removesStartup || hasStatus && !wantsStatus || d.Next.Released() && plan.HasCordonRecord(seen.Node) {
 			wait(waits.RemovingTaint, seen.TaintWrite)

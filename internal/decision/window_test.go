@@ -18,7 +18,7 @@ import (
 const (
 	closed   = startupKey + ":NoSchedule"
 	softened = startupKey + ":PreferNoSchedule"
-	onItsWay = corev1.TaintNodeNotReady + ":PreferNoSchedule"
+	onItsWay = corev1.TaintNodeNotReady + "=nodeinit:PreferNoSchedule"
 )
 
 // beforeWindow is a held node whose next turn opens a window for ns/logs.
@@ -53,24 +53,40 @@ func TestAWindowClosesWhenThePodsAreBound(t *testing.T) {
 	w.release().wantEvents("Holding", "Released")
 }
 
-func TestWindowsBackOff(t *testing.T) {
-	w := beforeWindow(t)
-	w.cfg.DaemonSets.Require = []string{"ns/logs"}
-	var pauses []time.Duration
-	for range 8 {
-		w.turn()
-		w.wantScheduling(true, softened, onItsWay)
-		w.pass(1600 * time.Millisecond)
-		w.turn()
-		w.wantScheduling(false, closed)
-		closedAt := w.now
-		for w.decide().Cordon != plan.SetCordon {
-			w.now = w.want.WakeAt
-		}
-		pauses = append(pauses, w.now.Sub(closedAt).Round(time.Second)/time.Second)
+// pauseAfterAWindow lets a window pass in which no pod comes.
+func (w *world) pauseAfterAWindow() time.Duration {
+	w.t.Helper()
+	w.turn()
+	w.wantScheduling(true, softened, onItsWay)
+	w.pass(1600 * time.Millisecond)
+	w.turn()
+	w.wantScheduling(false, closed)
+	closedAt := w.now
+	for w.decide().Cordon != plan.SetCordon {
+		w.now = w.want.WakeAt
 	}
-	if want := []time.Duration{1, 2, 4, 8, 16, 32, 60, 60}; !slices.Equal(pauses, want) {
-		t.Errorf("the pauses are %d s, want %d", pauses, want)
+	return w.now.Sub(closedAt).Round(100 * time.Millisecond)
+}
+
+func TestWindowsBackOffOnlyWhileNoPodComes(t *testing.T) {
+	w := beforeWindow(t)
+	w.addDaemonSet("ns/metrics").Spec.Template.Spec.Tolerations = nil
+	w.cfg.DaemonSets.Require = []string{"ns/logs", "ns/metrics"}
+	for began := w.now; w.now.Sub(began) < 25*time.Second; {
+		if pause := w.pauseAfterAWindow(); pause > 3*time.Second {
+			t.Fatalf("after %s, the pause is %s", w.now.Sub(began), pause)
+		}
+	}
+	for range 30 {
+		w.pauseAfterAWindow()
+	}
+	if pause := w.pauseAfterAWindow(); pause != time.Minute {
+		t.Errorf("in the end, the pause is %s", pause)
+	}
+	w.turn()
+	w.runPod("ns/metrics", true)
+	if pause := w.pauseAfterAWindow(); pause != time.Second {
+		t.Errorf("after a pod has come, the pause is %s", pause)
 	}
 }
 
@@ -85,9 +101,10 @@ func TestWhenNoWindowOpens(t *testing.T) {
 			w.pass(w.cfg.Deadline.Optional)
 			w.decide()
 		},
-		"no token's pod":        func(w *world) { w.seen.Pods = nil },
-		"pods are not current":  func(w *world) { w.seen.PodSource = observed.Source{} },
-		"an eviction under way": func(w *world) { w.evict(w.bind("work", "a")) },
+		"another party's cordon": func(w *world) { w.seen.Node.Spec.Unschedulable = true },
+		"no token's pod":         func(w *world) { w.seen.Pods = nil },
+		"pods are not current":   func(w *world) { w.seen.PodSource = observed.Source{} },
+		"an eviction under way":  func(w *world) { w.evict(w.bind("work", "a")) },
 		"the old pod is going": func(w *world) {
 			pod := w.bind("ns", "logs-old")
 			pod.DeletionTimestamp, pod.OwnerReferences = &metav1.Time{}, []metav1.OwnerReference{{Kind: "DaemonSet", Name: "logs", Controller: new(true)}}
@@ -121,6 +138,9 @@ func TestWhoseCordonItIsAfterAWindow(t *testing.T) {
 		"the cordon's mirror":   {taint(corev1.TaintNodeUnschedulable), false},
 		"a startup taint":       {taint("ebs.csi.aws.com/agent-not-ready"), false},
 		"a machine that is off": {taint("node.cloudprovider.kubernetes.io/shutdown"), false},
+		"an ordinary taint":     {taint("example.com/dedicated"), false},
+		"a deprovisioning":      {taint("example.com/deprovisioning"), true},
+		"Karpenter's drain":     {taint("karpenter.sh/disrupted"), true},
 		"a scale-down":          {taint("ToBeDeletedByClusterAutoscaler"), true},
 		"out of service":        {taint(corev1.TaintNodeOutOfService), true},
 		"an eviction that is over before the write": {func(w *world) {
@@ -150,14 +170,32 @@ func TestWhoseCordonItIsAfterAWindow(t *testing.T) {
 	}
 }
 
-func TestAWindowOnACordonedNode(t *testing.T) {
+func TestAWindowWaitsForAnotherPartysCordon(t *testing.T) {
 	w := beforeWindow(t)
-	w.seen.Node.Spec.Unschedulable = true
-	w.turn()
-	w.wantScheduling(true, softened)
+	w.decide()
+	w.seen.Node.Spec.Unschedulable = true // The write that opens the window has met a conflict.
+	for range 3 {
+		w.pass(2 * time.Second)
+		w.turn()
+		w.wantScheduling(true, closed)
+	}
+	w.wantPhase(manifests.Holding, "someone else has the node cordoned")
 	w.seen.Node.Spec.Unschedulable = false
 	w.turn()
-	w.wantScheduling(false, closed)
+	w.wantScheduling(true, softened, onItsWay)
+}
+
+func TestAWindowsTaintThatComesBackIsRemoved(t *testing.T) {
+	w := newWorld(t).release()
+	theirs := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+	w.seen.Node.Spec.Taints = []corev1.Taint{theirs, plan.CordonTaint}
+	w.turn()
+	w.wantScheduling(false, theirs.ToString())
+
+	theirs.Effect = corev1.TaintEffectPreferNoSchedule
+	w.seen.Node.Spec.Taints = []corev1.Taint{theirs}
+	w.turn()
+	w.wantScheduling(false, theirs.ToString())
 }
 
 func TestARefusedWindowHoldsNoNode(t *testing.T) {

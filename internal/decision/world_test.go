@@ -42,6 +42,8 @@ type world struct {
 	podsOnDisk, ids int
 	// notReady is what kubelet reports of the Node.
 	notReady bool
+	// listsOnRequest makes the DaemonSets' list age. Otherwise it is new in each decision.
+	listsOnRequest bool
 
 	want   decided
 	events []report.Event
@@ -53,7 +55,7 @@ func newWorld(t testing.TB, daemonSets ...string) *world {
 	w := &world{t: t, cfg: config.Default(), now: observed.Instant(time.Second)}
 	current := observed.Source{Current: true}
 	w.seen = observed.State{
-		BootID: "boot-0", BootTime: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Running: map[string]bool{}, Checks: map[string]observed.CheckResult{},
+		BootID: "boot-0", BootTime: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Running: map[string]observed.Instant{}, Checks: map[string]observed.CheckResult{},
 		NodeSource: current, PodSource: current, DaemonSetSource: current, RunningSource: current, DriverSource: current,
 		Kubelet: observed.Kubelet{
 			Loaded: true, Startable: true, Down: observed.Problem{Reason: "is not running", Fix: "start it"},
@@ -103,7 +105,7 @@ func (w *world) report() {
 	if w.seen.Node == nil {
 		w.seen.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.NodeName, UID: types.UID(w.id("node")), CreationTimestamp: metav1.NewTime(w.wallTime())}}
 		w.seen.Node.Spec.Taints = slices.Clone(k.Taints)
-		if flags := startup.Hook(w.cfg, startup.HookInput{Configured: k.Configured}, w.saved.Startup, w.now); k.Hooked && flags.Taint != nil {
+		if flags := startup.Hook(w.cfg, startup.HookInput{Configured: k.Configured, Record: k.Record}, w.saved.Startup, w.now); k.Hooked && flags.Taint != nil {
 			w.seen.Node.Spec.Taints = append(w.seen.Node.Spec.Taints, *flags.Taint)
 		}
 	}
@@ -184,14 +186,14 @@ func (w *world) runPod(key string, ready bool) {
 		namespace, name, _ := strings.Cut(key, "/")
 		pod = w.bind(namespace, name)
 		pod.Status.StartTime = new(metav1.NewTime(w.wallTime()))
-		pod.Spec.Containers = []corev1.Container{{Name: "main", Image: name + ":1"}}
+		pod.Spec.Containers = []corev1.Container{{Name: "main", Image: name + ":1", ReadinessProbe: &corev1.Probe{}}}
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: name, Controller: new(true)}}
 	}
 	if !w.running(pod) {
 		id := w.id("container")
-		w.seen.Running[id] = true
+		w.seen.Running[id] = w.now
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{
-			Name: "main", ContainerID: "containerd://" + id, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
+			Name: "main", ContainerID: "containerd://" + id, Started: new(true), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
 		}}
 	}
 	status := corev1.ConditionFalse
@@ -225,7 +227,7 @@ func (w *world) changeReadiness(key string, ready bool) {
 
 func (w *world) running(pod *corev1.Pod) bool {
 	statuses := pod.Status.ContainerStatuses
-	return len(statuses) > 0 && w.seen.Running[strings.TrimPrefix(statuses[0].ContainerID, "containerd://")]
+	return len(statuses) > 0 && w.seen.Running[strings.TrimPrefix(statuses[0].ContainerID, "containerd://")] != 0
 }
 
 func (w *world) bind(namespace, name string) *corev1.Pod {
@@ -244,8 +246,9 @@ func (w *world) runAllPods() {
 // reboot leaves the API server believing what it last heard.
 func (w *world) reboot() {
 	w.stopKubelet()
-	w.seen.BootID, w.seen.Running, w.seen.Kubelet.Record = w.id("boot"), map[string]bool{}, observed.HookRecord{}
+	w.seen.BootID, w.seen.Running, w.seen.Kubelet.Record = w.id("boot"), map[string]observed.Instant{}, observed.HookRecord{}
 	clear(w.seen.Checks)
+	w.seen.DaemonSetsListed = 0
 	w.seen.BootTime = w.wallTime()
 	w.saved, w.now = state.Saved{State: w.saved.AfterReboot()}, observed.Instant(time.Second)
 }
@@ -262,7 +265,8 @@ type decided struct {
 	Taints                 []corev1.Taint
 	Write                  decision.Taints
 	TaintLease, DrainLease bool
-	Evict, Probe           []*corev1.Pod
+	Evict                  []*corev1.Pod
+	Probing                decision.Probing
 	Checks                 []health.CheckVerdict
 	Pulls                  prepull.List
 	Labels                 map[string]string
@@ -277,11 +281,14 @@ func lostState() (saved state.Saved) {
 // decide decides and saves, as far as JSON, like an agent that may be killed before it acts.
 func (w *world) decide() decided {
 	w.pass(time.Millisecond)
+	if !w.listsOnRequest || w.want.Relist {
+		w.seen.DaemonSetsListed = w.now
+	}
 	d := decision.Make(w.cfg, &w.seen, w.saved.State, w.now)
 	r := report.Changes(w.cfg, &w.seen, d, w.saved.Report)
 	w.want = decided{
 		r, d.Startup, d.Taints.OwnKeys, d.Taints.Want, d.Taints, d.Remediation.TaintLease || d.Taints.KeepLease, d.Remediation.DrainLease,
-		d.Remediation.Evict, d.Probes(), d.Health.Checks, d.Prepull, d.Labels.Due, d.Labels.Pending,
+		d.Remediation.Evict, d.Probing, d.Health.Checks, d.Prepull, d.Labels.Due, d.Labels.Pending,
 	}
 	w.events = append(w.events, w.want.Events...)
 	if w.want.RunDeadlineCommand {

@@ -35,8 +35,10 @@ func ExamineCluster(ctx context.Context, user cluster.User, configMap string) (r
 	}
 	if deployments, err := user.Deployments(ctx); err != nil {
 		r.skip("autoscaler", err)
+		r.skip("descheduler", err)
 	} else {
 		r.autoscalers(deployments, installed.Keys()[0])
+		r.deschedulers(ctx, user, deployments)
 	}
 	r.clusterConfig(ctx, user, configMap)
 	if nodes, err := user.Nodes(ctx, ""); err != nil {
@@ -72,11 +74,13 @@ func (r *Report) clusterConfig(ctx context.Context, user cluster.User, named str
 
 func (r *Report) nodes(all []fleet.Node) {
 	const name = "nodes"
-	var running, stuck, silent int
+	var running, stuck, silent, ungated int
 	for _, n := range all {
 		switch {
 		case n.Silent:
 			silent++
+		case n.NoGrant:
+			ungated++
 		case n.Stuck:
 			stuck++
 		case n.Phase != "":
@@ -86,6 +90,8 @@ func (r *Report) nodes(all []fleet.Node) {
 	switch see := "see nodeinit nodes --stuck"; {
 	case silent > 0:
 		r.add(name, Problem, fmt.Sprintf("nodeinit is dead or has never started on %d of %d", silent, len(all)), see)
+	case ungated > 0:
+		r.add(name, Problem, fmt.Sprintf("nodeinit only observes on %d of %d, since they found no grant", ungated, len(all)), see)
 	case stuck > 0:
 		r.add(name, Warning, fmt.Sprintf("%d of %d are held or degraded", stuck, len(all)), see)
 	default:
@@ -104,12 +110,11 @@ func (r *Report) skip(name string, err error) {
 
 func (r *Report) manifests(ctx context.Context, user cluster.User, installed manifests.Options) {
 	const name = "manifests"
-	switch {
-	case installed.LiftedBy == config.ByController:
-		r.add(name, OK, "node-readiness-controller has its rule for "+installed.TaintKey, "")
+	if r.lacksGrant(name, user.CheckGrant(ctx, installed)) {
 		return
-	case installed.PauseImage == "":
-		r.add(name, Problem, "nodeinit's manifests are not in the cluster, so a new node cannot remove its taint", cluster.ApplyManifests)
+	}
+	if installed.LiftedBy == config.ByController {
+		r.add(name, OK, "node-readiness-controller has its rule for "+installed.TaintKey, "")
 		return
 	}
 	inForce, probeErr := user.PoliciesInForce(ctx)
@@ -123,6 +128,16 @@ func (r *Report) manifests(ctx context.Context, user cluster.User, installed man
 	default:
 		r.add(name, OK, "the role is bound, and its admission policies are in force", "")
 	}
+}
+
+// lacksGrant adds a finding if the error of CheckGrant is a clear no.
+func (r *Report) lacksGrant(name string, err error) bool {
+	missing, explained := errors.AsType[*cluster.Error](err)
+	if !explained || !errors.Is(err, cluster.ErrNoGrant) {
+		return false
+	}
+	r.add(name, Problem, missing.Reason+", so a new node is not held, and one that is held cannot remove its taint", missing.Fix)
+	return true
 }
 
 func (r *Report) override(all []*appsv1.DaemonSet) {

@@ -48,8 +48,13 @@ func Examine(ctx context.Context, p Subject) Report {
 		for _, name := range []string{"taint permission", "tolerations", "override"} {
 			e.add(name, Skipped, "needs the Node", "")
 		}
-		e.notReduced(plan.WhyNotReduce(e.Config, host.FactsWithVersion(ctx, e.Kubelet.Settings)), "needs the Node")
+		e.notReduced(plan.WhyNotReduce(e.Config, e.facts(ctx)), "needs the Node")
 	}
 	e.autoscaler()
 	return e.Report
+}
+
+func (e *exam) facts(ctx context.Context) plan.Facts {
+	facts, _ := host.AllFacts(ctx, e.Kubelet.Settings, e.Config.Kubelet.Unit) // Other findings tell of a kubelet or a systemd that does not answer.
+	return facts
 }

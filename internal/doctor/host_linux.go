@@ -99,7 +99,7 @@ func (e *exam) containerd(ctx context.Context) {
 		return
 	}
 	defer runtime.Close()
-	running, err := runtime.Running(ctx)
+	running, err := runtime.Containers(ctx)
 	if err != nil {
 		e.fail(name, err, "see systemctl status containerd, and that its config does not disable the cri plugin")
 		return

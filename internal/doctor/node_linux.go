@@ -13,7 +13,6 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pods"
@@ -39,6 +38,9 @@ func (e *exam) kubeletCredentials(ctx context.Context) *corev1.Node {
 func (e *exam) taintPermission(ctx context.Context, node *corev1.Node, listErr error) {
 	const name = "taint permission"
 	taint := e.Config.Taint
+	if e.lacksGrant(name, e.Client.CheckGrant(ctx, taint)) {
+		return
+	}
 	if taint.LiftedBy == config.ByController {
 		e.add(name, Skipped, "that is node-readiness-controller's", "check that kubectl get nodereadinessrule nodeinit finds its rule")
 		return
@@ -76,7 +78,7 @@ func (e *exam) daemonSets(ctx context.Context, node *corev1.Node, all []*appsv1.
 	bound, _ := e.Client.Pods(ctx) // The finding on the permission has reported a failure.
 	forecast := plan.Predict(plan.Input{
 		Config: e.Config, Node: node, Own: manifests.DaemonSet, DaemonSets: all,
-		Facts: host.FactsWithVersion(ctx, e.Kubelet.Settings), Present: slices.Collect(maps.Keys(pods.ByDaemonSet(bound))),
+		Facts: e.facts(ctx), Present: slices.Collect(maps.Keys(pods.ByDaemonSet(bound))),
 	})
 	if listErr != nil {
 		e.fail("tolerations", listErr, cluster.ApplyManifests)

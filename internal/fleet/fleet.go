@@ -45,6 +45,8 @@ type Node struct {
 	Object *corev1.Node `json:"-"`
 	// Stuck says that it is held or degraded, or Silent: that nodeinit is dead there, or should have started and has not.
 	Stuck, Silent bool `json:"-"`
+	// NoGrant says that nodeinit only observes there, since the cluster lacks its grant. That counts as Stuck too.
+	NoGrant bool `json:"-"`
 	// TaintKeys are surely nodeinit's. Tainted says that the Node has one of them, or the one that it names itself.
 	TaintKeys []string `json:"-"`
 	Tainted   bool     `json:"-"`
@@ -114,9 +116,12 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 	for _, w := range standing.Waiting[:min(len(standing.Waiting), mostEntries)] {
 		n.Waiting = append(n.Waiting, Wait{text(w.Name), text(w.Reason), w.Since, text(w.Fix)})
 	}
+	if missing := standing.NoGrant; missing.Reason != "" {
+		n.NoGrant, n.Waiting = true, append(n.Waiting, Wait{waits.Manifests, "is not held, since " + text(missing.Reason), n.Since, text(missing.Fix)})
+	}
 	// An observing node is open to workloads while it waits.
 	open := n.Phase == "" || n.Phase == manifests.Released || n.Observing && n.Phase != manifests.Degraded
-	if n.Stuck = n.Silent || n.Tainted || !open; n.Stuck && len(n.Waiting) == 0 {
+	if n.Stuck = n.Silent || n.NoGrant || n.Tainted || !open; n.Stuck && len(n.Waiting) == 0 {
 		n.Waiting = []Wait{{Name: manifests.Name, Reason: cmp.Or(n.Message, "has yet to report"), Since: n.Since}}
 	}
 	return n
@@ -168,7 +173,7 @@ func (n Node) Held() bool { return n.Tainted || n.Phase != "" && !n.Phase.Workin
 // WithoutTaints is the Node without nodeinit's taints and cordon, and whether that differs. A cordon stays if a drain may have begun under it.
 func (n Node) WithoutTaints() (plan.Scheduling, bool) {
 	cordon := plan.Uncordon
-	if plan.HasCordonRecord(n.Object) && plan.OtherCordoner(n.Object)+plan.TaintSinceCordon(n.Object, n.TaintKeys) != "" {
+	if plan.HasCordonRecord(n.Object) && plan.OtherCordoner(n.Object)+plan.DrainTaintSinceCordon(n.Object) != "" {
 		cordon = plan.LeaveCordon
 	}
 	return plan.MergeScheduling(n.Object, n.TaintKeys, nil, cordon)

@@ -16,8 +16,8 @@ import (
 const HeldInterval = 200 * time.Millisecond
 
 // CheckOnce makes one attempt at a check of cluster objects, with no thresholds and no memory of kubelet's restarts.
-func CheckOnce(c config.Check, seen *observed.State) Verdict {
-	v, _ := (&evaluation{seen: seen, clock: &observed.Clock{}, groups: pods.ByDaemonSet(seen.Pods)}).attempt(c)
+func CheckOnce(c config.Check, seen *observed.State, now observed.Instant) Verdict {
+	v, _ := (&evaluation{seen: seen, clock: &observed.Clock{Now: now}, groups: pods.ByDaemonSet(seen.Pods)}).attempt(c)
 	return v
 }
 

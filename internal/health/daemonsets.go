@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/manifests"
@@ -17,15 +16,18 @@ import (
 	"github.com/nodeinit/nodeinit/internal/waits"
 )
 
-// A DaemonSetVerdict passes if the DaemonSet has a Ready pod on the node.
+// A DaemonSetVerdict passes if the DaemonSet has an available pod on the node.
 type DaemonSetVerdict struct {
 	Verdict
 	// Key is its namespace/name.
 	Key string
 	// Object is nil unless it was listed, and targets the node.
 	Object *appsv1.DaemonSet
-	// Probed are those of Pods that nodeinit's own probes can show to be ready.
-	Pods, Probed []*corev1.Pod
+	Pods   []*corev1.Pod
+	// ProbeDue are those of Pods that kubelet would find Ready if it probed them now.
+	ProbeDue []*corev1.Pod
+	// Flapping says that it passes only because a readiness flap after kubelet's restart is overlooked.
+	Flapping bool
 	// Elsewhere is for a required DaemonSet that exists, and neither targets the node nor has a pod on it.
 	Elsewhere bool
 }
@@ -44,8 +46,7 @@ func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdic
 	judged := map[string]bool{manifests.DaemonSet: true}
 	add := func(key string, object *appsv1.DaemonSet) {
 		if !judged[key] && (rules.Requires(key) || rules.Discover && !rules.Ignores(key)) {
-			probed := slices.DeleteFunc(slices.Clone(e.groups[key]), e.leftToKubelet)
-			verdicts = append(verdicts, DaemonSetVerdict{Verdict: e.daemonSet(key, probed), Key: key, Object: object, Pods: e.groups[key], Probed: probed})
+			verdicts = append(verdicts, e.daemonSet(key, object))
 		}
 		judged[key] = true
 	}
@@ -73,30 +74,40 @@ func source(s observed.Source) Verdict {
 	return unknown(waits.FromSource(s.Problem))
 }
 
-// leftToKubelet covers a pod that workloads reach through a Service, with no other to fall back on: it has no endpoint until the API server shows it Ready.
-func (e *evaluation) leftToKubelet(pod *corev1.Pod) bool {
-	if readiness := e.cfg.DaemonSets.Readiness; readiness != config.AutoReadiness {
-		return readiness != config.ProbeReadiness
+func (e *evaluation) daemonSet(key string, object *appsv1.DaemonSet) DaemonSetVerdict {
+	group := e.groups[key]
+	v := DaemonSetVerdict{Verdict: fail(waits.Reason{Code: waits.NoPod, Subject: key}), Key: key, Object: object, Pods: group}
+	if len(group) > 0 {
+		v.Verdict = e.anyPod(group)
 	}
-	return !e.seen.ServiceSource.Current || slices.ContainsFunc(e.seen.Services, func(service *corev1.Service) bool {
-		return service.Namespace == pod.Namespace && labels.SelectorFromValidatedSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))
-	})
+	v.Name, v.Flapping = waits.DaemonSetPrefix+key, v.Passes() && !slices.ContainsFunc(group, e.ready)
+	for _, pod := range group {
+		if !v.Passes() && e.probeDue(pod) {
+			v.ProbeDue = append(v.ProbeDue, pod)
+		}
+	}
+	return v
 }
 
-func (e *evaluation) daemonSet(key string, probed []*corev1.Pod) Verdict {
-	v := fail(waits.Reason{Code: waits.NoPod, Subject: key})
-	if group := e.groups[key]; slices.ContainsFunc(probed, e.passesOwnProbes) {
-		v = pass()
-	} else if len(group) > 0 {
-		v = e.anyPod(group)
-	}
-	return v.named(waits.DaemonSetPrefix + key)
+// ready goes by kubelet's verdict. Only with readiness: probe does nodeinit's own count too.
+func (e *evaluation) ready(pod *corev1.Pod) bool { return pods.Ready(pod) || e.overrulesKubelet(pod) }
+
+func (e *evaluation) overrulesKubelet(pod *corev1.Pod) bool {
+	return e.cfg.DaemonSets.Readiness == config.ProbeReadiness && e.passesOwnProbes(pod)
 }
 
-// passesOwnProbes goes by the probes as nodeinit runs them. Kubelet takes up to a period to find the same.
+// passesOwnProbes reports whether the containers that the pod's status names pass their probes, as nodeinit runs them.
 func (e *evaluation) passesOwnProbes(pod *corev1.Pod) bool {
 	ids := e.seen.Serving[pod.UID]
-	return len(ids) > 0 && e.seen.RunningSource.Current && !slices.ContainsFunc(ids, func(id string) bool { return !e.seen.Running[id] })
+	return len(ids) > 0 && slices.Equal(ids, pods.ContainerIDs(pod))
+}
+
+// probeDue reports whether all that keeps the pod from being Ready is the period of a readiness probe. Kubelet runs none before a container has started.
+func (e *evaluation) probeDue(pod *corev1.Pod) bool {
+	containers := pods.LastingContainers(pod)
+	return e.cfg.DaemonSets.Readiness == config.AutoReadiness && e.passesOwnProbes(pod) &&
+		slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return !c.Ready }) &&
+		!slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return c.Started == nil || !*c.Started })
 }
 
 // anyPod passes if one of a DaemonSet's pods does; there are two during a surge.
@@ -111,24 +122,22 @@ func (e *evaluation) anyPod(group []*corev1.Pod) (best Verdict) {
 }
 
 func (e *evaluation) pod(pod *corev1.Pod) Verdict {
-	about := func(code waits.Code) waits.Reason {
-		return waits.Reason{Code: code, Subject: pod.Name, Problem: observed.Problem{Fix: pods.Describe(pod)}}
-	}
 	switch runtime := e.seen.RunningSource; {
-	case !pods.Ready(pod) && !e.flapping(pod):
+	case !e.ready(pod) && !e.flapping(pod):
 		reason, fix := pods.Explain(pod)
 		explained := waits.From(observed.Problem{Reason: reason, Fix: fix})
 		if pods.MarkedUnready(pod) {
 			return unknown(explained)
 		}
 		return fail(explained)
-	case !e.readyBeforeRestart(pod) && e.notProbedYet(pod):
-		return unknown(about(waits.PodNotProbed))
+	case !e.overrulesKubelet(pod) && !e.readyBeforeRestart(pod) && e.notProbedYet(pod):
+		return unknown(about(pod, waits.PodNotProbed))
 	case !runtime.Current:
 		return unknown(waits.Reason{Code: waits.PodNotConfirmed, Subject: pod.Name, Problem: runtime.Problem})
-	// After a reboot, the API server still shows dead pods as Ready.
-	case !pods.AllRunning(pod, e.seen.Running):
-		return fail(about(waits.PodNotRunning))
 	}
-	return pass()
+	return e.available(pod)
+}
+
+func about(pod *corev1.Pod, code waits.Code) waits.Reason {
+	return waits.Reason{Code: code, Subject: pod.Name, Problem: observed.Problem{Fix: pods.Describe(pod)}}
 }

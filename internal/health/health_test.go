@@ -24,6 +24,7 @@ func check(t *testing.T, keys string) config.Check {
 
 func pod(name string, conditions ...corev1.PodConditionType) *corev1.Pod {
 	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "net", Name: name, OwnerReferences: []metav1.OwnerReference{{Kind: "DaemonSet", Name: "cni", Controller: new(true)}}}}
+	p.Spec.Containers = []corev1.Container{{ReadinessProbe: &corev1.Probe{}}}
 	p.Status.Phase, p.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{{ContainerID: "containerd://id"}}
 	for _, condition := range conditions {
 		p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue})
@@ -35,7 +36,7 @@ func healthyNode() *observed.State {
 	current := observed.Source{Current: true}
 	return &observed.State{
 		NodeSource: current, PodSource: current, RunningSource: current, Kubelet: observed.Kubelet{Running: true},
-		Pods: []*corev1.Pod{pod("cni-b", corev1.PodReady)}, Running: map[string]bool{"id": true},
+		Pods: []*corev1.Pod{pod("cni-b", corev1.PodReady)}, Running: map[string]observed.Instant{"id": 1},
 		Node: &corev1.Node{Status: corev1.NodeStatus{
 			Allocatable: corev1.ResourceList{"a/gpu": resource.MustParse("4"), "a/broken": resource.MustParse("0")},
 			Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: "True"}, {Type: "Deadlock", Status: "True"}, {Type: "Unsure", Status: "Unknown"}},
@@ -74,7 +75,7 @@ func TestChecksOfClusterObjects(t *testing.T) {
 		if c.change != nil {
 			c.change(seen)
 		}
-		if got := CheckOnce(check(t, c.keys), seen); got.Outcome != c.outcome || got.Code != c.code {
+		if got := CheckOnce(check(t, c.keys), seen, observed.Instant(time.Hour)); got.Outcome != c.outcome || got.Code != c.code {
 			t.Errorf("%s: got %+v, want the outcome %d and the code %q", c.keys, got, c.outcome, c.code)
 		}
 	}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"os"
@@ -63,12 +64,32 @@ func finalUnderNodeadm(root string) (final bool, whyNot string) {
 	case len(glob("/etc/eks/nodeadm.d/*")) > 0:
 		return false, "/etc/eks/nodeadm.d may change containerd's config"
 	}
-	// User data may count on a containerd that is not running, to move its directory, or on being in time to name a mirror.
-	for _, path := range slices.Concat(glob("/var/lib/cloud/instance/*cloud-config.txt"), glob("/var/lib/cloud/instance/scripts/*"), glob("/var/lib/cloud/scripts/*/*")) {
-		text, _ := os.ReadFile(path) // It may be a directory.
-		if word := regexp.MustCompile(`containerd|nodeadm|local-disks|\bmount\b`).Find(text); word != nil {
-			return false, strings.TrimPrefix(path, strings.TrimSuffix(root, "/")) + " mentions " + string(word)
-		}
+	if script := pendingScript(glob); script != "" {
+		return false, strings.TrimPrefix(script, strings.TrimSuffix(root, "/")) + " runs before nodeadm starts containerd, and may move its directory or change its config"
 	}
 	return true, ""
+}
+
+// pendingScript returns a file from which cloud-init may still run something. What that does cannot be known, since it can download more.
+func pendingScript(glob func(string) []string) string {
+	const cloud = "/var/lib/cloud/"
+	for _, path := range slices.Concat(glob(cloud+"instance/scripts/*"), glob(cloud+"instance/scripts/*/*"), glob(cloud+"scripts/*/*")) {
+		if info, err := os.Stat(path); err != nil || !info.IsDir() {
+			return path
+		}
+	}
+	// Nearly any key of user data or vendor data can run a program or mount a disk. The image's own config always has keys, so there only runcmd counts.
+	return cmp.Or(
+		firstMatch(`(?m)^["\w]`, glob(cloud+"instance/*cloud-config.txt")),
+		firstMatch(`(?m)^runcmd:`, slices.Concat(glob("/etc/cloud/cloud.cfg"), glob("/etc/cloud/cloud.cfg.d/*.cfg"))),
+	)
+}
+
+func firstMatch(pattern string, paths []string) string {
+	for _, path := range paths {
+		if text, err := os.ReadFile(path); err != nil || regexp.MustCompile(pattern).Match(text) {
+			return path
+		}
+	}
+	return ""
 }

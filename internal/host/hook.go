@@ -5,9 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os/exec"
+	"sync"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/startup"
 	"github.com/nodeinit/nodeinit/internal/state"
@@ -17,6 +22,9 @@ import (
 // loopStart is how long the hook waits for a nodeinit that systemd starts together with kubelet.
 const loopStart = 2 * time.Second
 
+// grantTimeout keeps a slow API server, or a slow exec plugin, from delaying kubelet by more than 2 s.
+const grantTimeout = 1800 * time.Millisecond
+
 // A Hook runs before each start of kubelet.
 type Hook struct {
 	Store  state.Store
@@ -24,12 +32,19 @@ type Hook struct {
 	Log    *slog.Logger
 	// LoopRuns reports whether a nodeinit is running, which could restore maxPods in time.
 	LoopRuns func() bool
+	// Facts is AllFacts.
+	Facts func(ctx context.Context, s kubelet.Settings, unit string) (plan.Facts, error)
+	// CheckGrant asks the API server with the credentials that such a kubelet is about to use.
+	CheckGrant func(context.Context, kubelet.Settings) error
 	// SetPodCapacity writes to the Node's status, as that kubelet.
 	SetPodCapacity func(context.Context, kubelet.Settings, int) error
 }
 
 // Run writes the arguments to add to argv, which is kubelet's command line. If it fails, kubelet starts without them.
 func (h Hook) Run(ctx context.Context, argv []string) error {
+	if err := checkCommand(argv); err != nil {
+		return fmt.Errorf("cannot add to kubelet's arguments: its unit %w", err)
+	}
 	settings, err := kubelet.Resolve(argv)
 	if err != nil {
 		// A taint flag replaces kubelet's own taints, so they must be known.
@@ -43,6 +58,10 @@ func (h Hook) Run(ctx context.Context, argv []string) error {
 		h.Log.Warn("maxPods is not reduced", "err", doubt)
 	}
 
+	if missing := flags.Record.Grant.Missing; missing.Reason != "" && flags.Taint == nil {
+		h.Log.Warn("kubelet gets no startup taint, since nothing could remove it", "reason", missing.Reason, "fix", missing.Fix)
+	}
+
 	args := arguments(settings, flags)
 	if err := state.WriteFile(service.EnvFile, kubelet.EnvFile(args), 0o644); err != nil {
 		return err
@@ -52,6 +71,19 @@ func (h Hook) Run(ctx context.Context, argv []string) error {
 		return h.SetPodCapacity(ctx, settings, configured(settings).Capacity)
 	}
 	return nil
+}
+
+// checkCommand repeats what the generator has checked, now that the variables have their values and the binary exists.
+func checkCommand(argv []string) error {
+	at, err := kubelet.Program(argv)
+	if err != nil {
+		return err
+	}
+	path, err := exec.LookPath(argv[at])
+	if err != nil {
+		return fmt.Errorf("names a program that cannot be found: %w", err)
+	}
+	return kubelet.CheckBinary(path)
 }
 
 // Preview returns the arguments that Run would add now.
@@ -65,20 +97,46 @@ func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags star
 	pods, podsErr := settings.PodsOnDisk()
 	launch := startup.HookInput{Configured: configured(settings), Startable: len(settings.Missing) == 0, PodsOnDisk: pods, Record: record}
 	doubt = errors.Join(h.Config.Err, recordErr, podsErr)
+	var saved state.Saved
 	decide := func() {
-		saved, err := h.Store.Load()
+		var err error
+		saved, err = h.Store.Load()
 		doubt = errors.Join(doubt, err)
 		launch.Doubt = doubt != nil
 		flags = startup.Hook(h.Config.Config, launch, saved.Startup, Now())
 	}
-	// These two take time, so they are asked only if maxPods would be reduced.
-	if decide(); flags.MaxPods > 0 && record.MaxPods == 0 {
-		launch.KubeletVersion, doubt = settings.Version(ctx)
-		doubt = errors.Join(doubt, h.awaitLoop(ctx))
-		decide()
+	decide()
+
+	// What takes time is asked only if it could change the result, and side by side.
+	var asking sync.WaitGroup
+	if startup.AsksForGrant(h.Config.Config, launch, saved.Startup, Now()) {
+		asking.Go(func() { launch.Record.Grant = h.askForGrant(ctx, settings) })
 	}
+	if flags.MaxPods > 0 && record.MaxPods == 0 {
+		launch.Facts, doubt = h.Facts(ctx, settings, h.Config.Kubelet.Unit)
+		doubt = errors.Join(doubt, h.awaitLoop(ctx))
+	}
+	asking.Wait()
+	decide()
 	flags.Record.NodeName = settings.NodeName
 	return flags, doubt
+}
+
+func (h Hook) askForGrant(ctx context.Context, settings kubelet.Settings) observed.Grant {
+	ctx, cancel := context.WithTimeout(ctx, grantTimeout)
+	defer cancel()
+	grant, answer := observed.Grant{Asked: Now()}, make(chan error, 1)
+	// client-go runs an exec plugin with no deadline.
+	go func() { answer <- h.CheckGrant(ctx, settings) }()
+	select {
+	case err := <-answer:
+		if missing, ok := errors.AsType[*cluster.Error](err); ok && errors.Is(err, cluster.ErrNoGrant) {
+			grant.Missing = observed.Problem{Reason: missing.Reason, Fix: missing.Fix}
+		}
+	case <-ctx.Done():
+	}
+	grant.Unanswered = ctx.Err() != nil
+	return grant
 }
 
 func (h Hook) awaitLoop(ctx context.Context) error {

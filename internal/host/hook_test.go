@@ -1,14 +1,19 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
@@ -38,12 +43,45 @@ func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
 		settings := kubelet.Settings{Program: filepath.Join(dir, "kubelet"), RootDir: dir, MaxPods: 110, NodeName: "n1"}
 		write(settings.Program, "#!/bin/sh\necho Kubernetes v1.34.3")
 		hook := Hook{Store: state.Store{RunDir: dir + "/run", LibDir: dir + "/lib"}, Config: state.Loaded{Config: config.Default()}, LoopRuns: func() bool { return true }}
+		hook.CheckGrant = func(context.Context, kubelet.Settings) error { return nil }
+		hook.Facts = func(ctx context.Context, s kubelet.Settings, _ string) (facts plan.Facts, err error) {
+			facts.KubeletVersion, err = s.Version(ctx)
+			return facts, err
+		}
 		hook.Config.MaxPods.Startup = 9 // With auto, the result would depend on whether this machine is on EC2.
 		c.change(&hook, settings)
 		args := strings.Join(hook.Preview(t.Context(), settings), " ")
 		if !strings.Contains(args, config.DefaultTaintKey) || strings.Contains(args, "--max-pods=9") != c.reduces || strings.Contains(args, "--serialize-image-pulls") != (c.reduces || name == "kubelet 1.35.1") {
 			t.Errorf("%s: got %s", name, args)
 		}
+	}
+}
+
+func TestOnlyAClearNoLeavesTheTaintOut(t *testing.T) {
+	for name, c := range map[string]struct {
+		err   error
+		takes time.Duration
+		taint bool
+	}{
+		"yes":                       {nil, 0, true},
+		"no":                        {&cluster.Error{Reason: "there is none", Err: cluster.ErrNoGrant}, time.Second, false},
+		"an error":                  {errors.New("connection refused"), 0, true},
+		"an exec plugin that hangs": {&cluster.Error{Reason: "there is none", Err: cluster.ErrNoGrant}, time.Hour, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dir, began := t.TempDir(), time.Now()
+			hook := Hook{Store: state.Store{RunDir: dir, LibDir: dir}, Config: state.Loaded{Config: config.Default()}}
+			hook.Config.MaxPods.Startup = config.NoReduction
+			hook.CheckGrant = func(context.Context, kubelet.Settings) error {
+				time.Sleep(c.takes)
+				return c.err
+			}
+			args := strings.Join(hook.Preview(t.Context(), kubelet.Settings{RootDir: dir}), " ")
+			if strings.Contains(args, config.DefaultTaintKey) != c.taint || time.Since(began) >= 2*time.Second {
+				t.Errorf("%s: got %q after %s", name, args, time.Since(began))
+			}
+			time.Sleep(c.takes)
+		})
 	}
 }
 

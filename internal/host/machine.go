@@ -10,12 +10,15 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/service"
 	"github.com/nodeinit/nodeinit/internal/state"
 )
 
@@ -56,9 +59,25 @@ func Facts(s kubelet.Settings) plan.Facts {
 	return plan.Facts{Karpenter: plan.LaunchedByKarpenter(s.Labels, s.Taints), EC2: plan.OnEC2(s.ProviderID, s.Labels) || kubelet.EC2("/")}
 }
 
-// FactsWithVersion is Facts for a command, which can take the time to ask kubelet's binary.
-func FactsWithVersion(ctx context.Context, s kubelet.Settings) plan.Facts {
+// AllFacts is Facts, with those that take time to find: from kubelet's binary, and from systemd. With an error, it has as many as were found.
+func AllFacts(ctx context.Context, s kubelet.Settings, unit string) (plan.Facts, error) {
 	facts := Facts(s)
-	facts.KubeletVersion, _ = s.Version(ctx) // The Node may show it.
-	return facts
+	var versionErr, effectErr error
+	var version sync.WaitGroup
+	version.Go(func() { facts.KubeletVersion, versionErr = s.Version(ctx) })
+	facts.RestartEffect, effectErr = restartEffect(ctx, unit)
+	version.Wait()
+	return facts, errors.Join(versionErr, effectErr)
+}
+
+func restartEffect(ctx context.Context, unit string) (string, error) {
+	// Kubelet's start waits for this, and systemd answers nothing while it reloads.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	systemd, err := service.Connect(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer systemd.Close()
+	return systemd.RestartEffect(ctx, unit)
 }

@@ -3,30 +3,10 @@ package kubelet
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 )
-
-// Program returns the index of kubelet in a command line that may begin with a
-// wrapper such as env or nice, or -1 if no word names it.
-func Program(argv []string) int {
-	for i, word := range argv {
-		name := filepath.Base(word)
-		named := strings.HasPrefix(name, "kubelet") && !strings.HasSuffix(name, ".sh")
-		if i > 0 {
-			// Only the first word is sure to be a program. A later one may be an
-			// option, a variable, a shell's script or a file such as kubelet.lock.
-			named = named && (name == "kubelet" || strings.HasPrefix(name, "kubelet-")) &&
-				word[0] != '-' && !strings.ContainsAny(word, "= \t\n")
-		}
-		if named {
-			return i
-		}
-	}
-	return -1
-}
 
 type flag struct{ name, value string }
 

@@ -76,7 +76,8 @@ func resolve(argv []string, dir string) (Settings, error) {
 	if len(argv) == 0 {
 		return s, errors.New("cannot work out kubelet's settings: its command line is empty")
 	}
-	argv = argv[max(Program(argv), 0):]
+	at, _ := Program(argv) // Another program's flags may still lead to kubelet's credentials.
+	argv = argv[at:]
 	s.Program = argv[0]
 	flags, flagsErr := parseFlags(argv[1:])
 	err := errors.Join(

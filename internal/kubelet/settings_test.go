@@ -79,7 +79,7 @@ func TestResolve(t *testing.T) {
 		{"an empty flag clears the taints", "kubelet --config=c --register-with-taints=", map[string]string{"c": base}, func(s *Settings, _ string) { s.MaxPods = 58 }},
 		{"labels accumulate", "kubelet --node-labels=a=1,b --node-labels a=2,,c=3", nil, func(s *Settings, _ string) { s.Labels = map[string]string{"a": "2", "b": "", "c": "3"} }},
 		{"the name is lower case", "kubelet --hostname-override=Node-1", nil, func(s *Settings, _ string) { s.NodeName = "node-1" }},
-		{"a wrapper's options are not kubelet's", "env HOME=/var/lib/kubelet wrap --config=other /run/kubelet.lock -- /opt/kubelet --max-pods=9", nil, func(s *Settings, _ string) { s.MaxPods = 9 }},
+		{"a wrapper's options are not kubelet's", "env HOME=/var/lib/kubelet nice --config=other -n 1 -- /opt/kubelet --max-pods=9", nil, func(s *Settings, _ string) { s.MaxPods = 9 }},
 		{
 			"relative paths", "kubelet --config=etc/c --root-dir=data", map[string]string{"etc/c": "staticPodPath: manifests"},
 			func(s *Settings, dir string) { s.StaticPodPath, s.RootDir = dir+"/etc/manifests", dir+"/data" },

@@ -26,6 +26,8 @@ const (
 	PhaseLabel = "nodeinit/phase"
 	// ObservingLabel is on those of them that only observe, and so need no pod for a token.
 	ObservingLabel = "nodeinit/observing"
+	// TaintKeysAnnotation lists, on the role's binding, the keys that the policy lets a node change.
+	TaintKeysAnnotation = "nodeinit/taint-keys"
 	// ProbeName names the Node and the Lease that the policies let no one create, which shows that they are in force.
 	ProbeName = "nodeinit-policy-probe"
 	// LifterGroup is the group of the identity in taint.kubeconfig.
@@ -106,7 +108,7 @@ type values struct {
 	Namespace, Name, PhaseLabel, Group        string
 	LeaseNamespace, PoolLabel, SizeAnnotation string
 	ObservingLabel, ProbeName                 string
-	CordonAnnotation                          string
+	CordonAnnotation, TaintKeysAnnotation     string
 	PauseImage, Key                           string
 	ByToken                                   bool
 	Keys                                      []string
@@ -122,7 +124,7 @@ func (o Options) values() values {
 		ConfigMaps: slices.Compact([]configMap{{Namespace, Name}, {namespace, name}}),
 		Namespace:  Namespace, Name: Name, PhaseLabel: PhaseLabel, Group: LifterGroup,
 		LeaseNamespace: LeaseNamespace, PoolLabel: PoolLabel, SizeAnnotation: SizeAnnotation,
-		ObservingLabel: ObservingLabel, ProbeName: ProbeName, CordonAnnotation: plan.CordonAnnotation,
+		ObservingLabel: ObservingLabel, ProbeName: ProbeName, CordonAnnotation: plan.CordonAnnotation, TaintKeysAnnotation: TaintKeysAnnotation,
 		PauseImage: o.PauseImage, Key: o.TaintKey, ByToken: o.LiftedBy != config.ByKubeconfig,
 		Keys:   o.Keys(),
 		Leases: slices.Concat(TaintPool.leases(o.MaxTainted), DrainPool.leases(o.MaxDraining)),

@@ -27,6 +27,8 @@ type objects struct {
 	PatchRole   rbacv1.ClusterRole
 	ListRole    rbacv1.ClusterRole
 	ListBinding rbacv1.ClusterRoleBinding
+	FindRole    rbacv1.ClusterRole
+	FindBinding rbacv1.ClusterRoleBinding
 
 	ConfigRole    rbacv1.Role
 	ConfigBinding rbacv1.RoleBinding
@@ -89,7 +91,7 @@ func TestThePolicyBindsTheAccountAndFailsClosed(t *testing.T) {
 		PolicyName: o.Policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
 	}, o.Binding.Spec)
 	same(t, "all that no one may create", []string{ProbeName}, spec.MatchConstraints.ResourceRules[1].ResourceNames)
-	same(t, "number of validations", 9, len(spec.Validations))
+	same(t, "number of validations", 10, len(spec.Validations))
 	for _, v := range spec.Validations[1:] {
 		// A denial and a failed JSON-patch test are both a 422; the message tells them apart.
 		if !strings.HasPrefix(v.Message, "nodeinit may") {
@@ -106,7 +108,9 @@ func TestThePolicyNamesExactlyOurKeys(t *testing.T) {
 		"example.com/starting": slices.Concat([]string{"example.com/starting"}, builtIn),
 		"true":                 slices.Concat([]string{"true"}, builtIn),
 	} {
-		keys := render(t, Options{TaintKey: key}).Policy.Spec.Variables[0]
+		o := render(t, Options{TaintKey: key})
+		keys := o.Policy.Spec.Variables[0]
+		same(t, "the binding's keys", want, strings.Fields(o.PatchBinding.Annotations[TaintKeysAnnotation]))
 		same(t, "keys", `["`+strings.Join(want, `","`)+`"]`, strings.Join(strings.Fields(keys.Expression), ""))
 	}
 }
@@ -119,6 +123,10 @@ func TestTheGrantsAreMinimal(t *testing.T) {
 	same(t, "nodes' rules", []rbacv1.PolicyRule{{APIGroups: []string{"apps"}, Resources: []string{"daemonsets"}, Verbs: []string{"list"}}}, o.ListRole.Rules)
 	same(t, "nodes' role", o.ListRole.Name, o.ListBinding.RoleRef.Name)
 	same(t, "nodes", []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: "Group", Name: "system:nodes"}}, o.ListBinding.Subjects)
+	for _, rule := range o.FindRole.Rules {
+		same(t, "what a bootstrap token may read", []string{Name}, rule.ResourceNames)
+		same(t, "how", true, slices.Equal(rule.Verbs, []string{"get"}) || slices.Equal(rule.Verbs, []string{"list"}))
+	}
 }
 
 func TestThePoolsRecordTheirSizes(t *testing.T) {

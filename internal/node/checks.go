@@ -13,6 +13,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/service"
@@ -97,7 +98,7 @@ func (n Node) checkCluster(ctx context.Context, c config.Check, p kubelet.Proces
 		deadline = deadline.Add(health.Flap)
 	}
 	for {
-		verdict := health.CheckOnce(c, n.observeCluster(ctx, c, p, cfg))
+		verdict := health.CheckOnce(c, n.observeCluster(ctx, c, p, cfg), host.Now())
 		if verdict.Passes() || !time.Now().Before(deadline) || !wake.After(ctx, 250*time.Millisecond) {
 			return report.CheckReason(cfg, verdict.Reason)
 		}
@@ -113,7 +114,7 @@ func (n Node) observeCluster(ctx context.Context, c config.Check, p kubelet.Proc
 		}
 		return observed.Source{Current: true}
 	}
-	seen, client := &observed.State{BootID: n.Store.BootID}, n.client(p, cfg)
+	seen, client := &observed.State{BootID: n.Store.BootID, BootTime: time.Now().Add(-time.Duration(host.Now()))}, n.client(p, cfg)
 	var err error
 	if c.DaemonSet == nil {
 		seen.Node, err = client.Node(ctx)
@@ -125,7 +126,9 @@ func (n Node) observeCluster(ctx context.Context, c config.Check, p kubelet.Proc
 	runtime, err := pull.Dial(p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint)
 	if err == nil {
 		defer runtime.Close()
-		seen.Running, err = runtime.Running(ctx)
+		var containers []probe.Container
+		containers, err = runtime.Containers(ctx)
+		seen.Running = probe.Starts(containers, host.Now())
 	}
 	seen.RunningSource = source(err)
 	return seen

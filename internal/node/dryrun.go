@@ -51,7 +51,8 @@ func (n Node) DryRun(ctx context.Context) (steps []string, err error) {
 		} else if t.Startup.StartKubelet {
 			verb = "start kubelet"
 		}
-		hook := host.Hook{Store: n.Store, Config: options.Config, LoopRuns: func() bool { return true }}
+		hook := n.hook(options.Config, kubelet.Seen().Process.StableEnv())
+		hook.LoopRuns = func() bool { return true }
 		steps = append(steps, verb+", adding: "+cmp.Or(strings.Join(hook.Preview(ctx, kubelet.Seen().Process.Settings), " "), "nothing"))
 	}
 	return append(steps, nodeSteps(t)...), nil

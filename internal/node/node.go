@@ -67,7 +67,7 @@ func (n Node) credentials(kubeconfig string, env []string) cluster.Credentials {
 
 // client speaks to the API server as this kubelet does, and changes taints as the config says.
 func (n Node) client(p kubelet.Process, cfg config.Config) *cluster.Client {
-	client := cluster.New(p.Settings.NodeName, n.credentials(p.Settings.Kubeconfig, p.StableEnv()))
+	client := cluster.New(p.Settings.NodeName, n.credentials(p.Settings.Kubeconfig, p.StableEnv()), cluster.NewRateLimit())
 	if cfg.Taint.LiftedBy == config.ByKubeconfig {
 		client.ChangeTaintsAs(n.credentials(cfg.Taint.Kubeconfig, p.StableEnv()))
 	}
@@ -137,10 +137,26 @@ func (n Node) Examine(ctx context.Context) doctor.Report {
 
 // Hook runs before each start of kubelet, with its command line and its environment.
 func (n Node) Hook(ctx context.Context, argv []string) error {
+	return n.hook(n.Store.LoadConfig(n.Config), nil).Run(ctx, argv)
+}
+
+// hook is for a kubelet with this environment. A nil env stands for nodeinit's own.
+func (n Node) hook(cfg state.Loaded, env []string) host.Hook {
+	client := func(s kubelet.Settings, kubeconfig string) *cluster.Client {
+		return cluster.New(s.NodeName, n.credentials(kubeconfig, env), cluster.NewRateLimit())
+	}
 	return host.Hook{
-		Store: n.Store, Config: n.Store.LoadConfig(n.Config), Log: n.Log, LoopRuns: n.running,
-		SetPodCapacity: func(ctx context.Context, s kubelet.Settings, pods int) error {
-			return n.client(kubelet.Process{Settings: s}, config.Config{}).SetPodCapacity(ctx, pods)
+		Store: n.Store, Config: cfg, Log: n.Log, LoopRuns: n.running, Facts: host.AllFacts,
+		CheckGrant: func(ctx context.Context, s kubelet.Settings) error {
+			// Kubelet falls back on the bootstrap kubeconfig in the same way.
+			kubeconfig := s.Kubeconfig
+			if _, err := n.credentials(kubeconfig, env)(); err != nil {
+				kubeconfig = s.BootstrapKubeconfig
+			}
+			return client(s, kubeconfig).CheckGrant(ctx, cfg.Taint)
 		},
-	}.Run(ctx, argv)
+		SetPodCapacity: func(ctx context.Context, s kubelet.Settings, pods int) error {
+			return client(s, s.Kubeconfig).SetPodCapacity(ctx, pods)
+		},
+	}
 }

@@ -36,7 +36,7 @@ func (n Node) Plan(ctx context.Context, cfg config.Config, node remote.Imagined)
 	}
 	// On a node, the plan is for another like it.
 	if kubeletErr == nil && err == nil {
-		in.Facts = host.FactsWithVersion(ctx, process.Settings)
+		in.Facts, _ = host.AllFacts(ctx, process.Settings, cfg.Kubelet.Unit) // A plan goes by what is known.
 	}
 	return in, err
 }

@@ -72,4 +72,13 @@ type HookRecord struct {
 	NotReduced string `json:"notReduced,omitempty"`
 	// NodeName is the name under which kubelet last started.
 	NodeName string `json:"nodeName,omitempty"`
+	Grant    Grant  `json:"grant,omitzero"`
+}
+
+// Grant is the API server's last answer to the hook's question: could the startup taint be removed again? Its JSON is a stored format.
+type Grant struct {
+	Asked Instant `json:"asked,omitempty"`
+	// Missing is set after a clear no, and Unanswered if the time ran out.
+	Missing    Problem `json:"missing,omitzero"`
+	Unanswered bool    `json:"unanswered,omitempty"`
 }

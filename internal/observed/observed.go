@@ -25,6 +25,8 @@ type State struct {
 	Kubelet       Kubelet
 	// Uninstalling is set during nodeinit uninstall.
 	Uninstalling bool
+	// GrantFound says that the cluster now has what the hook found it to lack.
+	GrantFound bool
 	// Connected is when kubelet's credentials could first be used.
 	Connected Instant
 
@@ -39,18 +41,17 @@ type State struct {
 	// DaemonSets are all of the cluster's. They are listed only until the release.
 	DaemonSets      []*appsv1.DaemonSet
 	DaemonSetSource Source
+	// DaemonSetsListed is when that list arrived.
+	DaemonSetsListed Instant
 	// Drivers has each DRA driver with a ResourceSlice on the node, and whether it has published them all.
 	Drivers      map[string]bool
 	DriverSource Source
-	// Running holds the IDs of the containers that the runtime is running.
-	Running       map[string]bool
+	// Running has the start of each container that the runtime is running, by its ID.
+	Running       map[string]Instant
 	RunningSource Source
 	// Serving has the containers of each pod that passes its probes, as nodeinit runs them.
 	Serving map[types.UID][]string
 	Files   Files
-	// Services are those that route only to a pod on the client's own node. They are listed only for readiness: auto.
-	Services      []*corev1.Service
-	ServiceSource Source
 	// Images says of each pre-pulled image, by its normalized name, whether it is on the node, or else why not.
 	Images map[string]Source
 	// Missing is true for each Secret or ConfigMap that was looked for and does not exist.
@@ -70,6 +71,9 @@ type State struct {
 
 // WallTime converts a moment on the boot clock.
 func (s *State) WallTime(at Instant) time.Time { return s.BootTime.Add(time.Duration(at)) }
+
+// Instant converts a wall time. One from before this boot is negative.
+func (s *State) Instant(at time.Time) Instant { return Instant(at.Sub(s.BootTime)) }
 
 // NodeCondition returns the Node's condition of that type, or an empty one.
 func (s *State) NodeCondition(kind corev1.NodeConditionType) corev1.NodeCondition {

@@ -16,13 +16,14 @@ import (
 // CordonAnnotation is on a Node for as long as its cordon is nodeinit's. It holds a cordonRecord.
 const CordonAnnotation = "nodeinit/cordon"
 
-// cordonTaint comes and goes with the annotation. cluster-autoscaler counts a cordoned Ready node
-// as started, even under a startup taint, but takes this key, with any effect, for a node on its way.
-var cordonTaint = corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectPreferNoSchedule}
+// CordonTaint comes and goes with the annotation. cluster-autoscaler counts a cordoned Ready node as started, even under a startup
+// taint, but takes this key, with any effect, for a node on its way. The value tells it from Kubernetes' own: kubectl taint and
+// Cluster API write the whole list with no precondition, and so can put it back after the window.
+var CordonTaint = corev1.Taint{Key: corev1.TaintNodeNotReady, Value: config.FieldManager, Effect: corev1.TaintEffectPreferNoSchedule}
 
 // cordonRecord is on the Node, so that whichever nodeinit finds the window open can close it. Its JSON is a stored format.
 type cordonRecord struct {
-	// Taints are those that could have been a drain's, and were there before the cordon.
+	// Taints are those that announce a drain, and were there before the cordon.
 	Taints []string `json:"taints,omitempty"`
 }
 
@@ -82,25 +83,27 @@ func MergeScheduling(node *corev1.Node, ownKeys []string, own []corev1.Taint, co
 	merged.Taints, changed = MergeTaints(node, ownKeys, own)
 	switch recorded := merged.CordonRecord != nil; {
 	case cordon == SetCordon && !recorded && !merged.Unschedulable:
-		record, _ := json.Marshal(cordonRecord{drainTaints(node, ownKeys)}) // Strings always encode.
-		merged.Taints, merged.Unschedulable, merged.CordonRecord = append(withoutCordonTaint(merged.Taints), cordonTaint), true, new(string(record))
-		return merged, true
+		record, _ := json.Marshal(cordonRecord{drainTaints(node)}) // Strings always encode.
+		merged.Taints, merged.Unschedulable, merged.CordonRecord = append(withoutCordonTaint(merged.Taints), CordonTaint), true, new(string(record))
 	case cordon != SetCordon && recorded:
 		merged.Taints, merged.Unschedulable, merged.CordonRecord = withoutCordonTaint(merged.Taints), merged.Unschedulable && cordon == LeaveCordon, nil
-		return merged, true
+	case !recorded && slices.Contains(merged.Taints, CordonTaint):
+		merged.Taints = withoutCordonTaint(merged.Taints)
+	default:
+		return merged, changed
 	}
-	return merged, changed
+	return merged, true
 }
 
 func withoutCordonTaint(taints []corev1.Taint) []corev1.Taint {
-	return slices.DeleteFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordonTaint) })
+	return slices.DeleteFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&CordonTaint) })
 }
 
-// TaintSinceCordon returns a taint that another party has added since nodeinit's cordon, and that could be a drain's. notDrains has keys that are not.
-func TaintSinceCordon(node *corev1.Node, notDrains []string) string {
+// DrainTaintSinceCordon returns a taint that announces a drain, and that another party has added since nodeinit's cordon.
+func DrainTaintSinceCordon(node *corev1.Node) string {
 	var record cordonRecord
 	_ = json.Unmarshal([]byte(node.Annotations[CordonAnnotation]), &record) // Without it, every taint is new.
-	for _, taint := range drainTaints(node, notDrains) {
+	for _, taint := range drainTaints(node) {
 		if !slices.Contains(record.Taints, taint) {
 			return taint
 		}
@@ -108,12 +111,9 @@ func TaintSinceCordon(node *corev1.Node, notDrains []string) string {
 	return ""
 }
 
-// drainTaints leaves out what tools add to a node that starts, and what Kubernetes adds for its conditions, as during a power cut.
-func drainTaints(node *corev1.Node, notDrains []string) (taints []string) {
+func drainTaints(node *corev1.Node) (taints []string) {
 	for _, t := range node.Spec.Taints {
-		domain, _, _ := strings.Cut(t.Key, "/")
-		automatic := (domain == "node.kubernetes.io" || domain == "node.cloudprovider.kubernetes.io") && t.Key != corev1.TaintNodeOutOfService
-		if t.Effect != corev1.TaintEffectPreferNoSchedule && !automatic && !Transient(t, notDrains) {
+		if announcesDrain(t) {
 			taints = append(taints, t.Key+":"+string(t.Effect))
 		}
 	}

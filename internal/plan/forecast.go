@@ -97,7 +97,7 @@ func Predict(in Input) Forecast {
 	transient := slices.Concat(in.Config.Taint.Passing, in.ownKeys())
 	var first, later []string
 	targeting := Targeting(in.DaemonSets, in.Node, transient)
-	facts := in.Facts.With(in.Node, targeting)
+	facts := in.Facts.With(in.Node, targeting).WithPods(in.StaticPods)
 	f.NoWindow = WhyNoWindow(in.Config, facts, nil)
 	for _, ds := range targeting {
 		entry := in.entry(ds, "")

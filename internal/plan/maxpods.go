@@ -15,65 +15,54 @@ import (
 type Facts struct {
 	Karpenter, EC2, VPCCNI bool
 	KubeletVersion         string
+	// RestartEffect names what else systemd would run or stop if kubelet were restarted.
+	RestartEffect string
+	// DevicePlugin says that a pod of the node mounts the directory of kubelet's device plugins.
+	DevicePlugin bool
 	// SurvivingNode says that the Node, or pods that are bound to it, are older than the machine.
 	SurvivingNode bool
 	// NoAnswer says that the API server has not ruled that out in time.
 	NoAnswer bool
+	// NoGrant says that the cluster lacks what it takes to remove the taint.
+	NoGrant bool
 	// Used says that kubelet has run pods on this machine before.
 	Used bool
 	// Doubt says that something which the decision needs could not be read, or that nodeinit is not running.
 	Doubt bool
 }
 
-// exemptions has every reason not to reduce maxPods. The first that applies is the one that is shown.
-var exemptions = []struct {
-	applies func(config.Config, Facts) bool
-	why     string
-}{
-	{
-		func(c config.Config, _ Facts) bool { return c.Mode == config.Observe },
-		"the mode is observe",
-	}, {
-		func(c config.Config, _ Facts) bool { return c.MaxPods.Startup == config.NoReduction },
-		"maxPods.startup is none",
-	}, {
-		func(_ config.Config, f Facts) bool { return f.Karpenter },
-		"Karpenter launched this node, and would take the reduced value for its size and launch more",
-	}, {
-		func(c config.Config, f Facts) bool { return f.EC2 && c.MaxPods.Startup == config.AutoMaxPods },
-		"this is an EC2 instance, where the Amazon VPC CNI reads the Node's pod capacity only at its start",
-	}, {
-		func(c config.Config, f Facts) bool {
-			return f.VPCCNI || slices.ContainsFunc(config.References(c.Images.Pull), isVPCCNI)
-		},
-		"the node runs EC2's Amazon VPC CNI, which reads the Node's pod capacity only at its start",
-	}, {
-		func(_ config.Config, f Facts) bool { return restartBreaksSidecars(f.KubeletVersion) },
-		"restoring it takes a restart, after which kubelet 1.35.0 to 1.35.3 never restarts the crashed containers of a pod whose sidecar has a startup probe",
-	}, {
-		func(c config.Config, _ Facts) bool { return !c.ReducesMaxPods() },
-		"cluster-autoscaler does not know this taint.key, and would take the reduced value for the node's size",
-	}, {
-		func(_ config.Config, f Facts) bool { return f.Used },
-		"kubelet has run pods on this machine before",
-	}, {
-		func(_ config.Config, f Facts) bool { return f.SurvivingNode },
-		"a Node of this name, or its pods, existed before this kubelet started, and kubelet would reject the pods that do not fit",
-	}, {
-		func(_ config.Config, f Facts) bool { return f.NoAnswer },
-		"the API server did not say in time whether a Node of this name existed already, with pods that kubelet would reject",
-	}, {
-		func(_ config.Config, f Facts) bool { return f.Doubt },
-		"it was not certain to be safe when kubelet started; kubelet's journal has the cause",
-	},
-}
-
-// WhyNotReduce says why such a node must keep kubelet's configured maxPods, or returns "".
-func WhyNotReduce(cfg config.Config, facts Facts) string {
-	for _, e := range exemptions {
-		if e.applies(cfg, facts) {
-			return e.why
-		}
+// WhyNotReduce says why such a node must keep kubelet's configured maxPods, or returns "". The first reason that applies is the one that is shown.
+func WhyNotReduce(cfg config.Config, f Facts) string {
+	const restart = "restoring it takes a restart of kubelet, "
+	switch {
+	case cfg.Mode == config.Observe:
+		return "the mode is observe"
+	case cfg.MaxPods.Startup == config.NoReduction:
+		return "maxPods.startup is none"
+	case f.NoGrant:
+		return "the node has no startup taint, since nothing could remove one"
+	case f.Karpenter:
+		return "Karpenter launched this node, and would take the reduced value for its size and launch more"
+	case f.EC2 && cfg.MaxPods.Startup == config.AutoMaxPods:
+		return "this is an EC2 instance, where the Amazon VPC CNI reads the Node's pod capacity only at its start"
+	case f.VPCCNI || slices.ContainsFunc(config.References(cfg.Images.Pull), isVPCCNI):
+		return "the node runs EC2's Amazon VPC CNI, which reads the Node's pod capacity only at its start"
+	case restartBreaksSidecars(f.KubeletVersion):
+		return restart + "after which kubelet 1.35.0 to 1.35.3 never restarts the crashed containers of a pod whose sidecar has a startup probe"
+	case f.RestartEffect != "":
+		return restart + "which would also " + f.RestartEffect
+	case f.DevicePlugin:
+		return restart + "and the node has a device plugin, which may register only once"
+	case !cfg.ReducesMaxPods():
+		return "cluster-autoscaler does not know this taint.key, and would take the reduced value for the node's size"
+	case f.Used:
+		return "kubelet has run pods on this machine before"
+	case f.SurvivingNode:
+		return "a Node of this name, or its pods, existed before this kubelet started, and kubelet would reject the pods that do not fit"
+	case f.NoAnswer:
+		return "the API server did not say in time whether a Node of this name existed already, with pods that kubelet would reject"
+	case f.Doubt:
+		return "it was not certain to be safe when kubelet started; kubelet's journal has the cause"
 	}
 	return ""
 }
@@ -85,10 +74,24 @@ func (f Facts) With(node *corev1.Node, daemonSets []*appsv1.DaemonSet) Facts {
 	f.VPCCNI = f.VPCCNI || slices.ContainsFunc(daemonSets, func(ds *appsv1.DaemonSet) bool {
 		return Key(ds) == "kube-system/aws-node" || slices.ContainsFunc(Images(&ds.Spec.Template.Spec), isVPCCNI)
 	})
+	f.DevicePlugin = f.DevicePlugin || slices.ContainsFunc(daemonSets, func(ds *appsv1.DaemonSet) bool { return isDevicePlugin(&ds.Spec.Template.Spec) })
 	if f.KubeletVersion == "" {
 		f.KubeletVersion = node.Status.NodeInfo.KubeletVersion
 	}
 	return f
+}
+
+// WithPods adds what pods show: static ones, and those of a DaemonSet that is newer than the last list.
+func (f Facts) WithPods(pods []*corev1.Pod) Facts {
+	f.DevicePlugin = f.DevicePlugin || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return isDevicePlugin(&pod.Spec) })
+	return f
+}
+
+// isDevicePlugin goes by the directory's own name. A mount of one above it is no sign: every CSI driver has that.
+func isDevicePlugin(spec *corev1.PodSpec) bool {
+	return slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		return v.HostPath != nil && slices.Contains(strings.Split(v.HostPath.Path, "/"), "device-plugins")
+	})
 }
 
 // LaunchedByKarpenter goes by what only Karpenter sets. Node groups that merely host it, or mimic its labels, use its prefix too.

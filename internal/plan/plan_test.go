@@ -84,10 +84,13 @@ func TestTransientTaints(t *testing.T) {
 			"node.gardener.cloud/critical-components-not-ready", "nidhogg.uswitch.com/kube-system.kiam", "readiness.k8s.io/NetworkReady",
 			"startup-taint.cluster-autoscaler.kubernetes.io/any", "ignore-taint.cluster-autoscaler.kubernetes.io/any", "example.com/startup",
 			"NodeNotReady", "example.com/node_initializing", "example.com/state=not-ready", "listed",
+			"example.com/agentNotReady", "example.com/UnInitialized", "example.com/provisioning", "example.com/gpu.not.ready",
 		},
 		false: {
 			"dedicated=startup", "example.com/startup-team", "provisioning.example.com/pool", "nvidia.com/gpu", "CriticalAddonsOnly",
 			"karpenter.sh/controller", "karpenter.sh/disrupted", "node-role.kubernetes.io/control-plane", "node.kubernetes.io/out-of-service",
+			"example.com/deprovisioning", "example.com/de-provisioning", "example.com/DeProvisioning", "example.com/restarting", "example.com/reinitializing",
+			"example.com/cannot-ready", "example.com/run-ready", "example.com/not-readying",
 		},
 	} {
 		for _, text := range taints {

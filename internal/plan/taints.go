@@ -20,28 +20,44 @@ const (
 	KarpenterTaint     = "karpenter.sh/unregistered"
 )
 
-// Tools name their startup taints alike, as in node.deckhouse.io/uninitialized and node.cilium.io/agent-not-ready.
-// A word that could also be the name of a team or a pool counts only at the end.
+// Tools name their taints alike, as in node.deckhouse.io/uninitialized and node.cilium.io/agent-not-ready. These patterns are for
+// what keyWords returns. A word that could also be the name of a team or a pool counts only at the end of the key.
 const (
-	setUpName = `(un|not.?)(initiali[sz]ed|registered|bootstrapped|configured|provisioned)[^/]*|initiali[sz]ing|bootstrapping|provisioning`
-	agentName = `(un|not.?)ready[^/]*|starting(.up)?|warming.?up|startup(.taint)?`
-	// These put every key under a domain of their own.
-	agentDomain = `(^|\.)(startup-taint|ignore-taint|readiness|nidhogg)\..*/.*`
+	setUpName = `(un|not)-?(initiali[sz]ed|registered|bootstrapped|configured|provisioned)\b[^/]*|initiali[sz]ing|bootstrapping|provisioning`
+	agentName = `(un|not)-?ready\b[^/]*|starting(-?up)?|warming-?up|startup(-?taint)?`
 )
 
 var (
-	setUpKey       = regexp.MustCompile(`(?i)(` + setUpName + `)$`)
-	transientKey   = regexp.MustCompile(`(?i)(` + setUpName + `|` + agentName + `|` + agentDomain + `)$`)
-	transientValue = regexp.MustCompile(`(?i)^(uninitiali[sz]ed|initiali[sz]ing|(un|not.?)ready|starting)$`)
+	setUpKey     = regexp.MustCompile(`\b(` + setUpName + `)$`)
+	transientKey = regexp.MustCompile(`\b(` + setUpName + `|` + agentName + `)$`)
+	// These tools put every key under a domain of their own.
+	transientDomain = regexp.MustCompile(`(?i)(^|\.)(startup-taint|ignore-taint|readiness|nidhogg)\..*/`)
+	transientValue  = regexp.MustCompile(`(?i)^(uninitiali[sz]ed|initiali[sz]ing|(un|not.?)ready|starting)$`)
+	drainKey        = regexp.MustCompile(`\b(drain(ing)?|deprovision(ing)?|decommission(ing)?|terminat(ing|ion)|disrupt(ed|ion)|to-be-deleted|out-of-service)\b`)
+
+	camelCase = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	prefix    = regexp.MustCompile(`\b(de|re)-`)
 )
+
+// keyWords writes a key in lower case, with a dash between words. "de" and "re" are part of the word that follows them.
+func keyWords(key string) string {
+	dashed := strings.NewReplacer("_", "-", ".", "-").Replace(camelCase.ReplaceAllString(key, "$1-$2"))
+	return prefix.ReplaceAllString(strings.ToLower(dashed), "$1")
+}
 
 // Transient reports whether a taint goes away by itself as the node starts. more has the keys of others that do.
 func Transient(taint corev1.Taint, more []string) bool {
-	return RemovedByControlPlane(taint) || transientKey.MatchString(taint.Key) || transientValue.MatchString(taint.Value) || slices.Contains(more, taint.Key)
+	return RemovedByControlPlane(taint) || slices.Contains(more, taint.Key) ||
+		transientKey.MatchString(keyWords(taint.Key)) || transientDomain.MatchString(taint.Key) || transientValue.MatchString(taint.Value)
 }
 
 // AwaitsSetUp reports whether a controller removes the taint when it has set the Node up, which is when it adds its labels.
-func AwaitsSetUp(taint corev1.Taint) bool { return setUpKey.MatchString(taint.Key) }
+func AwaitsSetUp(taint corev1.Taint) bool { return setUpKey.MatchString(keyWords(taint.Key)) }
+
+// announcesDrain reports whether a tool sets the taint as it empties a node, as with ToBeDeletedByClusterAutoscaler and karpenter.sh/disrupted.
+func announcesDrain(taint corev1.Taint) bool {
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule && drainKey.MatchString(keyWords(taint.Key))
+}
 
 // RemovedByControlPlane is for the transient taints that surely are so, and that need no pod on the node but its network plugin.
 func RemovedByControlPlane(taint corev1.Taint) bool {

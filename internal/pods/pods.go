@@ -10,6 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// PromptAnnotation holds the ID of the boot in which nodeinit has prompted kubelet to probe the pod. A changed
+// annotation makes kubelet sync a pod, and at each sync it runs the readiness probes that have not passed.
+const PromptAnnotation = "nodeinit/prompted"
+
 // Ready reports whether kubelet says that the pod is Ready.
 func Ready(pod *corev1.Pod) bool { return has(pod, corev1.PodReady) }
 
@@ -52,29 +56,42 @@ func ChangedAcross(pod *corev1.Pod, moment time.Time) (period time.Duration, acr
 	return period, across
 }
 
-// ContainerIDs lists the containers that a serving pod is running, as the runtime names them.
-func ContainerIDs(pod *corev1.Pod) []string {
-	var ids []string
-	add := func(status corev1.ContainerStatus) {
-		_, id, _ := strings.Cut(status.ContainerID, "://")
-		ids = append(ids, id)
-	}
-	for _, status := range pod.Status.InitContainerStatuses {
-		if status.State.Running != nil {
-			add(status)
+// ReadySince is when the pod's Ready condition last changed, in whole seconds.
+func ReadySince(pod *corev1.Pod) time.Time {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			return c.LastTransitionTime.Time
 		}
 	}
-	for _, status := range pod.Status.ContainerStatuses {
-		add(status)
-	}
-	return ids
+	return time.Time{}
 }
 
-// AllRunning reports whether the runtime runs the containers that the pod's status
-// names. After a reboot the API server still shows the dead pods as Ready.
-func AllRunning(pod *corev1.Pod, running map[string]bool) bool {
-	ids := ContainerIDs(pod)
-	return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !running[id] })
+// LastingContainers has the status of each container that a Ready pod runs: its sidecars and its regular ones.
+func LastingContainers(pod *corev1.Pod) []corev1.ContainerStatus {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Status.InitContainerStatuses), func(s corev1.ContainerStatus) bool { return s.State.Running == nil })
+	return append(sidecars, pod.Status.ContainerStatuses...)
+}
+
+// Probed reports whether the named container must pass a probe to be ready.
+func Probed(pod *corev1.Pod, container string) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return c.Name == container && (c.ReadinessProbe != nil || c.StartupProbe != nil)
+	})
+}
+
+// ContainerID is the runtime's name for a container.
+func ContainerID(status corev1.ContainerStatus) string {
+	_, id, _ := strings.Cut(status.ContainerID, "://")
+	return id
+}
+
+// ContainerIDs lists those of the LastingContainers, sorted.
+func ContainerIDs(pod *corev1.Pod) (ids []string) {
+	for _, status := range LastingContainers(pod) {
+		ids = append(ids, ContainerID(status))
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // ByDaemonSet groups, by namespace/name, the pods that are, or may yet become, Ready.
@@ -95,13 +112,6 @@ func DaemonSet(pod *corev1.Pod) string {
 		return ""
 	}
 	return pod.Namespace + "/" + owner.Name
-}
-
-// ProbedService reports whether the pod is a DaemonSet's, and has a probe whose period kubelet may wait out.
-func ProbedService(pod *corev1.Pod) bool {
-	return DaemonSet(pod) != "" && slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return c.ReadinessProbe != nil || c.StartupProbe != nil
-	})
 }
 
 // Active reports whether the pod takes one of the node's slots.

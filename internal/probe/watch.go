@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
@@ -25,6 +26,15 @@ const (
 type Container struct {
 	ID, PodUID, Name, SandboxID string
 	StartedAt                   time.Time
+}
+
+// Starts has each container's start on the boot clock, by its ID.
+func Starts(containers []Container, now observed.Instant) map[string]observed.Instant {
+	starts := make(map[string]observed.Instant, len(containers))
+	for _, c := range containers {
+		starts[c.ID] = max(now.Add(-time.Since(c.StartedAt)), 1)
+	}
+	return starts
 }
 
 // A Runtime tells what runs, a second or two before a pod's status does.

@@ -1,6 +1,7 @@
 package pull
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,59 +12,36 @@ import (
 	"github.com/nodeinit/nodeinit/internal/probe"
 )
 
-// Running returns the ids of the running containers, with no "containerd://" prefix.
-// It fails at once when containerd is down, and after a few seconds when it hangs.
-func (r *Runtime) Running(ctx context.Context) (map[string]bool, error) {
-	ids := map[string]bool{}
-	err := r.eachRunning(ctx, func(_ context.Context, _ cri.RuntimeServiceClient, c *cri.Container) error {
-		ids[c.GetId()] = true
-		return nil
-	})
-	return ids, err
-}
-
-// Containers is Running, with what it takes to probe them.
+// Containers returns the running containers. It fails at once when containerd is down, and after a few seconds when it hangs.
 func (r *Runtime) Containers(ctx context.Context) (containers []probe.Container, err error) {
-	r.starts.Lock()
-	defer r.starts.Unlock()
-	starts := map[string]time.Time{}
-	err = r.eachRunning(ctx, func(ctx context.Context, service cri.RuntimeServiceClient, c *cri.Container) error {
-		started, known := r.starts.byID[c.GetId()]
-		if !known {
-			status, err := service.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.GetId()})
-			if err != nil {
-				return err
-			}
-			started = time.Unix(0, status.GetStatus().GetStartedAt())
-		}
-		starts[c.GetId()] = started
-		containers = append(containers, probe.Container{
-			ID: c.GetId(), PodUID: c.GetLabels()["io.kubernetes.pod.uid"], Name: c.GetMetadata().GetName(),
-			SandboxID: c.GetPodSandboxId(), StartedAt: started,
-		})
-		return nil
-	})
-	r.starts.byID = starts
-	return containers, err
-}
-
-func (r *Runtime) eachRunning(ctx context.Context, visit func(context.Context, cri.RuntimeServiceClient, *cri.Container) error) error {
-	err := r.poll(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+	known, starts := *cmp.Or(r.starts.Load(), new(map[string]time.Time)), map[string]time.Time{}
+	err = r.poll(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		service := cri.NewRuntimeServiceClient(conn)
 		list, err := service.ListContainers(ctx, &cri.ListContainersRequest{
 			Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}},
 		})
 		for _, c := range list.GetContainers() {
-			if err := visit(ctx, service, c); err != nil {
-				return err
+			id := c.GetId()
+			if starts[id] = known[id]; starts[id].IsZero() {
+				status, err := service.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
+				if err != nil {
+					return err
+				}
+				// This gives the time a monotonic reading, since a new node's clock is often stepped.
+				starts[id] = time.Now().Add(-max(time.Since(time.Unix(0, status.GetStatus().GetStartedAt())), 0))
 			}
+			containers = append(containers, probe.Container{
+				ID: id, PodUID: c.GetLabels()["io.kubernetes.pod.uid"], Name: c.GetMetadata().GetName(),
+				SandboxID: c.GetPodSandboxId(), StartedAt: starts[id],
+			})
 		}
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("cannot list the containers at %s: %w", r.runtimeSocket, err)
+		return nil, fmt.Errorf("cannot list the containers at %s: %w", r.runtimeSocket, err)
 	}
-	return nil
+	r.starts.Store(&starts)
+	return containers, nil
 }
 
 // SandboxIP returns a pod's address, or "" for one on the host's network.

@@ -50,10 +50,7 @@ type Runtime struct {
 		text []byte
 	}
 	// starts has the start of each running container, which takes a call to learn.
-	starts struct {
-		sync.Mutex
-		byID map[string]time.Time
-	}
+	starts atomic.Pointer[map[string]time.Time]
 }
 
 // Dial returns a client for kubelet's endpoints, each a unix:// URL or a path, without connecting.

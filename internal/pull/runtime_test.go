@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -32,6 +32,11 @@ func (*fakeCRI) ListContainers(_ context.Context, r *cri.ListContainersRequest) 
 		list = append(list, &cri.Container{Id: "exited"})
 	}
 	return &cri.ListContainersResponse{Containers: list}, nil
+}
+
+// ContainerStatus is as after the clock has been set back.
+func (*fakeCRI) ContainerStatus(context.Context, *cri.ContainerStatusRequest) (*cri.ContainerStatusResponse, error) {
+	return &cri.ContainerStatusResponse{Status: &cri.ContainerStatus{StartedAt: time.Now().Add(time.Hour).UnixNano()}}, nil
 }
 
 func (*fakeCRI) ImageStatus(_ context.Context, r *cri.ImageStatusRequest) (*cri.ImageStatusResponse, error) {
@@ -89,16 +94,16 @@ func dialTemp(t *testing.T) *Runtime {
 	return r
 }
 
-func TestRunningFollowsContainerdUpAndDown(t *testing.T) {
+func TestTheListOfContainersFollowsContainerdUpAndDown(t *testing.T) {
 	r := dialTemp(t)
 	for range 2 {
-		if _, err := r.Running(t.Context()); status.Code(err) != codes.Unavailable {
+		if _, err := r.Containers(t.Context()); status.Code(err) != codes.Unavailable {
 			t.Fatalf("got %v with no server, want Unavailable", err)
 		}
 		server := new(fakeCRI).serve(t, r.runtimeSocket)
-		got, err := r.Running(t.Context())
-		if diff := cmp.Diff(map[string]bool{"running": true}, got); err != nil || diff != "" {
-			t.Fatal(err, diff)
+		got, err := r.Containers(t.Context())
+		if err != nil || len(got) != 1 || got[0].ID != "running" || time.Since(got[0].StartedAt) < 0 {
+			t.Fatalf("got %+v, %v; want the running one, started no later than now", got, err)
 		}
 		server.Stop()
 	}

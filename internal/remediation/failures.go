@@ -39,9 +39,13 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 			r.DaemonSets, failing = append(r.DaemonSets, name), true
 		}
 		history.Excused = history.Excused || in.ExcuseFailing && failing
-		if r.Checks[name] = history; in.Released && failing && !history.Excused {
-			r.Failing = append(r.Failing, name)
-			r.result.Failures = append(r.result.Failures, Failure{v, history, cmp.Or(v.State.Reason, v.Reason)})
+		if r.Checks[name] = history; !failing || history.Excused {
+			return
+		}
+		failure := Failure{v, history, cmp.Or(v.State.Reason, v.Reason)}
+		r.result.TaintConfigured = r.result.TaintConfigured || !forDaemonSet && r.asksForTaint(failure)
+		if in.Released {
+			r.Failing, r.result.Failures = append(r.Failing, name), append(r.result.Failures, failure)
 		}
 	}
 	for _, v := range checks {

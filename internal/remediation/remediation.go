@@ -54,6 +54,8 @@ type Result struct {
 	// TaintLease and DrainLease say which Leases the node should hold. LastingLease says that the first should outlast the node, which is to be drained.
 	TaintLease, DrainLease, LastingLease bool
 	StatusTaint                          bool
+	// TaintConfigured says that a check is failing whose whenFailing asks for the taint. It is set during a hold too.
+	TaintConfigured bool
 	// ToEvict are the pods that the drain has yet to see go, and Evict those of them to ask for now.
 	ToEvict, Evict []*corev1.Pod
 }
@@ -65,11 +67,10 @@ func Step(cfg config.Config, seen *observed.State, checks []health.CheckVerdict,
 
 	var taint, drain, confirmed bool
 	for _, f := range r.result.Failures {
-		// The taint would keep away the very pod that could end the failure.
-		if f.Intolerant && seen.PodSource.Current && len(f.Pods) == 0 {
+		if !r.asksForTaint(f) {
 			continue
 		}
-		taint = taint || f.Config.WhenFailing != config.Report
+		taint = true
 		if f.Config.WhenFailing == config.DrainNode && f.HasPassed {
 			drain, confirmed = true, confirmed || f.Outcome == observed.Fail
 		}
@@ -77,7 +78,7 @@ func Step(cfg config.Config, seen *observed.State, checks []health.CheckVerdict,
 	// With no config to go by, the check that tainted the node is not known to pass.
 	if in.Released && seen.Config != (observed.Problem{}) && r.Tainted && !in.ExcuseFailing {
 		r.wait(waits.Config, waits.From(seen.Config))
-		taint = true
+		taint, r.result.TaintConfigured = true, true
 	}
 
 	if !drain {
@@ -106,6 +107,11 @@ type response struct {
 
 func (r *response) wait(name string, reason waits.Reason) {
 	r.result.Waits = append(r.result.Waits, waits.Wait{Name: name, Reason: reason})
+}
+
+// asksForTaint leaves out a failure whose taint would keep away the very pod that could end it.
+func (r *response) asksForTaint(f Failure) bool {
+	return f.Config.WhenFailing != config.Report && (!f.Intolerant || !r.seen.PodSource.Current || len(f.Pods) > 0)
 }
 
 func (r *response) hasStatusTaint() bool {

@@ -76,6 +76,9 @@ func warnings(seen *observed.State, d *decision.Decision) (all []string) {
 	if hook := seen.Kubelet.NoHook; hook != "" {
 		all = append(all, "kubelet's unit has no hook: "+hook)
 	}
+	if missing := d.Startup.NoGrant; missing.Reason != "" {
+		all = append(all, "nodeinit only observes, since "+missing.Reason+" ("+missing.Fix+")")
+	}
 	var paused []string
 	for _, check := range d.Health.Checks {
 		if check.Paused() && !seen.Kubelet.Running {

@@ -12,6 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/startup"
 )
 
@@ -80,6 +81,9 @@ func (r *Report) remedy(d *decision.Decision) string {
 	if !d.Next.Remediation.Tainted {
 		return ""
 	}
+	if !slices.Contains(d.Taints.Want, plan.StatusTaint()) && len(d.Taints.Want) > 0 {
+		return "Asking the scheduler to prefer other nodes."
+	}
 	return sentences("Keeping new pods off.", r.DrainEnd)
 }
 
@@ -89,6 +93,8 @@ func (w *writer) whyObserving() string {
 		return "nodeinit is being uninstalled. If this stays, that was interrupted: run nodeinit uninstall again, or systemctl start nodeinit."
 	case w.cfg.Mode == config.Observe:
 		return "Only observing, as the config says."
+	case w.d.Startup.NoGrant.Reason != "":
+		return "Only observing, since nodeinit could not remove a taint: " + w.d.Startup.NoGrant.Reason + " (" + w.d.Startup.NoGrant.Fix + ")."
 	case w.d.Startup.Observing:
 		return "Only observing: Karpenter would launch more nodes if this one had a taint that it does not expect. Add " +
 			w.cfg.Taint.Key + ":NoSchedule to the NodePool's startupTaints."

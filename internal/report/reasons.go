@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -64,6 +65,12 @@ func healthWords(cfg config.Config, r waits.Reason) observed.Problem {
 		return say("pod "+r.Subject+" cannot be confirmed as running: "+cmp.Or(r.Reason, "the container runtime has not answered yet"), r.Fix)
 	case waits.PodNotRunning:
 		return say("pod "+r.Subject+" is reported Ready, but its containers are not running", r.Fix)
+	case waits.PodJustStarted:
+		return say("pod "+r.Subject+" is Ready, and its containers must stay up for "+r.Want, r.Fix)
+	case waits.PodRestarted:
+		return say("pod "+r.Subject+" has had a container restarted, which must now stay up for "+r.Want, r.Fix)
+	case waits.PodNotAvailable:
+		return say("pod "+r.Subject+" must be Ready for "+r.Want+", which is its DaemonSet's minReadySeconds", r.Fix)
 	case waits.NoImage:
 		return say("is required, and "+cmp.Or(r.Reason, "is still being pulled"), "see nodeinit status")
 	case waits.PluginNotBack:
@@ -113,7 +120,7 @@ func (w *writer) words(r waits.Reason) observed.Problem {
 		return say("can get no pod until the taint "+r.Subject+" has been removed", "check that whatever removes that taint is running")
 	case waits.NotTolerant:
 		return say("cannot get a pod here: it does not tolerate the taint "+r.Subject+w.noWindow(), w.tolerationFix())
-	case waits.NoPodFromWindow, waits.WindowOpen, waits.WindowClosing:
+	case waits.NoPodFromWindow, waits.WindowBlocked, waits.WindowOpen, waits.WindowClosing:
 		return w.windowWords(r)
 	case waits.NotStableYet:
 		return say(fmt.Sprintf("everything passes, and must go on passing for %s", cfg.StableFor), "")
@@ -123,6 +130,10 @@ func (w *writer) words(r waits.Reason) observed.Problem {
 		return say("the Node does not show a capacity of "+r.Want+" pods yet", kubeletLog(cfg))
 	case waits.CheckNotFresh:
 		return say("check "+r.Subject+" must pass once more", "")
+	case waits.ListNotFresh:
+		return say("the DaemonSets must be listed once more", "")
+	case waits.PodFlapping:
+		return say("the pod of DaemonSet "+r.Subject+" must be Ready again after kubelet's restart", "")
 	case waits.WaveHasRoom:
 		return say("has room for more", "")
 	case waits.WaveIsStarting:
@@ -171,8 +182,11 @@ func RemoveTaintsByHand(node *corev1.Node, keys []string) string {
 			advice += " " + key + "-"
 		}
 	}
+	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&plan.CordonTaint) }) {
+		advice += fmt.Sprintf(" %s:%s-", plan.CordonTaint.Key, plan.CordonTaint.Effect)
+	}
 	if plan.HasCordonRecord(node) {
-		advice += fmt.Sprintf(" %s:PreferNoSchedule- && kubectl uncordon %s && kubectl annotate node %[2]s %s-", corev1.TaintNodeNotReady, node.Name, plan.CordonAnnotation)
+		advice += fmt.Sprintf(" && kubectl uncordon %s && kubectl annotate node %[1]s %s-", node.Name, plan.CordonAnnotation)
 	}
 	return advice
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plain"
 	"github.com/nodeinit/nodeinit/internal/waits"
 )
@@ -31,6 +32,8 @@ type Standing struct {
 	MaxPods  int    `json:"maxPods,omitempty"`
 	// ConfigProblem is why the config in force is an earlier one.
 	ConfigProblem string `json:"configProblem,omitempty"`
+	// NoGrant is why nodeinit only observes, if the cluster lacks what it takes to remove a taint.
+	NoGrant observed.Problem `json:"noGrant,omitzero"`
 }
 
 // Boot is the record of one boot, up to its release. Its JSON is a stored format, of at most largestBoot bytes.

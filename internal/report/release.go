@@ -43,11 +43,11 @@ func causeOf(services *startup.Services) ReleaseCause {
 func (w *writer) whyHolding() string {
 	switch maxPods := w.d.Startup.MaxPods; {
 	case w.d.Next.Startup.Cause == startup.Rebooted:
-		return "The machine has rebooted: keeping new pods off until its services are healthy again."
+		return "The machine has rebooted: the node has the status taint until its services are healthy again."
 	case w.d.Next.Startup.Cause == startup.NewMachine:
-		return "A new machine has taken over this Node: keeping new pods off until its services are healthy."
+		return "A new machine has taken over this Node: it has the status taint until its services are healthy."
 	case w.d.Next.Startup.Cause == startup.TaintReturned:
-		return "The startup taint is back: keeping new pods off until the node's services are healthy."
+		return "The startup taint is back: it stays until the node's services are healthy."
 	case maxPods > 0:
 		return fmt.Sprintf("Keeping workloads off the node, with a taint and maxPods reduced to %d, until its DaemonSets and checks are healthy.", maxPods)
 	}
@@ -78,6 +78,8 @@ func (w *writer) releaseEvents() {
 		w.Release = normal("Adopted", "Adopted as released: the node was released earlier in this boot, but the details were lost.")
 	case startup.WasObserved:
 		w.Release = normal("Adopted", "Adopted as released: the node was open to workloads while nodeinit only observed.")
+	case startup.NoGrant:
+		w.Release = normal("Adopted", "Adopted as released: the node was not held, since the cluster lacked nodeinit's grant when kubelet started.")
 	case startup.HookFailedLongAgo:
 		w.Release = warning("RegisteredUntainted", "%s It has been open to workloads for too long to be held now.", w.whyUntainted())
 	default:

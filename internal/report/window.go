@@ -20,6 +20,8 @@ func (w *writer) windowWords(r waits.Reason) observed.Problem {
 		return say("cannot be closed: "+r.Reason, cmp.Or(r.Fix, "nodeinit keeps trying"))
 	case r.Code == waits.WindowClosing:
 		return say("is being closed", "")
+	case r.Code == waits.WindowBlocked:
+		return say(needs+"no cordon window opens while someone else has the node cordoned", "when that is over, run: kubectl uncordon "+w.seen.Node.Name)
 	case r.Reason != "":
 		return say(needs+"its cordon window cannot be opened: "+r.Reason, r.Fix)
 	case windows == 0:

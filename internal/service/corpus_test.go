@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/nodeinit/nodeinit/internal/kubelet"
+	"github.com/nodeinit/nodeinit/internal/service/syntax"
 )
 
 // TestCorpus reads the distributions' own files, from unit to settings.
@@ -87,6 +88,16 @@ func TestCorpus(t *testing.T) {
 			}
 			if got = strings.ReplaceAll(got, root, ""); got != tt.want {
 				t.Errorf("got  %s\nwant %s", got, tt.want)
+			}
+			var before []string
+			for _, setting := range syntax.Settings(tt.files[unit]) {
+				if setting.Key == "ExecStartPre" {
+					before = append(before, strings.TrimPrefix(setting.Value, "-"))
+				}
+			}
+			// Only AKS runs scripts there.
+			if effect := ownEffect(map[string]any{"ExecStartPre": commandProperty(before...)}); (effect != "") != (tt.name == "AKS") {
+				t.Errorf("a restart would %q", effect)
 			}
 			if strings.Contains(strings.Join(s.Missing, " "), ".json") {
 				t.Errorf("a config was not found: %v", s.Missing)

@@ -43,7 +43,7 @@ func DropIn(u UnitFile, in Installation) ([]byte, error) {
 	}
 	e, err := u.execLine()
 	if err == nil {
-		err = e.checkHookable()
+		err = u.checkHookable(e)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot hook %s: %w", u.Name, err)
@@ -76,44 +76,47 @@ func (e execLine) render(prefix string, args []syntax.Word) string {
 	return strings.Join(words, " ")
 }
 
-// checkHookable refuses a command where appended flags might not reach kubelet,
-// or might stop it from starting.
-func (e execLine) checkHookable() error {
-	const fix = "make ExecStart run kubelet itself, and move other steps to ExecStartPre and EnvironmentFile"
+// checkHookable refuses a unit in which appended flags might not reach kubelet, might stop it from starting, or might be worked out from the wrong files.
+func (u UnitFile) checkHookable(e execLine) error {
+	if len(u.otherRoot) > 0 {
+		return fmt.Errorf("%s: kubelet sees other files than the host has, so its settings cannot be known; remove that line", u.otherRoot[0].place)
+	}
 	argv := []string{e.program}
 	for _, w := range e.args {
 		argv = append(argv, w.Text)
 	}
-	at := kubelet.Program(argv)
-	wrapper := argv
-	if at >= 0 {
-		wrapper = argv[:at]
-	}
-	var problem string
+	at, err := kubelet.Program(argv)
 	switch {
-	case e.has("|") || slices.ContainsFunc(wrapper, isShell):
-		problem = "hides kubelet inside a shell command; " + fix
-	case at < 0 || strings.Contains(e.program, "$"):
-		problem = fmt.Sprintf("runs %q, not kubelet; %s", e.program, fix)
-	case filepath.Base(e.program) == "env" && slices.ContainsFunc(wrapper, clearsEnvironment):
-		problem = "clears kubelet's environment, where nodeinit reads what it added; use UnsetEnvironment instead"
-	case slices.Contains(argv[at:], "--"):
-		problem = `has "--" among kubelet's arguments, after which no flag can be added; remove it`
+	case e.has("|"):
+		err = fmt.Errorf("runs in a shell; %w", kubelet.ErrUnknownCommand)
+	case err != nil:
 	case strings.Contains(strings.Join(argv, " "), kubelet.ArgsVariable):
-		problem = "already uses " + kubelet.ArgsVariable + "; remove it"
+		err = errors.New("already uses " + kubelet.ArgsVariable + "; remove it")
 	default:
-		return nil
+		err = u.checkBinary(argv[at])
 	}
-	return fmt.Errorf("%s: ExecStart %s", e.place, problem)
+	if err != nil {
+		return fmt.Errorf("%s: ExecStart %w", e.place, err)
+	}
+	return nil
 }
 
-func isShell(word string) bool {
-	shells := []string{"sh", "bash", "dash", "ash", "ksh", "zsh"}
-	return slices.Contains(shells, filepath.Base(word)) || strings.HasSuffix(word, ".sh")
-}
-
-func clearsEnvironment(word string) bool {
-	return word == "-" || word == "-i" || word == "--ignore-environment"
+// checkBinary accepts one that a bootstrapper has yet to download. The hook looks again at each start.
+func (u UnitFile) checkBinary(program string) error {
+	paths := []string{program}
+	if !filepath.IsAbs(program) {
+		paths = []string{"/usr/local/sbin/" + program, "/usr/local/bin/" + program, "/usr/sbin/" + program, "/usr/bin/" + program}
+	}
+	for _, path := range paths {
+		target, err := targetPath(u.root, path)
+		if err == nil {
+			err = kubelet.CheckBinary(target)
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Generate does the work of the systemd generator: it writes kubelet's drop-in

@@ -44,22 +44,28 @@ func TestDropInGolden(t *testing.T) {
 
 func TestDropInRefuses(t *testing.T) {
 	for line, want := range map[string]string{
-		`/bin/sh -c 'exec /usr/bin/kubelet $ARGS'`:    "kubelet.service:2: ExecStart hides kubelet inside a shell command",
-		`/usr/bin/env bash -c kubelet`:                "shell command",
-		`/opt/kubelet.sh`:                             "shell command",
-		`|/usr/bin/kubelet`:                           "shell command",
-		`/bin/flock /run/kubelet.lock -c "kubelet a"`: "not kubelet",
-		`/usr/local/bin/k3s agent`:                    `runs "/usr/local/bin/k3s", not kubelet`,
-		`/usr/bin/env -i /bin/kubelet`:                "clears kubelet's environment",
-		`/bin/kubelet --v=2 --`:                       "no flag can be added",
-		`/bin/kubelet $NODEINIT_KUBELET_ARGS`:         "already uses",
-		`/bin/true ; /bin/kubelet`:                    "several ExecStart",
-		"/bin/true\nExecStart=/bin/kubelet":           "several ExecStart",
-		`/bin/kubelet "--v`:                           "quote is not closed",
-		`@/bin/kubelet`:                               "names no program",
-		``:                                            "has no ExecStart",
+		`/bin/sh -c 'exec /usr/bin/kubelet $ARGS'`: `kubelet.service:2: ExecStart has "/bin/sh" where kubelet's binary should be; make ExecStart run`,
+		`/usr/bin/env bash -c kubelet`:             `has "bash"`,
+		`docker logs -f kubelet`:                   `has "docker"`,
+		`/usr/bin/nsenter -t 1 -m kubelet`:         `has "/usr/bin/nsenter"`,
+		`/usr/bin/nice $NICE kubelet`:              `has "$NICE"`,
+		`/usr/bin/nice -n 1`:                       "does not name kubelet",
+		`/usr/local/bin/k3s agent`:                 `has "/usr/local/bin/k3s"`,
+		`/usr/bin/env -i /bin/kubelet`:             `has "-i"`,
+		`/usr/bin/env --chdir=/a /bin/kubelet`:     `has "--chdir=/a"`,
+		`/opt/kubelet-wrapper --v=2`:               "is a script or another program",
+		`kubelet`:                                  "is a script or another program",
+		`|/bin/kubelet`:                            "runs in a shell",
+		"/bin/kubelet\nRootDirectory=/a":           "kubelet.service:3: kubelet sees other files",
+		`/bin/kubelet --v=2 --`:                    "no flag can be added",
+		`/bin/kubelet $NODEINIT_KUBELET_ARGS`:      "already uses",
+		`/bin/true ; /bin/kubelet`:                 "several ExecStart",
+		"/bin/true\nExecStart=/bin/kubelet":        "several ExecStart",
+		`/bin/kubelet "--v`:                        "quote is not closed",
+		`@/bin/kubelet`:                            "names no program",
+		``:                                         "has no ExecStart",
 	} {
-		_, err := dropInFor(t, files{etc + "kubelet.service": section("ExecStart=" + line)})
+		_, err := dropInFor(t, files{etc + "kubelet.service": section("ExecStart=" + line), "/opt/kubelet-wrapper": "#!/bin/sh", "/usr/bin/kubelet": "-> /opt/kubelet-wrapper"})
 		wantError(t, err, want)
 	}
 }

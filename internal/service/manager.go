@@ -86,12 +86,8 @@ func unitState(properties map[string]any) UnitState {
 			}
 		}
 	}
-	// Each command is a path, its unexpanded argv, and figures of its last run.
-	for _, command := range property[[][]any](properties, "ExecStart") {
-		if len(command) > 1 {
-			argv, _ := command[1].([]string)
-			state.Hooked = slices.Contains(argv, "$"+kubelet.ArgsVariable)
-		}
+	for _, argv := range commands(properties, "ExecStart") {
+		state.Hooked = slices.Contains(argv, "$"+kubelet.ArgsVariable)
 	}
 	return state
 }

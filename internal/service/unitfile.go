@@ -29,6 +29,7 @@ type UnitFile struct {
 	environment  []setting
 	envFiles     []setting
 	unsetEnv     []setting
+	otherRoot    []setting     // those that change which files the service sees
 	startTimeout time.Duration // 0 for none
 }
 
@@ -84,6 +85,7 @@ func (u *UnitFile) add(f File) {
 		"Environment":      &u.environment,
 		"EnvironmentFile":  &u.envFiles,
 		"UnsetEnvironment": &u.unsetEnv,
+		"RootDirectory":    &u.otherRoot, "RootImage": &u.otherRoot, "BindPaths": &u.otherRoot, "BindReadOnlyPaths": &u.otherRoot,
 	}
 	for _, s := range syntax.Settings(f.Content) {
 		switch list := lists[s.Key]; {

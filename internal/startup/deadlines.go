@@ -6,9 +6,12 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeinit/nodeinit/internal/health"
 	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/pods"
 	"github.com/nodeinit/nodeinit/internal/waits"
 )
 
@@ -22,7 +25,7 @@ func (s *step) applyDeadlines(all []awaited) {
 
 	// A nodeinit that starts after the deadline looks before it acts.
 	pastDeadline := s.pastRequiredDeadline() && !slices.ContainsFunc(services.Unmet, unanswered)
-	required := slices.ContainsFunc(all, func(a awaited) bool { return !a.optional })
+	required := slices.ContainsFunc(all, func(a awaited) bool { return !a.optional && slices.Contains(services.Unmet, a.Wait) })
 	stuck := (required || s.seen.TaintWrite != observed.Problem{}) && !s.heldByOperator()
 	services.Stuck = stuck && pastDeadline
 	s.runDeadlineCommand(stuck)
@@ -48,14 +51,39 @@ func (s *step) pastRequiredDeadline() bool {
 
 // giveUp returns the waits that are not overdue.
 func (s *step) giveUp(all []awaited) (rest []waits.Wait) {
+	deadlocked := s.networkNeedsRelease(all)
 	for _, a := range all {
-		if s.overdue(a) {
+		if s.overdue(a) || deadlocked && (a.optional && !unanswered(a.Wait) || a.Code == waits.NodeNotReady) {
 			s.result.Services.GivenUp = append(s.result.Services.GivenUp, a.Wait)
 		} else {
 			rest = append(rest, a.Wait)
 		}
 	}
 	return rest
+}
+
+// networkNeedsRelease is for a cluster's first nodes. A network plugin may wait for a Deployment, as Cilium does for its operator, and
+// that waits for a released node. The sign is a DaemonSet that is Ready on no node, and has run on this one for the optional deadline.
+// One on the host's network that is Ready elsewhere is more likely the plugin, and only late.
+func (s *step) networkNeedsRelease(all []awaited) (overdue bool) {
+	if s.verdicts.Node.Code != waits.NodeNotReady {
+		return false
+	}
+	for _, a := range all {
+		switch ds := a.daemonSet; {
+		case ds == nil || ds.Object == nil:
+		case ds.Object.Status.NumberReady > 0 && ds.Object.Spec.Template.Spec.HostNetwork && len(ds.Pods) > 0:
+			return false
+		case ds.Object.Status.NumberReady == 0 && a.optional:
+			overdue = s.optionalDeadline(a.Name+" without a network", slices.ContainsFunc(ds.Pods, s.hasDoneItsPart)) || overdue
+		}
+	}
+	return overdue
+}
+
+// hasDoneItsPart reports whether kubelet has started the pod, or lacks only a Secret or a ConfigMap that does not exist.
+func (s *step) hasDoneItsPart(pod *corev1.Pod) bool {
+	return !pods.Creating(pod) || slices.ContainsFunc(pods.AwaitedMounts(pod), func(m pods.Mount) bool { return s.seen.Missing[m] })
 }
 
 // overdue counts an optional wait from when the thing could first have started: the Node was Ready, and no other party's taint kept it off.
@@ -68,13 +96,17 @@ func (s *step) overdue(a awaited) bool {
 	if blocked {
 		name += " behind a taint"
 	}
-	if s.Hold.Startable[name] == 0 && health.NodeReady(s.seen) {
+	return s.optionalDeadline(name, health.NodeReady(s.seen)) && (!blocked || !plan.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
+}
+
+// optionalDeadline reports whether that has passed since the named clock was first told to run.
+func (s *step) optionalDeadline(name string, run bool) bool {
+	if s.Hold.Startable[name] == 0 && run {
 		startable := map[string]observed.Instant{name: s.clock.Now}
 		maps.Copy(startable, s.Hold.Startable)
 		s.Hold.Startable = startable
 	}
-	return s.clock.Elapsed(s.cfg.Deadline.Optional, s.Hold.Startable[name]) &&
-		(!blocked || !plan.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
+	return s.clock.Elapsed(s.cfg.Deadline.Optional, s.Hold.Startable[name])
 }
 
 // runDeadlineCommand is careful, since the command may end the machine: it is only for one that has never had a workload, and not for a brief fault.

@@ -38,16 +38,18 @@ func Hook(cfg config.Config, in HookInput, saved Saved, now observed.Instant) Ho
 	machine, result := saved.Machine.For(in.NodeName), HookResult{Record: in.Record}
 	first := in.Record.FirstStart == 0 && in.Startable
 	if first {
-		result.Record = observed.HookRecord{FirstStart: now, Fresh: in.PodsOnDisk == 0}
+		result.Record = observed.HookRecord{FirstStart: now, Fresh: in.PodsOnDisk == 0, Grant: in.Record.Grant}
 	}
+	facts := in.Facts
+	facts.Used, facts.Doubt = !result.Record.Fresh || machine.UsedBefore(), facts.Doubt || machine.Lost
+	facts.NoGrant, facts.NoAnswer = saved.MissingGrant(in.Record) != observed.Problem{}, in.Record.Grant.Unanswered
+
 	// The taint only matters when a Node is created, so it is safe at any start.
-	enforces := cfg.Mode != config.Observe && (!in.Karpenter || plan.KarpenterExpects(cfg.Taint.Key, in.Taints))
-	if enforces && !plan.HasTaint(in.Taints, cfg.Taint.Key) {
+	holds := enforces(cfg, in) && !facts.NoGrant
+	if holds && !plan.HasTaint(in.Taints, cfg.Taint.Key) {
 		result.Taint = &corev1.Taint{Key: cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
 	}
 
-	facts := in.Facts
-	facts.Used, facts.Doubt = !result.Record.Fresh || machine.UsedBefore(), facts.Doubt || machine.Lost
 	why := plan.WhyNotReduce(cfg, facts)
 	if first {
 		result.Record.NotReduced = why
@@ -60,8 +62,12 @@ func Hook(cfg config.Config, in HookInput, saved Saved, now observed.Instant) Ho
 	}
 	// A lower concurrency and a jitter are there to spare a registry.
 	held := saved.State == Registering || saved.State == Holding || slices.Contains(windowed, saved.State)
-	result.ParallelPulls = enforces && !facts.Used && !facts.Doubt && held && !saved.Hold.Ramped &&
+	result.ParallelPulls = holds && !facts.Used && !facts.Doubt && held && !saved.Hold.Ramped &&
 		cfg.Images.Concurrency >= config.Default().Images.Concurrency && cfg.Images.StartJitter == 0
 	result.CorrectNode = in.Record.MaxPods > 0 && result.MaxPods == 0 && saved.Launch.Began != 0 && !saved.NodeKnown
 	return result
+}
+
+func enforces(cfg config.Config, in HookInput) bool {
+	return cfg.Mode != config.Observe && (!in.Karpenter || plan.KarpenterExpects(cfg.Taint.Key, in.Taints))
 }

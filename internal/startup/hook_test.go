@@ -2,6 +2,7 @@ package startup_test
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,6 +18,7 @@ func TestHook(t *testing.T) {
 		startup.Saved
 	}
 	reduced := observed.HookRecord{FirstStart: 1, Fresh: true, MaxPods: 16}
+	noGrant := observed.Grant{Asked: 1, Missing: observed.Problem{Reason: "none"}}
 	for name, c := range map[string]struct {
 		edit    func(*input)
 		taint   bool
@@ -39,11 +41,15 @@ func TestHook(t *testing.T) {
 		"a planned config with the VPC CNI": {func(in *input) {
 			in.cfg.MaxPods.Startup, in.cfg.Images.Pull = 9, config.ImagesOf("ecr.example/amazon-k8s-cni:v1.23.1")
 		}, true, 0},
-		"kubelet 1.35.3":      {func(in *input) { in.KubeletVersion, in.cfg.MaxPods.Startup = "v1.35.3-eks-1", 9 }, true, 0},
-		"kubelet 1.35.4":      {func(in *input) { in.KubeletVersion = "v1.35.4" }, true, 16},
-		"doubt":               {func(in *input) { in.Doubt = true }, true, 0},
-		"before kubeadm join": {func(in *input) { in.Startable = false }, true, 0},
-		"pods on disk":        {func(in *input) { in.PodsOnDisk = 1 }, true, 0},
+		"kubelet 1.35.3":           {func(in *input) { in.KubeletVersion, in.cfg.MaxPods.Startup = "v1.35.3-eks-1", 9 }, true, 0},
+		"kubelet 1.35.4":           {func(in *input) { in.KubeletVersion = "v1.35.4" }, true, 16},
+		"no grant":                 {func(in *input) { in.Record.Grant = noGrant }, false, 0},
+		"the grant has come since": {func(in *input) { in.Record.Grant, in.GrantFoundFor = noGrant, noGrant.Asked }, true, 16},
+		"a slow API server":        {func(in *input) { in.Record.Grant = observed.Grant{Asked: 1, Unanswered: true} }, true, 0},
+		"a restart has an effect":  {func(in *input) { in.RestartEffect, in.cfg.MaxPods.Startup = "stop a.service", 9 }, true, 0},
+		"doubt":                    {func(in *input) { in.Doubt = true }, true, 0},
+		"before kubeadm join":      {func(in *input) { in.Startable = false }, true, 0},
+		"pods on disk":             {func(in *input) { in.PodsOnDisk = 1 }, true, 0},
 		"released": {func(in *input) {
 			in.Saved = startup.Saved{Machine: startup.Machine{NodeName: "n1", ReleasedIn: "a boot"}}
 		}, true, 0},
@@ -62,6 +68,29 @@ func TestHook(t *testing.T) {
 		got := startup.Hook(in.cfg, in.HookInput, in.Saved, 5)
 		if (got.Taint != nil) != c.taint || got.MaxPods != c.maxPods || got.Record.MaxPods < got.MaxPods {
 			t.Errorf("%s: got %+v, want maxPods %d and taint=%t", name, got, c.maxPods, c.taint)
+		}
+	}
+}
+
+func TestWhenTheHookAsksForTheGrant(t *testing.T) {
+	const now = observed.Instant(time.Hour)
+	ready := startup.HookInput{Startable: true}
+	askedAt := func(at observed.Instant) startup.HookInput {
+		return startup.HookInput{Startable: true, Record: observed.HookRecord{Grant: observed.Grant{Asked: at}}}
+	}
+	for name, c := range map[string]struct {
+		in    startup.HookInput
+		state startup.State
+		want  bool
+	}{
+		"at the first start":        {ready, startup.Registering, true},
+		"before kubeadm join":       {startup.HookInput{}, startup.Registering, false},
+		"in a crash loop":           {askedAt(now.Add(-time.Second)), startup.Registering, false},
+		"to restore maxPods":        {askedAt(1), startup.RestoringMaxPods, false},
+		"when the Node may be gone": {askedAt(1), startup.Released, true},
+	} {
+		if got := startup.AsksForGrant(config.Default(), c.in, startup.Saved{State: c.state}, now); got != c.want {
+			t.Errorf("%s: got %t", name, got)
 		}
 	}
 }

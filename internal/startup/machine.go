@@ -40,7 +40,7 @@ var states = map[State]asks{
 	OpeningWindow:    {true, preferNoSchedule, (*step).windowWaits},
 	ClosingWindow:    {true, noSchedule, (*step).windowWaits},
 	Observing:        {false, unchanged, firstOf((*step).serviceWaits, (*step).capacityWaits, (*step).lastWaits)},
-	RaisingMaxPods:   {true, unchanged, firstOf((*step).capacityWaits, (*step).freshCheckWaits)},
+	RaisingMaxPods:   {true, unchanged, firstOf((*step).capacityWaits, (*step).freshWaits)},
 	OpeningWave:      {true, preferNoSchedule, firstOf((*step).capacityWaits, (*step).waveWaits)},
 	FillingWave:      {true, preferNoSchedule, firstOf((*step).capacityWaits, (*step).waveWaits)},
 	StartingWave:     {true, preferNoSchedule, firstOf((*step).capacityWaits, (*step).waveWaits)},
@@ -68,6 +68,7 @@ const (
 	StateLost         Cause = "StateLost"
 	WasObserved       Cause = "WasObserved"
 	HookFailedLongAgo Cause = "HookFailedLongAgo"
+	NoGrant           Cause = "NoGrant"
 )
 
 func (c Cause) usesStatusTaint() bool { return c == Rebooted || c == NewMachine || c == HookFailed }
@@ -102,6 +103,7 @@ var transitions = []transition{
 
 	// The Node has no startup taint when it is first seen in this boot.
 	{from: in(Registering), to: Released, when: (*step).releasedInThisBoot, cause: StateLost},
+	{from: in(Registering), to: Released, when: both((*step).atWork, (*step).lacksGrant), cause: NoGrant},
 	{from: in(Registering), to: Holding, when: (*step).rebooted, cause: Rebooted, do: (*step).noteEarlierRelease},
 	{from: in(Registering), to: Observing, when: both((*step).freshKubelet, (*step).observing), cause: NewNode},
 	{from: in(Registering), to: Holding, when: (*step).underOldNode, cause: NewMachine},
@@ -118,7 +120,7 @@ var transitions = []transition{
 	{from: append(in(Holding), passing...), to: ClosingWindow, when: (*step).hasCordonRecord},
 	{from: in(Holding), to: OpeningWindow, when: (*step).needsWindow, do: (*step).openWindow},
 	{from: in(OpeningWindow), to: ClosingWindow, when: (*step).windowIsOver},
-	{from: in(ClosingWindow), to: Holding, when: not((*step).showsWindow)},
+	{from: in(ClosingWindow), to: Holding, when: not((*step).hasCordonRecord)},
 
 	// The services pass, or have stopped passing.
 	{from: passing, to: Holding, when: not((*step).servicesPass)},
@@ -127,7 +129,7 @@ var transitions = []transition{
 
 	// Workloads are admitted in waves.
 	{from: ramping, to: RestoringMaxPods, when: not((*step).mayRamp)},
-	{from: in(RaisingMaxPods), to: OpeningWave, when: both((*step).showsMaxPods, (*step).checksAreFresh)},
+	{from: in(RaisingMaxPods), to: OpeningWave, when: both((*step).showsMaxPods, (*step).allIsFresh)},
 	{from: in(OpeningWave), to: FillingWave, when: (*step).taintAdmitsPods, do: (*step).openWave},
 	{from: in(FillingWave), to: StartingWave, when: (*step).full},
 	{from: in(FillingWave), to: RestoringMaxPods, when: (*step).waveDidNotFill},

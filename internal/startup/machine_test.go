@@ -72,7 +72,7 @@ func TestTheStatesOfAFirstBoot(t *testing.T) {
 	} {
 		step.change()
 		var result Result
-		result, saved = Step(cfg, seen, nil, verdicts, saved, &clock)
+		result, saved = Step(cfg, seen, Input{Verdicts: verdicts}, saved, &clock)
 		if effect := append(result.Taints, corev1.Taint{})[0].Effect; saved.State != step.state || result.MaxPods != step.maxPods || effect != step.effect {
 			t.Fatalf("it is in %q with maxPods %d and the effect %q, want %+v", saved.State, result.MaxPods, effect, step)
 		}

@@ -58,6 +58,7 @@ func (s *step) reviewMaxPods() {
 // facts also settles whether the Node is known.
 func (s *step) facts() plan.Facts {
 	seen, kubelet, facts := s.seen, s.seen.Kubelet, s.seen.Kubelet.Facts
+	facts = facts.WithPods(seen.Files.StaticPods).WithPods(seen.Pods)
 	if seen.Node != nil {
 		facts = facts.With(seen.Node, s.targeting)
 		facts.SurvivingNode = s.neverTainted()

@@ -14,6 +14,9 @@ import (
 // It is a little more than the time between attempts before the release.
 const sameMoment = 300 * time.Millisecond
 
+// freshList is how old the list of DaemonSets may be at the release. An operator can create its own only once it has seen the node.
+const freshList = 3 * time.Second
+
 // showsMaxPods reports whether kubelet runs with the maxPods that the state asks for, and the Node says so.
 func (s *step) showsMaxPods() bool {
 	return s.verdicts.ShowsMaxPods && s.seen.Kubelet.ReducedMaxPods == s.wantedMaxPods()
@@ -48,7 +51,7 @@ func (s *step) leftoverWaits() []waits.Wait {
 
 func (s *step) verified() bool { return len(s.lastWaits()) == 0 }
 
-// lastWaits are for the devices that kubelet's restart has withdrawn, and then for one more pass of each check.
+// lastWaits are for the devices that kubelet's restart has withdrawn, and then for a fresh view of all else.
 func (s *step) lastWaits() []waits.Wait {
 	services := s.services()
 	if services.last != nil {
@@ -66,13 +69,37 @@ func (s *step) lastWaits() []waits.Wait {
 	}
 	if services.Waiver == NoWaiver {
 		if *services.last = s.giveUp(missing); len(*services.last) == 0 {
-			*services.last = s.freshCheckWaits()
+			*services.last = s.freshWaits()
 		}
 	}
 	return *services.last
 }
 
-func (s *step) checksAreFresh() bool { return len(s.freshCheckWaits()) == 0 }
+func (s *step) allIsFresh() bool { return len(s.freshWaits()) == 0 }
+
+// freshWaits asks for the list last, since that costs the API server the most.
+func (s *step) freshWaits() []waits.Wait {
+	return firstOf((*step).flapWaits, (*step).freshCheckWaits, (*step).freshListWaits)(s)
+}
+
+// flapWaits keeps workloads off for as long as the API server shows a pod as not Ready.
+func (s *step) flapWaits() []waits.Wait {
+	for _, ds := range s.verdicts.DaemonSets {
+		if ds.Flapping {
+			return []waits.Wait{{Name: waits.LastChecks, Reason: waits.Reason{Code: waits.PodFlapping, Subject: ds.Key}}}
+		}
+	}
+	return nil
+}
+
+// freshListWaits leaves out a node whose taint cannot be removed, which would list every few seconds for as long as that lasts.
+func (s *step) freshListWaits() []waits.Wait {
+	if len(s.verdicts.Sources) == 0 || s.State == RemovingTaint || s.clock.Now.Sub(s.seen.DaemonSetsListed) <= freshList {
+		return nil
+	}
+	s.result.Relist = true
+	return []waits.Wait{{Name: waits.LastChecks, Reason: waits.Reason{Code: waits.ListNotFresh}}}
+}
 
 // freshCheckWaits keeps workloads off until each check has passed since all else did, and since kubelet
 // came back. A pass stands until the next attempt ends, and that may be one that hangs.

@@ -36,6 +36,8 @@ type awaited struct {
 	optional bool
 	// behind is another party's transient taint, under which the thing may be unable to start.
 	behind *corev1.Taint
+	// daemonSet is set if the thing is one.
+	daemonSet *health.DaemonSetVerdict
 }
 
 func (s *step) servicesPass() bool { return s.services().Pass }
@@ -76,7 +78,7 @@ func (s *step) awaitNode() (all []awaited) {
 		return all
 	}
 	add := func(name string, code waits.Code, optional bool, behind *corev1.Taint) {
-		all = append(all, awaited{waits.Wait{Name: name, Reason: waits.Reason{Code: code}}, optional, behind})
+		all = append(all, awaited{Wait: waits.Wait{Name: name, Reason: waits.Reason{Code: code}}, optional: optional, behind: behind})
 	}
 	if from := s.seen.ClusterConfig; s.cfg.ConfigFrom.ConfigMap != "" && !from.InForce {
 		all = append(all, awaited{Wait: waits.Wait{Name: waits.ClusterConfig, Reason: waits.FromSource(from.Problem)}, optional: true})
@@ -114,11 +116,13 @@ func (s *step) awaitDaemonSets() (all []awaited) {
 		switch {
 		case ds.Elsewhere:
 			services.Skipped = append(services.Skipped, ds.Key)
+		// A working node has had its chance to get this pod, and its taint keeps none away.
+		case !tolerant && !required && len(ds.Pods) == 0 && s.working && !s.Hold.Ramped:
 		// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
 		case !tolerant && !required && (len(ds.Pods) == 0 || s.observing() || s.Hold.Ramped):
 			services.Intolerant = append(services.Intolerant, ds.Key)
 		case !ds.Passes():
-			a := awaited{Wait: ds.Wait, optional: !required || s.Cause == Rebooted}
+			a := awaited{Wait: ds.Wait, optional: !required || s.Cause == Rebooted, daemonSet: &ds}
 			s.explainMissingPod(&a, ds, tolerant)
 			all = append(all, a)
 		}
@@ -132,11 +136,13 @@ func (s *step) explainMissingPod(a *awaited, ds health.DaemonSetVerdict, toleran
 		return
 	}
 	a.behind = s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds.Object, t) })
-	if tolerant && a.behind != nil {
+	switch {
+	case tolerant && a.behind != nil:
 		a.Reason = waits.Reason{Code: waits.BehindTaint, Subject: a.behind.Key}
-	} else if !tolerant && !s.observing() {
+	case s.observing(), s.working && !s.isClosed():
+	case !tolerant:
 		a.Reason = waits.Reason{Code: waits.NotTolerant, Subject: s.holdingTaint().Key}
-	} else if !plan.Tolerates(ds.Object, s.closedTaint()) && !s.observing() {
+	case !plan.Tolerates(ds.Object, s.closedTaint()):
 		a.Reason = s.awaitsWindow(ds.Key)
 	}
 }
@@ -154,7 +160,7 @@ func (s *step) awaitChecks() (all []awaited) {
 	for _, check := range s.verdicts.Checks {
 		if !check.Passes() {
 			// Any check may depend on a pod.
-			all = append(all, awaited{check.Wait, check.Config.Optional || s.Cause == Rebooted, s.othersTaint(func(corev1.Taint) bool { return true })})
+			all = append(all, awaited{Wait: check.Wait, optional: check.Config.Optional || s.Cause == Rebooted, behind: s.othersTaint(func(corev1.Taint) bool { return true })})
 		}
 	}
 	return all

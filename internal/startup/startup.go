@@ -38,6 +38,9 @@ type Saved struct {
 	// Restarted says that kubelet has been restarted since the services last began to pass.
 	Restarted bool `json:"restarted,omitempty"`
 
+	// GrantFoundFor is the time of the hook's last question, if the cluster lacked the grant then and has it now.
+	GrantFoundFor observed.Instant `json:"grantFoundFor,omitempty"`
+
 	Hold Hold `json:"hold,omitzero"`
 }
 
@@ -106,6 +109,8 @@ type Result struct {
 	RunDeadlineCommand bool
 	// RecheckFrom asks for an attempt at each check that begins no earlier.
 	RecheckFrom observed.Instant
+	// Relist asks for the DaemonSets to be listed again.
+	Relist bool
 
 	// Taints are the startup taints that the Node should have, and StatusTaint says whether it should have that one.
 	Taints      []corev1.Taint
@@ -115,18 +120,30 @@ type Result struct {
 	// HoldingTaint is what a DaemonSet must get past to have a pod before the release. It is PreferNoSchedule unless NoWindow says why the node has no cordon window.
 	HoldingTaint corev1.Taint
 	NoWindow     string
-	// Observing says that nodeinit only reports on this node.
+	// Observing says that nodeinit only reports on this node. NoGrant is set if that is because it could not remove a taint.
 	Observing bool
+	NoGrant   observed.Problem
 	// ExcusesChecks says that the node is, or may be, released without the checks that do not pass now.
 	ExcusesChecks bool
 }
 
-// Step follows every transition that applies. targeting are the DaemonSets that target the node.
-func Step(cfg config.Config, seen *observed.State, targeting []*appsv1.DaemonSet, verdicts health.Verdicts, prev Saved, clock *observed.Clock) (Result, Saved) {
-	s := &step{cfg: cfg, seen: seen, targeting: targeting, verdicts: verdicts, clock: clock, Saved: prev}
+// Input is what the rest of the decision has found.
+type Input struct {
+	// DaemonSets are those that target the node.
+	DaemonSets []*appsv1.DaemonSet
+	Verdicts   health.Verdicts
+	// Working says that the node has workloads, which nothing may disturb.
+	Working bool
+}
+
+// Step follows every transition that applies.
+func Step(cfg config.Config, seen *observed.State, in Input, prev Saved, clock *observed.Clock) (Result, Saved) {
+	s := &step{cfg: cfg, seen: seen, targeting: in.DaemonSets, verdicts: in.Verdicts, working: in.Working, clock: clock, Saved: prev}
 	s.launchKubelet()
 	s.noteNode()
+	s.noteGrant()
 	s.noteDrain()
+	s.notePods()
 	s.reviewMaxPods()
 	for s.advance() {
 	}
@@ -149,6 +166,7 @@ type step struct {
 	seen      *observed.State
 	targeting []*appsv1.DaemonSet
 	verdicts  health.Verdicts
+	working   bool
 	clock     *observed.Clock
 
 	Saved
@@ -172,7 +190,7 @@ func (s *step) noteNode() {
 // observing covers Karpenter, which takes a node with a taint that it does not expect for unusable, and launches another.
 func (s *step) observing() bool {
 	kubelet := s.seen.Kubelet
-	return s.cfg.Mode == config.Observe || kubelet.Karpenter && !plan.KarpenterExpects(s.cfg.Taint.Key, kubelet.Taints) && s.TaintKey == ""
+	return s.cfg.Mode == config.Observe || s.lacksGrant() || kubelet.Karpenter && !plan.KarpenterExpects(s.cfg.Taint.Key, kubelet.Taints) && s.TaintKey == ""
 }
 
 // excusesChecks leaves a rebooted node's checks as they were before, unless an override says otherwise.
@@ -181,5 +199,5 @@ func (s *step) excusesChecks(prev Saved) bool {
 		return s.Cause != Rebooted || services.Waiver == ByNodeOverride || services.Waiver == ByFleetOverride
 	}
 	// The node may have been open to workloads without them.
-	return s.Cause != prev.Cause && (s.Cause == StateLost || s.Cause == WasObserved)
+	return s.Cause != prev.Cause && (s.Cause == StateLost || s.Cause == WasObserved || s.Cause == NoGrant)
 }

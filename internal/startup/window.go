@@ -22,8 +22,9 @@ import (
 const (
 	// windowLength leaves time, within 2 s, for the write that closes the window.
 	windowLength = 1600 * time.Millisecond
-	// The pause after a window doubles from the first to the longest.
-	firstPause, longestPause = time.Second, time.Minute
+	// The pause after a window is a share of the time for which no pod has come, within these limits. While many nodes join, the
+	// DaemonSet controller is behind, and sees only the windows that are open as it begins a sync. So the pause must stay short.
+	shortestPause, longestPause, pauseShare = time.Second, time.Minute, 8
 )
 
 // Window is the progress of a hold's cordon windows.
@@ -31,6 +32,9 @@ type Window struct {
 	// Opened is when the last of Count was asked for.
 	Opened observed.Instant `json:"opened,omitempty"`
 	Count  int              `json:"count,omitempty"`
+	// Pods counts the DaemonSets that have a pod on the node, and Progress is when that last changed.
+	Pods     int              `json:"pods,omitempty"`
+	Progress observed.Instant `json:"progress,omitempty"`
 	// Drain is what showed that someone else wants the node cordoned. It is kept until the window has closed, since an evicted pod is soon gone.
 	Drain waits.Reason `json:"drain,omitzero"`
 }
@@ -44,6 +48,9 @@ func (s Saved) WindowEnds() observed.Instant {
 }
 
 func (s *step) whyNoWindow() string {
+	if s.working {
+		return "the node has workloads, whose operators would take a cordon for a drain"
+	}
 	facts := s.seen.Kubelet.Facts
 	if s.seen.Node != nil {
 		facts = facts.With(s.seen.Node, nil)
@@ -87,15 +94,23 @@ func (s *step) mayOpenWindow() bool {
 }
 
 func (s *step) needsWindow() bool {
-	if !s.mayOpenWindow() || !s.lacksPod(s.Hold.Window.Count == 0) || s.showsWindow() || !s.hasRoomForServices() || !s.canGetToken() {
-		return false
-	}
-	// An eviction is then a sign of a drain that began in the window.
-	if !s.seen.Node.Spec.Unschedulable && slices.ContainsFunc(s.seen.Pods, pods.BeingEvicted) {
-		return false
-	}
 	last := s.Hold.Window
-	return last.Count == 0 || s.clock.Elapsed(windowLength+min(firstPause<<min(last.Count-1, 10), longestPause), last.Opened)
+	if !s.mayOpenWindow() || !s.lacksPod(last.Count == 0) || !s.isClosed() || !s.hasRoomForServices() || !s.canGetToken() {
+		return false
+	}
+	// Whoever has cordoned the node may uncordon it at any moment. And in a window, an eviction is taken for the sign of a drain.
+	if s.seen.Node.Spec.Unschedulable || slices.ContainsFunc(s.seen.Pods, pods.BeingEvicted) {
+		return false
+	}
+	pause := min(max(last.Opened.Sub(last.Progress)/pauseShare, shortestPause), longestPause)
+	return last.Count == 0 || s.clock.Elapsed(windowLength+pause, last.Opened)
+}
+
+func (s *step) notePods() {
+	window := &s.Hold.Window
+	if count := len(pods.ByDaemonSet(s.seen.Pods)); slices.Contains(held, s.State) && s.seen.PodSource.Current && count != window.Pods {
+		window.Pods, window.Progress = count, s.clock.Now
+	}
 }
 
 func (s *step) hasRoomForServices() bool {
@@ -110,21 +125,27 @@ func (s *step) canGetToken() bool {
 }
 
 func (s *step) openWindow() {
-	s.Hold.Window = Window{Opened: s.clock.Now, Count: s.Hold.Window.Count + 1}
+	window := &s.Hold.Window
+	window.Opened, window.Count = s.clock.Now, window.Count+1
 }
 
 func (s *step) hasCordonRecord() bool { return plan.HasCordonRecord(s.seen.Node) }
 
-func (s *step) showsWindow() bool {
+// isClosed reports whether nodeinit's taints keep pods off, as they must before a window can swap them for a cordon.
+func (s *step) isClosed() bool {
 	own := s.OwnKeys(s.cfg)
-	return s.hasCordonRecord() || slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
+	return !slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
 		return slices.Contains(own, t.Key) && t.Effect == corev1.TaintEffectPreferNoSchedule && !s.configured(t)
 	})
 }
 
 func (s *step) windowIsOver() bool {
-	uncordoned := s.showsWindow() && !s.seen.Node.Spec.Unschedulable
-	return !s.mayOpenWindow() || !s.lacksPod(s.Hold.Window.Count == 1) || uncordoned || s.Hold.Window.Drain.Code != "" || s.clock.Reached(s.WindowEnds())
+	if !s.mayOpenWindow() || !s.lacksPod(s.Hold.Window.Count == 1) {
+		return true
+	}
+	// Someone else has uncordoned the node in the window, or has cordoned it just before.
+	othersWrite := s.hasCordonRecord() != s.seen.Node.Spec.Unschedulable
+	return othersWrite || s.Hold.Window.Drain.Code != "" || s.clock.Reached(s.WindowEnds())
 }
 
 // noteDrain looks for signs, since kubectl writes nothing to cordon a Node that is cordoned.
@@ -138,7 +159,7 @@ func (s *step) noteDrain() {
 	evicted := slices.IndexFunc(s.seen.Pods, pods.BeingEvicted)
 	if manager := plan.OtherCordoner(s.seen.Node); manager != "" {
 		sign = waits.Reason{Code: waits.CordonedByOther, Subject: manager}
-	} else if taint := plan.TaintSinceCordon(s.seen.Node, slices.Concat(s.OwnKeys(s.cfg), s.cfg.Taint.Passing)); taint != "" {
+	} else if taint := plan.DrainTaintSinceCordon(s.seen.Node); taint != "" {
 		sign = waits.Reason{Code: waits.TaintedByOther, Subject: taint}
 	} else if evicted >= 0 {
 		sign = waits.Reason{Code: waits.PodEvicted, Subject: s.seen.Pods[evicted].Namespace + "/" + s.seen.Pods[evicted].Name}
@@ -166,5 +187,8 @@ func (s *step) windowWaits() []waits.Wait {
 
 // awaitsWindow is why a DaemonSet that needs a window has no pod.
 func (s *step) awaitsWindow(key string) waits.Reason {
+	if s.seen.Node.Spec.Unschedulable && !s.hasCordonRecord() {
+		return waits.Reason{Code: waits.WindowBlocked}
+	}
 	return waits.Reason{Code: waits.NoPodFromWindow, Subject: key, Have: strconv.Itoa(s.Hold.Window.Count), Problem: s.seen.TaintWrite}
 }

@@ -48,8 +48,8 @@ func TestFetch(t *testing.T) {
 		complaint          string
 	}{
 		{"at once", program, 0, 1, ""},
-		{"at the last try", program, 3, 4, ""},
-		{"never", program, 99, 4, "cannot download"},
+		{"at the last try", program, 14, 15, ""},
+		{"never", program, 99, 15, "cannot download"},
 		{"another program", "another", 0, 1, "wanted SHA-256"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

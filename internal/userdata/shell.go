@@ -17,9 +17,7 @@ const download = `(
 %s  esac
   mkdir -p %s && new=$(mktemp %s) || exit
   trap 'rm -f "$new"' EXIT
-  timeout 30 sh -c 'for pause in 0 1 2 4; do
-    sleep $pause; curl -fsSL --globoff --connect-timeout 5 -o "$1" --url "$0" && exit
-  done; exit 1' "$url" "$new" || exit
+  timeout 30 sh -c 'until curl -fsSL --globoff --connect-timeout 5 -o "$1" --url "$0"; do sleep 2; done' "$url" "$new" || exit
   got=$(sha256sum <"$new" | cut -c-64)
   [ "$got" = "$sum" ] || { echo "wanted SHA-256 $sum, got $got" >&2; exit 1; }
   chmod 755 "$new" && [ ! -d %s ] && mv -f "$new" %[4]s

@@ -99,9 +99,12 @@ func runBelow(t *testing.T, root, script string) string {
 	for _, dir := range []string{"bin", "run/systemd/system", "var/lib/cloud/instance"} {
 		must(t, os.MkdirAll(filepath.Join(root, dir), 0o755))
 	}
-	for _, name := range []string{"nodeinit", "systemctl", "sleep"} {
+	for _, name := range []string{"nodeinit", "systemctl"} {
 		must(t, os.WriteFile(filepath.Join(root, "bin", name), []byte("#!/bin/sh\n"), 0o755))
 	}
+	// sleep only adds up its seconds. At 30 it ends its caller, as timeout would have.
+	const sleep = "#!/bin/sh\nseq \"$1\" >>\"$0.log\"\n[ \"$(wc -l <\"$0.log\")\" -lt 30 ] || kill $PPID\n"
+	must(t, os.WriteFile(filepath.Join(root, "bin/sleep"), []byte(sleep), 0o755))
 	script = strings.NewReplacer("/etc/nodeinit", root+"/etc/nodeinit", "/run/", root+"/run/", "/var/lib/cloud", root+"/var/lib/cloud").Replace(script)
 	cmd := exec.CommandContext(t.Context(), "sh", "-eu")
 	cmd.Stdin, cmd.Env = strings.NewReader(script), []string{"PATH=" + root + "/bin:" + os.Getenv("PATH")}

@@ -27,8 +27,11 @@ const (
 // A fleetRig is many simulated nodes on a real API server.
 type fleetRig struct {
 	cluster *lab.Cluster
-	nodes   []*simulated
-	traffic traffic
+	// targeting are the DaemonSets that the nodes get pods of, from the real controllers or else from themselves.
+	targeting   []*appsv1.DaemonSet
+	controllers bool
+	nodes       []*simulated
+	traffic     traffic
 }
 
 // fleetConfig costs the API server the most that a config can.
@@ -59,6 +62,22 @@ func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, t
 		"--from-literal", config.ClusterKey+"="+configFile("").Content); err != nil {
 		return err
 	}
+	f, start := &fleetRig{cluster: cluster, targeting: targeting}, time.Now()
+	return f.run(ctx, size, time.Second/time.Duration(o.arrivals), func(ctx context.Context) error {
+		took := time.Since(start)
+		// The last nodes have yet to say so.
+		if err := sleep(ctx, 5*time.Second); err != nil {
+			return err
+		}
+		if err := f.printBoot(start, took); err != nil {
+			return err
+		}
+		return then(ctx, f)
+	})
+}
+
+// run powers the nodes on, each a while after the last, and calls then once all are released.
+func (f *fleetRig) run(ctx context.Context, size int, apart time.Duration, then func(context.Context) error) error {
 	// In memory, as each node's /run is, and so that a thousand nodes do not queue for one disk.
 	dir, err := os.MkdirTemp("/dev/shm", "nodeinit-fleet")
 	if err != nil {
@@ -68,21 +87,19 @@ func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, t
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	f, start := &fleetRig{cluster: cluster}, time.Now()
-	defer func() {
-		for _, n := range f.nodes {
-			n.stop()
-		}
-	}()
 	for i := range size {
-		n, err := newSimulated(cluster, fmt.Sprint("node-", i), dir)
+		n, err := newSimulated(f.cluster, fmt.Sprint("node-", i), dir)
 		if err != nil {
 			return err
 		}
-		n.targeting, n.traffic, n.fail = targeting, &f.traffic, fail
+		n.targeting, n.controllers, n.traffic, n.fail = f.targeting, f.controllers, &f.traffic, fail
 		f.nodes = append(f.nodes, n)
+	}
+	start := time.Now()
+	for i, n := range f.nodes {
 		n.powerOn(ctx)
-		if err := sleep(ctx, time.Until(start.Add(time.Duration(i)*time.Second/time.Duration(o.arrivals)))); err != nil {
+		defer n.stop()
+		if err := sleep(ctx, time.Until(start.Add(time.Duration(i)*apart))); err != nil {
 			return err
 		}
 	}
@@ -91,15 +108,7 @@ func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, t
 	}); err != nil {
 		return err
 	}
-	took := time.Since(start)
-	// The last nodes have yet to say so.
-	if err := sleep(ctx, 5*time.Second); err != nil {
-		return err
-	}
-	if err := f.printBoot(start, took); err != nil {
-		return err
-	}
-	return then(ctx, f)
+	return then(ctx)
 }
 
 // createFleetDaemonSets returns those that land on the nodes, nodeinit's own first. The others are for another pool.

@@ -30,7 +30,8 @@ type benchmark struct {
 }
 
 func benchmarks() []benchmark {
-	return []benchmark{{"boot", bootTimes}, {"eks", eks}, {"fast-registry", fastRegistry}, {"pull", pulls}, {"release", release}, {"window", window}, {"ramp", ramp}, {"idle", idle}, {"small-fleet", smallFleet}, {"fleet", fleet}, {"nodes", listNodes}}
+	return []benchmark{{"boot", bootTimes}, {"eks", eks}, {"fast-registry", fastRegistry}, {"pull", pulls}, {"release", release}, {"window", window}, {"ramp", ramp}, {"idle", idle},
+		{"small-fleet", smallFleet}, {"burst-control", burst(true)}, {"burst", burst(false)}, {"fleet", fleet}, {"nodes", listNodes}}
 }
 
 func main() {

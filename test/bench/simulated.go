@@ -39,7 +39,7 @@ import (
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
-// A simulated node runs nodeinit's real agent. It stands in for kubelet and containerd, and for the controller that gives it pods.
+// A simulated node runs nodeinit's real agent. It stands in for kubelet and containerd, and unless the cluster's controllers run, for the one that gives it pods.
 type simulated struct {
 	name     string
 	identity *rest.Config
@@ -50,6 +50,9 @@ type simulated struct {
 	traffic   *traffic
 	// fail ends the benchmark.
 	fail context.CancelCauseFunc
+
+	// controllers says that the real ones create and bind its pods.
+	controllers bool
 
 	agent    *agent.Agent
 	released atomic.Bool
@@ -137,7 +140,7 @@ func (n *simulated) startKubelet(ctx context.Context, then func(context.Context,
 }
 
 func (n *simulated) register(ctx context.Context, flags startup.HookResult) error {
-	slots := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(flags.MaxPods), resource.DecimalSI)}
+	slots := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(flags.MaxPods), resource.DecimalSI), corev1.ResourceMemory: resource.MustParse("1Gi")}
 	core := n.admin.CoreV1()
 	_, err := core.Nodes().Create(ctx, &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: map[string]string{corev1.LabelOSStable: "linux"}},
@@ -148,7 +151,7 @@ func (n *simulated) register(ctx context.Context, flags startup.HookResult) erro
 		},
 	}, metav1.CreateOptions{})
 	for _, ds := range n.targeting {
-		if err != nil {
+		if err != nil || n.controllers {
 			return err
 		}
 		pod := &corev1.Pod{Spec: *ds.Spec.Template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
@@ -170,6 +173,7 @@ func (n *simulated) turnReady(ctx context.Context, pod *corev1.Pod, id string) {
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{
 		Name: pod.Spec.Containers[0].Name, Ready: true, ContainerID: "containerd://" + id, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
 	}}
+	pod.ResourceVersion = ""
 	if _, err := n.admin.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{}); err != nil && ctx.Err() == nil {
 		n.fail(err)
 	}
@@ -184,19 +188,17 @@ func (n *simulated) publishCapacity(ctx context.Context, _ startup.HookResult) e
 // everythingRuns is a containerd that has every image, and runs a container named after each DaemonSet.
 type everythingRuns struct{ targeting []*appsv1.DaemonSet }
 
-func (r everythingRuns) Running(context.Context) (map[string]bool, error) {
-	ids := map[string]bool{}
+func (r everythingRuns) Containers(context.Context) (containers []probe.Container, _ error) {
 	for _, ds := range r.targeting {
-		ids[ds.Name] = true
+		containers = append(containers, probe.Container{ID: ds.Name, StartedAt: time.Now().Add(-time.Minute)})
 	}
-	return ids, nil
+	return containers, nil
 }
 
-func (everythingRuns) Containers(context.Context) ([]probe.Container, error) { return nil, nil }
-func (everythingRuns) SandboxIP(context.Context, string) (string, error)     { return "", nil }
-func (everythingRuns) Follow(pull.Want)                                      {}
-func (everythingRuns) Statuses() []prepull.Status                            { return nil }
-func (everythingRuns) Retry()                                                {}
+func (everythingRuns) SandboxIP(context.Context, string) (string, error) { return "", nil }
+func (everythingRuns) Follow(pull.Want)                                  {}
+func (everythingRuns) Statuses() []prepull.Status                        { return nil }
+func (everythingRuns) Retry()                                            {}
 
 type countedConn struct {
 	net.Conn

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/test/lab"
@@ -37,7 +38,7 @@ func (c call) apply() { c.next.ServeHTTP(httptest.NewRecorder(), c.Request) }
 func (c call) refuse(code int) {
 	c.w.Header().Set("Content-Type", "application/json")
 	c.w.WriteHeader(code)
-	reason := map[int]string{401: "Unauthorized", 409: "Conflict", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}[code]
+	reason := map[int]string{401: "Unauthorized", 403: "Forbidden", 409: "Conflict", 422: "Invalid", 429: "TooManyRequests", 500: "InternalError"}[code]
 	fmt.Fprintf(c.w, `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": %d, "reason": %q, "message": "the test says no", "details": {"retryAfterSeconds": %d}}`,
 		code, reason, map[int]int{429: 2}[code])
 }
@@ -50,17 +51,22 @@ func (s *scenario) withAPIFront(handle func(call)) nodeOption {
 	// It outlives the test, since the recorder may still wait for a status from kubelet.
 	ctx, cancel := context.WithCancel(context.Background())
 	s.t.Cleanup(cancel)
+	requests := new(requestLog)
 	kubeconfig, err := s.cluster.FrontAPIServer(ctx, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if !strings.HasPrefix(r.UserAgent(), "nodeinit/") || s.ctx.Err() != nil {
 			next.ServeHTTP(w, r)
 			return
 		}
+		requests.add(newRequest(time.Now(), r.Method, r.RequestURI))
 		body, _ := io.ReadAll(r.Body) // Half a body is the API server's to refuse.
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		handle(call{r, w, next, stepOf(r, string(body)), string(body)})
 	})
 	must(s.t, err)
-	return withFile(lab.BootstrapKubeconfigPath, kubeconfig)
+	return func(spec *nodeSpec) {
+		withFile(lab.BootstrapKubeconfigPath, kubeconfig)(spec)
+		spec.fronted = requests
+	}
 }
 
 func stepOf(r *http.Request, body string) string {
@@ -70,6 +76,10 @@ func stepOf(r *http.Request, body string) string {
 		return "WATCH " + last
 	case strings.Contains(body, `"`+history.CordonAnnotation+`":"`):
 		return "PATCH window"
+	case strings.Contains(r.URL.Path, "/pods/") && r.Method == http.MethodPatch:
+		return "PATCH pod"
+	case strings.Contains(r.URL.Path, "/namespaces/kube-system/daemonsets"):
+		return "GET own DaemonSet"
 	case strings.Contains(body, `"taints"`):
 		return "PATCH taints"
 	case labelled:
@@ -137,6 +147,21 @@ func TestAnAPIServerThatMisbehaves(t *testing.T) {
 			must(t, unless(calls.count("PATCH taints") > 0 && n.unit("nodeinit", "NRestarts") == "0", "nodeinit went round the front, or crashed"))
 		})
 	}
+}
+
+// The recorder's budget of requests is the judge.
+func TestAPodThatOutlivesItsDaemonSetSetsOffNoLoop(t *testing.T) {
+	s := newScenario(t)
+	gate := s.service("gate", unready)
+	gone := s.service("gone", unready, notAwaited, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Finalizers = []string{"example.com/slow"} }))
+	n := s.boot()
+	pod := gone.wantReady(n, false)
+	s.kubectl("delete", "daemonset", gone.Name)
+	s.eventually("the pod's deletion", func() error { return contains(s.kubectl("get", "pod", pod.Name, "-o", "yaml"), "deletionTimestamp") })
+	n.run("systemctl", "restart", "nodeinit")
+	n.wantStillHeld(2 * time.Second)
+	gate.setReady(n, true)
+	n.wantReleased("services are healthy")
 }
 
 func TestAWatchThatGoesSilent(t *testing.T) {

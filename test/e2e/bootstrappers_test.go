@@ -30,18 +30,20 @@ ExecStart=/usr/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/e
   --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 `
 
+// bootForKubeadm returns a machine that has yet to join.
+func (s *scenario) bootForKubeadm(options ...nodeOption) *node {
+	n := s.boot(append(options, withUserData(idleUserData), withKubeletFlags("--node-labels="+poolLabel+"="+s.name),
+		withFile(lab.KubeletUnitPath+".d/10-kubeadm.conf", kubeadmDropIn))...)
+	n.awaitBoot()
+	n.run("rm", lab.BootstrapKubeconfigPath, "/etc/kubernetes/pki/ca.crt")
+	n.run("systemctl", "enable", "--now", "kubelet")
+	return n
+}
+
 func TestKubeadmJoin(t *testing.T) {
 	s := newScenario(t, ownCluster)
 	svc := s.service("cni", unready)
-	machine := func(options ...nodeOption) *node {
-		n := s.boot(append(options, withUserData(idleUserData), withKubeletFlags("--node-labels="+poolLabel+"="+s.name),
-			withFile(lab.KubeletUnitPath+".d/10-kubeadm.conf", kubeadmDropIn))...)
-		n.awaitBoot()
-		n.run("rm", lab.BootstrapKubeconfigPath, "/etc/kubernetes/pki/ca.crt")
-		n.run("systemctl", "enable", "--now", "kubelet")
-		return n
-	}
-	first := machine()
+	first := s.bootForKubeadm()
 	join, err := s.cluster.PrepareKubeadmJoin(s.ctx, first.readFile(lab.KubeletConfigPath))
 	must(t, err)
 
@@ -51,7 +53,7 @@ func TestKubeadmJoin(t *testing.T) {
 	first.wantHeldThenReleased(svc)
 
 	t.Log("installed after the join, it adopts the node")
-	second := machine(waive("it joins without nodeinit", history.NoGap))
+	second := s.bootForKubeadm(waive("it joins without nodeinit", history.NoGap))
 	second.run(join...)
 	second.wantReady()
 	pid := second.unit("kubelet", "MainPID")
@@ -60,7 +62,7 @@ func TestKubeadmJoin(t *testing.T) {
 	must(t, unless(second.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
 
 	t.Log("from the example's user data, on an image with no nodeinit")
-	third := machine(withoutBinary)
+	third := s.bootForKubeadm(withoutBinary)
 	example, _, _ := strings.Cut(s.paste("kubeadm", configText(""), "user-data"), "kubeadm join")
 	third.writeFile(lab.UserDataPath, example+strings.Join(join, " ")+"\n")
 	third.run("cloud-init", "clean")
@@ -111,8 +113,8 @@ func TestKarpenter(t *testing.T) {
 		const key = "readiness.k8s.io/nodeinit"
 		s := newScenario(t, withoutManifests)
 		svc := s.service("cni", unready)
-		n := s.boot(withKubeletFlags("--register-with-taints="+unregistered+":NoExecute"), withConfig("taint: {key: "+key+"}"), expectTaintKey(key))
 		must(t, s.cluster.ApplyManifests(s.ctx, "--config", s.configFile(configText("taint: {key: "+key+"}"))))
+		n := s.boot(withKubeletFlags("--register-with-taints="+unregistered+":NoExecute"), withConfig("taint: {key: "+key+"}"), expectTaintKey(key))
 		n.update(register)
 		n.wantHeldAtFullCapacity(svc, "Karpenter")
 	})
@@ -163,18 +165,29 @@ func TestUserDataCanWaitForTheRelease(t *testing.T) {
 	n.awaitBoot()
 }
 
+// withExecPlugin gives kubelet no bootstrap token, and a kubeconfig whose plugin works only in kubelet's environment.
+func (s *scenario) withExecPlugin(name string) nodeOption {
+	identity, err := s.cluster.NodeIdentity(s.name + "-" + name)
+	must(s.t, err)
+	return func(spec *nodeSpec) {
+		for _, option := range []nodeOption{
+			withName(s.name + "-" + name), withKubeletFlags("--bootstrap-kubeconfig="),
+			withFile(lab.KubeletUnitPath+".d/env.conf", "[Service]\nEnvironment=IDENTITY=/identity.json PATH=/opt/plugins:/usr/sbin:/usr/bin\n"),
+			withFile("/opt/plugins/log-in", "#!/bin/sh\nexec cat \"$IDENTITY\"\n"),
+			withFile("/identity.json", fmt.Sprintf(`{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
+				"status": {"clientCertificateData": %q, "clientKeyData": %q}}`, identity.CertData, identity.KeyData)),
+			withFile("/etc/kubernetes/kubelet.conf", `{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
+  clusters: [{name: a, cluster: {server: "`+identity.Host+`", certificate-authority: /etc/kubernetes/pki/ca.crt}}],
+  users: [{name: a, user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: log-in, interactiveMode: Never}}}]}`),
+		} {
+			option(spec)
+		}
+	}
+}
+
 func TestAnExecPluginGetsKubeletsEnvironment(t *testing.T) {
 	s := newScenario(t)
-	identity, err := s.cluster.NodeIdentity(s.name + "-exec")
-	must(t, err)
-	n := s.boot(withName(s.name+"-exec"), withKubeletFlags("--bootstrap-kubeconfig="),
-		withFile(lab.KubeletUnitPath+".d/env.conf", "[Service]\nEnvironment=IDENTITY=/identity.json PATH=/opt/plugins:/usr/sbin:/usr/bin\n"),
-		withFile("/opt/plugins/log-in", "#!/bin/sh\nexec cat \"$IDENTITY\"\n"),
-		withFile("/identity.json", fmt.Sprintf(`{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
-			"status": {"clientCertificateData": %q, "clientKeyData": %q}}`, identity.CertData, identity.KeyData)),
-		withFile("/etc/kubernetes/kubelet.conf", `{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
-  clusters: [{name: a, cluster: {server: "`+identity.Host+`", certificate-authority: /etc/kubernetes/pki/ca.crt}}],
-  users: [{name: a, user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: log-in, interactiveMode: Never}}}]}`))
+	n := s.boot(s.withExecPlugin("exec"))
 	n.wantReleased()
 	n.wantFinding("kubelet's credentials", doctor.OK)
 }

@@ -12,7 +12,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodeinit/nodeinit/internal/doctor"
 	"github.com/nodeinit/nodeinit/internal/prepull"
@@ -84,66 +83,6 @@ func TestEverythingMustPassTogether(t *testing.T) {
 	n.wantReleased()
 }
 
-func TestOwnProbesDoNotWaitOutThePeriod(t *testing.T) {
-	s := newScenario(t)
-	probe := func(edit func(*corev1.PodSpec, *corev1.Container)) serviceOption {
-		return edited(func(ds *appsv1.DaemonSet) {
-			spec := &ds.Spec.Template.Spec
-			spec.Containers[0].ReadinessProbe.PeriodSeconds = 3600
-			edit(spec, &spec.Containers[0])
-		})
-	}
-	slow := []*service{
-		s.service("http", unready, notAwaited, probe(func(_ *corev1.PodSpec, c *corev1.Container) {
-			c.StartupProbe = c.ReadinessProbe.DeepCopy()
-			c.StartupProbe.FailureThreshold = 100
-		})),
-		s.service("tcp", unready, notAwaited, probe(func(spec *corev1.PodSpec, c *corev1.Container) {
-			spec.HostNetwork, c.Args = false, append(c.Args, "-tcp=:80")
-			c.ReadinessProbe.ProbeHandler = corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(80)}}
-		})),
-	}
-	byKubelet := s.service("exec", edited(func(ds *appsv1.DaemonSet) {
-		ds.Spec.Template.Spec.Containers[0].ReadinessProbe.ProbeHandler = corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"/workload", "-exit=0"}}}
-	}))
-	n := s.boot()
-	byKubelet.wantReady(n, true)
-	for _, svc := range slow {
-		svc.wantReady(n, false)
-		n.wantHeld(svc.ID())
-		n.wantStillHeld(time.Second)
-		svc.setReady(n, true)
-	}
-	n.wantReleased("services are healthy")
-}
-
-func TestAPodBehindALocalServiceWaitsForKubelet(t *testing.T) {
-	s := newScenario(t)
-	agent := s.service("agent", unready, probedEvery(15*time.Second))
-	s.apply(`{apiVersion: v1, kind: Service, metadata: {namespace: $NAMESPACE, name: agent},
-  spec: {selector: {` + lab.ServiceLabel + `: agent}, ports: [{port: 80}], internalTrafficPolicy: Local}}`)
-	n := s.boot(kubeletsReadiness, withConfig("maxPods: {startup: none}"))
-	agent.wantReady(n, false)
-	time.Sleep(3 * time.Second) // Kubelet probes a new container several times at first.
-	agent.setReady(n, true)
-	n.wantReleased("services are healthy")
-	must(t, contains(n.readFile("/proc/"+n.unit("kubelet", "MainPID")+"/cmdline"), "--serialize-image-pulls=false"))
-}
-
-// A kubelet before 1.35 that has just started reports every running container as ready, until it has probed it.
-func TestARestartedKubeletIsNotBelievedAtOnce(t *testing.T) {
-	s := newScenario(t)
-	svc := s.service("cni", unready, probedEvery(3*time.Second))
-	n := s.boot(kubeletsReadiness, withConfig("maxPods: {startup: none}\ndaemonSets: {readiness: kubelet}"))
-	for range 2 {
-		svc.wantReady(n, false)
-		n.run("systemctl", "restart", "kubelet")
-		n.wantStillHeld(5 * time.Second)
-	}
-	svc.setReady(n, true)
-	n.wantReleased()
-}
-
 func TestTheOptionalDeadlineWaitsForTheNetwork(t *testing.T) {
 	const path = "/etc/cni/net.d/lab.conflist"
 	s := newScenario(t)
@@ -155,6 +94,33 @@ func TestTheOptionalDeadlineWaitsForTheNetwork(t *testing.T) {
 	csi.setReady(n, true)
 	n.wantNoEvent("GaveUp", 32*time.Second)
 	n.writeFile(path, string(network))
+	n.wantReleased("services are healthy")
+}
+
+// The test stands in for Cilium's operator, without which the agent writes no network config.
+func TestANetworkThatNeedsADeploymentIsGivenUp(t *testing.T) {
+	s := newScenario(t)
+	agent := s.service("agent", unready, notAwaited)
+	s.service("csi", notAwaited, toleratingOnlyNodeinit)
+	operator := s.crowd(1, func(spec *corev1.PodSpec) {
+		spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists}}
+	})
+	n := s.boot(withFile("/etc/cni/net.d/lab.conflist", ""), withConfig("deadline: {optional: 5s}"), waive("the Node's Ready is given up", history.NoEarlyRelease))
+	n.wantReleased("Gave up on Node, DaemonSet " + agent.ID())
+	operator.wantRunning()
+}
+
+// The DaemonSet gets no pod without a window, so only a list can tell of it.
+func TestADaemonSetThatIsNewerThanTheList(t *testing.T) {
+	s := newScenario(t)
+	gate := s.service("gate", unready)
+	n := s.boot()
+	gate.wantReady(n, false)
+	driver := s.service("driver", unready, intolerant)
+	n.wantStillHeld(4 * time.Second)
+	gate.setReady(n, true)
+	n.wantHeld(driver.ID(), "has not passed its probe")
+	driver.setReady(n, true)
 	n.wantReleased("services are healthy")
 }
 

@@ -27,19 +27,26 @@ type node struct {
 	want     history.Expectations
 	created  time.Time
 	judged   bool
+	fronted  *requestLog
 }
 
 // nodeSpec is what the machine is made of, and what the recorder is told about it.
 type nodeSpec struct {
 	lab.NodeOptions
 	want history.Expectations
+	// fronted has the requests that go through an API front, which the audit log leaves out.
+	fronted *requestLog
 }
 
 type nodeOption func(*nodeSpec)
 
 // withConfig writes nodeinit's configuration: apiVersion and kind, then body.
 func withConfig(body string) nodeOption {
-	return withFile(lab.ConfigPath, configText(body))
+	return func(spec *nodeSpec) {
+		withFile(lab.ConfigPath, configText(body))(spec)
+		spec.want.OwnProbes = strings.Contains(body, "readiness: probe")
+		spec.want.ChecksTaint = strings.Contains(body, "whenFailing: taint") || strings.Contains(body, "whenFailing: drain")
+	}
 }
 
 func configText(body string) string { return "apiVersion: nodeinit/v1\nkind: Config\n" + body + "\n" }
@@ -75,9 +82,6 @@ func withKubeletFlags(flags string) nodeOption {
 }
 
 func withIgzip(spec *nodeSpec) { spec.Igzip = true }
-
-// kubeletsReadiness tells the recorder that the API server must show each service Ready at a release.
-func kubeletsReadiness(spec *nodeSpec) { spec.want.KubeletsReadiness = true }
 
 func withName(name string) nodeOption { return func(spec *nodeSpec) { spec.Name = name } }
 
@@ -117,7 +121,8 @@ func (s *scenario) machine(options ...nodeOption) *node {
 			Name: fmt.Sprintf("%s-n%d", s.name, len(s.nodes)+1), Labels: s.pool(),
 			Files: map[string]lab.File{}, KubeletConfig: map[string]any{},
 		},
-		want: history.Expectations{MaxPods: lab.VendorMaxPods, Waived: map[history.Promise]string{}},
+		fronted: new(requestLog),
+		want:    history.Expectations{MaxPods: lab.VendorMaxPods, Waived: map[history.Promise]string{}},
 	}
 	if s.plain {
 		spec.WithoutBinary, spec.UserData = true, lab.PlainUserData
@@ -128,7 +133,7 @@ func (s *scenario) machine(options ...nodeOption) *node {
 	machine, err := s.cluster.NewNode(spec.NodeOptions)
 	must(s.t, err)
 	s.t.Cleanup(func() { must(s.t, machine.Remove()) })
-	n := &node{Node: machine, s: s, want: spec.want, created: time.Now()}
+	n := &node{Node: machine, s: s, want: spec.want, fronted: spec.fronted, created: time.Now()}
 	n.recorder, err = s.cluster.Record(s.ctx, n.Name, spec.want)
 	must(s.t, err)
 	s.t.Cleanup(n.judge)
@@ -148,7 +153,7 @@ func (n *node) expect(svc *service) {
 	}
 }
 
-// judge fails the test for each broken promise, and shows what happened on the node if the test has failed.
+// judge fails the test for each broken promise and for a loop of requests, and shows what happened on the node if the test has failed.
 func (n *node) judge() {
 	if n.judged {
 		return
@@ -166,6 +171,9 @@ func (n *node) judge() {
 	}
 	for _, violation := range n.recorder.Violations() {
 		t.Errorf("%s: %s", n.Name, violation)
+	}
+	if err := n.withinBudget(); err != nil {
+		t.Errorf("%s: %v", n.Name, err)
 	}
 	if !t.Failed() {
 		return

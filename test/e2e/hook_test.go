@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/doctor"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
@@ -76,12 +77,31 @@ func TestKubeletStartsWithoutNodeinit(t *testing.T) {
 	}
 }
 
-func TestAShellUnitIsRefused(t *testing.T) {
-	s := newScenario(t)
-	n := s.boot(withUserData(idleUserData),
-		withFile("/etc/systemd/system/kubelet.service.d/shell.conf", "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec kubelet'\n"))
-	result := n.nodeinit("install")
-	must(t, unless(result.Code == 1 && strings.Contains(result.Stderr, "shell"), "got %+v", result))
+func TestAUnitThatMayNotBeKubeletsStartsUntouched(t *testing.T) {
+	t.Parallel()
+	const arguments = " --config=" + lab.KubeletConfigPath + " --kubeconfig=/etc/kubernetes/kubelet.conf --bootstrap-kubeconfig=" + lab.BootstrapKubeconfigPath
+	// As a container's client does, this starts kubelet elsewhere, and takes no flag of kubelet's to follow its log.
+	const client = "#!/bin/sh\n[ $1 = run ] && exec systemd-run /usr/bin/kubelet" + arguments + " --node-labels=" + poolLabel + "=$POOL\n[ $# = 3 ] && exec sleep infinity\n"
+	const script = "#!/bin/sh\nexec /usr/bin/kubelet --register-with-taints=dedicated:NoSchedule --node-labels=" + poolLabel + "=$POOL \"$@\"\n"
+	for name, c := range map[string]struct{ lines, why string }{
+		"in a container":  {"ExecStartPre=/opt/docker run\nExecStart=/opt/docker logs -f kubelet", `has "/opt/docker" where kubelet's binary should be`},
+		"behind a script": {"ExecStart=/opt/kubelet" + arguments, "/opt/kubelet, which is a script"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			n := s.boot(withUserData(idleUserData), waive("its unit gets no flag", history.NoGap), withFile("/opt/docker", client), withFile("/opt/kubelet", script),
+				withFile(lab.KubeletUnitPath+".d/site.conf", "[Service]\nEnvironment=POOL="+s.name+"\nExecStart=\n"+c.lines+"\n"))
+			n.awaitBoot()
+			result := n.nodeinit("install")
+			must(t, errors.Join(unless(result.Code == 1, "install ended with %d", result.Code), contains(result.Stderr, c.why)))
+
+			t.Log("nor does it get any if nodeinit was there first")
+			n.run(lab.BinaryPath, "install", "--root", "/")
+			n.run("sh", "-c", "systemctl daemon-reload && systemctl start kubelet")
+			must(t, unless(!hasTaint(n.wantReady(), history.StartupKey), "it has the taint"))
+			n.wantFinding("hook", doctor.Problem, c.why)
+		})
+	}
 }
 
 func TestUninstallOnAHeldNode(t *testing.T) {

@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -151,4 +155,31 @@ func TestLabOutlivesTheAPIServer(t *testing.T) {
 	n.update(func(object *corev1.Node) { object.Labels[history.PhaseLabel] = "Later" })
 	must(t, n.recorder.Sync(s.ctx))
 	must(t, contains(fmt.Sprint(n.recorder.History().Timeline()), "phase: Later"))
+}
+
+func TestLabCommandsReachTheirOwnRun(t *testing.T) {
+	s := newScenario(t, withoutNodeinit)
+	filled, _, _ := strings.Cut(s.cluster.Dir(), "/runs/")
+	entries, err := os.ReadDir(filled)
+	must(t, err)
+	command := func(cache string, args ...string) *exec.Cmd {
+		cmd := exec.Command(filepath.Join(os.Getenv("NODEINIT_LAB_TOOLS"), "lab"), args...)
+		cmd.Env = append(os.Environ(), "NODEINIT_LAB_CACHE="+cache)
+		return cmd
+	}
+	caches := []string{filepath.Join(s.cluster.Dir(), "first-cache"), filepath.Join(s.cluster.Dir(), "second-cache")}
+	for _, cache := range caches {
+		must(t, os.MkdirAll(filepath.Join(cache, "runs"), 0o700))
+		for _, entry := range entries {
+			if entry.Name() != "runs" {
+				must(t, os.Symlink(filepath.Join(filled, entry.Name()), filepath.Join(cache, entry.Name())))
+			}
+		}
+		up := command(cache, "up", "-plain", "-nodes", "0")
+		must(t, up.Start())
+		t.Cleanup(func() { must(t, errors.Join(up.Process.Signal(syscall.SIGTERM), up.Wait())) })
+		s.eventually("the cluster", func() error { return command(cache, "run", "true").Run() })
+	}
+	must(t, command(caches[0], "add", "-plain", "added").Run())
+	must(t, command(caches[0], "exec", "added", "true").Run())
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -36,17 +37,29 @@ func (n *node) wantHeldAtFullCapacity(svc *service, why string) {
 
 func TestMaxPodsIsNotReducedWhereThatHarms(t *testing.T) {
 	t.Parallel()
-	// Of kubelet 1.35 the lab has only the version.
-	const kubelet135 = "#!/bin/sh\n[ \"$1\" = --version ] && exec echo Kubernetes v1.35.2\nexec /opt/kubernetes/kubelet \"$@\"\n"
+	// Of kubelet 1.35 the lab has only the version, in a copy of its own.
+	const kubelet135 = `#cloud-config
+runcmd:
+  - version=$(kubelet --version | cut -d' ' -f2) && rm /usr/bin/kubelet && LC_ALL=C sed "s/$version/v1.35.2/g" /opt/kubernetes/kubelet >/usr/bin/kubelet && chmod +x /usr/bin/kubelet
+  - [nodeinit, install, --start]
+`
+	dropIn := func(text string) nodeOption { return withFile(lab.KubeletUnitPath+".d/site.conf", text) }
 	for why, c := range map[string]struct {
 		options []nodeOption
 		plan    []string
 	}{
 		"EC2": {[]nodeOption{withKubeletConfig("providerID", "aws:///eu-west-1a/i-0123")}, []string{"plan"}},
 		"1.35.0": {
-			[]nodeOption{withFile("/usr/bin/kubelet", kubelet135), withConfig("maxPods: {startup: 5, ramp: [8, 12]}")},
+			[]nodeOption{withUserData(kubelet135), withConfig("maxPods: {startup: 5, ramp: [8, 12]}")},
 			[]string{"plan", "--kubelet-version=1.35.2"},
 		},
+		"ExecStartPre": {[]nodeOption{dropIn("[Service]\nExecStartPre=sh -c 'rm -rf /opt/cni/bin'\n")}, []string{"plan"}},
+		"stop agent.service": {[]nodeOption{
+			dropIn("[Unit]\nWants=agent.service\n"), withFile("/etc/systemd/system/agent.service", "[Unit]\nPartOf=kubelet.service\n[Service]\nExecStart=sleep infinity\n"),
+		}, []string{"plan"}},
+		"run setup.service again": {[]nodeOption{
+			dropIn("[Unit]\nWants=setup.service\n"), withFile("/etc/systemd/system/setup.service", "[Service]\nType=oneshot\nExecStart=true\n"),
+		}, []string{"plan"}},
 	} {
 		t.Run(why, func(t *testing.T) {
 			s := newScenario(t)
@@ -67,6 +80,21 @@ func TestTheVPCCNIGetsFullCapacityBeforeItsImage(t *testing.T) {
 	n.wantCapacity(lab.VendorMaxPods)
 	n.wantHeld("aws-node")
 	n.wantStatus("Amazon VPC CNI")
+}
+
+func TestADevicePluginOutlastsNoKubelet(t *testing.T) {
+	s := newScenario(t)
+	plugin := s.service("plugin", unready, edited(func(ds *appsv1.DaemonSet) {
+		spec := &ds.Spec.Template.Spec
+		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "plugins", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/device-plugins"}}})
+	}))
+	n := s.boot()
+	plugin.wantReady(n, false)
+	plugin.setReady(n, true)
+	n.wantReleased("services are healthy")
+	n.wantStatus("maxPods is not reduced", "device plugin")
+	first := strings.Fields(n.run("pgrep", "--oldest", "--list-full", "--full", "^/usr/bin/kubelet|-gate="))
+	must(t, unless(first[1] == "/usr/bin/kubelet", "the plugin is older than the running kubelet"))
 }
 
 // The test stands in for the driver. Kubelet really deletes the slices.

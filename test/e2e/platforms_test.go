@@ -23,7 +23,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
-	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
@@ -55,14 +54,17 @@ func spec[T any](s *scenario, page string) T {
 
 func onEKS(eks lab.EKS) nodeOption { return func(spec *nodeSpec) { spec.EKS = &eks } }
 
-// untilTold is a part of user data that keeps cloud-init from finishing.
-var untilTold = lab.Part{Type: "text/x-shellscript", Body: "#!/bin/sh\nuntil [ -e /run/go-on ]; do sleep 0.1; done\n"}
-
 func TestEKS(t *testing.T) {
 	t.Parallel()
 	const raid = `{"instance": {"localStorage": {"strategy": "RAID0"}}}`
-	for name, c := range map[string]struct{ spec, images, whyNot string }{
+	// This keeps nodeadm waiting with no script in the user data.
+	const gate = "/etc/systemd/system/nodeadm-run.service.d/gate.conf"
+	for name, c := range map[string]struct {
+		spec, images, whyNot string
+		scripts              []lab.Part
+	}{
 		"a head start":         {},
+		"a script":             {scripts: []lab.Part{{Type: "text/x-shellscript", Body: "#!/bin/sh\n/opt/downloaded || true\n"}}, whyNot: "runs before nodeadm"},
 		"local disks":          {spec: raid, whyNot: "instance store"},
 		"local disks, at once": {spec: raid, images: "startContainerd: always"},
 	} {
@@ -72,7 +74,8 @@ func TestEKS(t *testing.T) {
 			svc, big := s.service("cni", unready), s.image("big", size)
 			fast := s.registry(registry.Rule{Repository: "big", BytesPerSecond: 200 << 10})
 			userData := s.paste("eks", configText("images: {pull: ["+big+"], "+c.images+"}"), "user-data")
-			n := s.boot(withoutBinary, onEKS(lab.EKS{Spec: c.spec}), withUserData(lab.Multipart(userData, untilTold)))
+			n := s.boot(withoutBinary, onEKS(lab.EKS{Spec: c.spec}), withUserData(lab.Multipart(userData, c.scripts...)),
+				withFile(gate, "[Service]\nExecStartPre=sh -c 'until [ -e /run/go-on ]; do sleep 0.1; done'\n"))
 			if c.whyNot == "" {
 				n.wantJournal("nodeinit", "containerd started")
 				n.awaitDownload(big, 3<<20)
@@ -91,10 +94,13 @@ func TestEKS(t *testing.T) {
 }
 
 func TestThePageForKarpenter(t *testing.T) {
-	s := newScenario(t)
+	const key = "readiness.k8s.io/nodeinit"
+	s := newScenario(t, withoutManifests)
 	svc := s.service("cni", unready)
-	n := s.boot(withoutBinary, withUserData(spec[struct{ UserData string }](s, "karpenter").UserData),
-		onEKS(lab.EKS{KubeletFlags: "--register-with-taints=" + plan.KarpenterTaint + ":NoExecute," + history.StartupKey + ":NoSchedule"}))
+	must(t, unless(!strings.Contains(s.paste("karpenter", configText(""), "karpenter.yaml"), "startupTaints"), "a node whose download fails would keep a declared taint"))
+	must(t, s.cluster.ApplyManifests(s.ctx, "--config", s.configFile(s.paste("karpenter", configText(""), "config.yaml"))))
+	n := s.boot(withoutBinary, withUserData(spec[struct{ UserData string }](s, "karpenter").UserData), expectTaintKey(key),
+		onEKS(lab.EKS{KubeletFlags: "--register-with-taints=" + plan.KarpenterTaint + ":NoExecute"}))
 	n.update(func(object *corev1.Node) {
 		object.Labels["karpenter.sh/registered"] = "true"
 		removeTaint(object, plan.KarpenterTaint)
@@ -190,9 +196,16 @@ func TestThePlatformsExamplesAreValid(t *testing.T) {
 	}
 }
 
-func TestDoctorFindsTheAutoscalersMissingFlag(t *testing.T) {
+func TestDoctorExaminesTheAutoscalerAndTheDescheduler(t *testing.T) {
 	s := newScenario(t, ownCluster)
 	s.kubectl("create", "deployment", "autoscaler", "--replicas=0", "--image=r.example/cluster-autoscaler:v1.34.3", "--", "./cluster-autoscaler", "--balance-similar-node-groups")
+	s.apply(`---
+{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $NAMESPACE, name: policy},
+  data: {policy.yaml: "profiles: [{plugins: {deschedule: {enabled: [RemovePodsViolatingNodeTaints]}}}]"}}
+---
+{apiVersion: batch/v1, kind: CronJob, metadata: {namespace: $NAMESPACE, name: descheduler}, spec: {schedule: "@yearly", jobTemplate: {spec: {template: {spec: {
+  restartPolicy: Never, containers: [{name: a, image: "r.example/descheduler/descheduler:v0.34.0"}], volumes: [{name: policy, configMap: {name: policy}}]}}}}}}`)
 	context := strings.TrimSpace(s.kubectl("config", "current-context"))
-	must(t, contains(s.nodeinit("doctor", "--context", context), "policies are in force", "give it --balancing-ignore-label=nodeinit/phase"))
+	must(t, contains(s.nodeinit("doctor", "--context", context), "policies are in force", "give it --balancing-ignore-label=nodeinit/phase",
+		"CronJob "+s.name+"/descheduler evicts the pods of a node that is on hold", "excludedTaints"))
 }

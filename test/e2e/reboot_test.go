@@ -3,7 +3,9 @@ package e2e
 import (
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
@@ -68,6 +70,25 @@ func TestARollingRebootKeepsToTheDisruptionLimit(t *testing.T) {
 	first.wantStatusTaint(cni.ID())
 	cni.setReady(first, true)
 	first.wantReleased("Gave up on")
+}
+
+// The recorder fails the test for a cordon or a NoSchedule taint.
+func TestARebootLeavesWorkloadsAlone(t *testing.T) {
+	s := newScenario(t)
+	gate, crowd := s.service("gate"), s.crowd(1)
+	n := s.boot()
+	crowd.wantRunning()
+	s.service("too-large", intolerant, notAwaited, edited(func(ds *appsv1.DaemonSet) {
+		ds.Spec.Template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000")}
+	}))
+	gate.setReady(n, false)
+	gate.wantReady(n, false)
+	n.reboot()
+	n.wantStatusTaint(gate.ID())
+	gate.wantReady(n, false)
+	n.wantStatus("has not passed its probe")
+	gate.setReady(n, true)
+	n.wantReleased("services are healthy")
 }
 
 func TestARebootShowsWithoutSavedState(t *testing.T) {

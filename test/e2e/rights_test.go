@@ -107,7 +107,8 @@ func TestTheTokenCanOnlyCordonInAWindow(t *testing.T) {
 	const (
 		own      = `{"key":"` + history.StartupKey + `","effect":"NoSchedule"}`
 		soft     = `{"key":"` + history.StartupKey + `","effect":"PreferNoSchedule"}`
-		notReady = `{"key":"node.kubernetes.io/not-ready","effect":"PreferNoSchedule"}`
+		notReady = `{"key":"node.kubernetes.io/not-ready","value":"nodeinit","effect":"PreferNoSchedule"}`
+		unmarked = `{"key":"node.kubernetes.io/not-ready","effect":"PreferNoSchedule"}`
 		mirror   = `{"key":"node.kubernetes.io/unschedulable","effect":"NoSchedule"}`
 		record   = `"` + history.CordonAnnotation + `":"{}"`
 		noRecord = `"` + history.CordonAnnotation + `":null`
@@ -131,22 +132,22 @@ func TestTheTokenCanOnlyCordonInAWindow(t *testing.T) {
 	arrange := func(body string) { s.kubectl("patch", "node", n.Name, "--type=merge", "--patch", body) }
 
 	open := write(record, true, soft, notReady)
-	must(t, try(n.Name, open))
+	must(t, errors.Join(try(n.Name, open), try(n.Name, write(record, true, soft, unmarked))))
 	wantDenied(other.Name, map[string]string{"a window on another Node": open})
 	wantDenied(n.Name, map[string]string{
-		"a cordon with no annotation":    write("", true, soft, notReady),
-		"the annotation with no cordon":  write(record, false, soft, notReady),
-		"a window with no second taint":  write(record, true, soft),
-		"a cordon beside the taint":      write(record, true, own, notReady),
-		"a cordon in place of the taint": write(record, true, notReady),
-		"the second taint alone":         write("", false, own, notReady),
-		"the second taint as NoSchedule": write(record, true, soft, notReady, strings.Replace(notReady, "Prefer", "", 1)),
-		"the second taint with a value":  write(record, true, soft, strings.Replace(notReady, "{", `{"value":"x",`, 1)),
-		"another annotation with it":     write(record+`,"a":"b"`, true, soft, notReady),
-		"removing an annotation with it": write(record+`,"theirs":null`, true, soft, notReady),
-		"a label with it":                strings.Replace(open, `"metadata":{`, `"metadata":{"labels":{"a":"b"},`, 1),
-		"the provider's id with it":      strings.Replace(open, `"spec":{`, `"spec":{"providerID":"x",`, 1),
-		"erasing field managers with it": strings.Replace(open, `"metadata":{`, `"metadata":{"managedFields":[{}],`, 1),
+		"a cordon with no annotation":         write("", true, soft, notReady),
+		"the annotation with no cordon":       write(record, false, soft, notReady),
+		"a window with no second taint":       write(record, true, soft),
+		"a cordon beside the taint":           write(record, true, own, notReady),
+		"a cordon in place of the taint":      write(record, true, notReady),
+		"the second taint alone":              write("", false, own, notReady),
+		"the second taint as NoSchedule":      write(record, true, soft, notReady, strings.Replace(notReady, "Prefer", "", 1)),
+		"the second taint with another value": write(record, true, soft, strings.Replace(notReady, "nodeinit", "x", 1)),
+		"another annotation with it":          write(record+`,"a":"b"`, true, soft, notReady),
+		"removing an annotation with it":      write(record+`,"theirs":null`, true, soft, notReady),
+		"a label with it":                     strings.Replace(open, `"metadata":{`, `"metadata":{"labels":{"a":"b"},`, 1),
+		"the provider's id with it":           strings.Replace(open, `"spec":{`, `"spec":{"providerID":"x",`, 1),
+		"erasing field managers with it":      strings.Replace(open, `"metadata":{`, `"metadata":{"managedFields":[{}],`, 1),
 	})
 
 	arrange(write(record, true, soft, notReady, mirror))
@@ -158,6 +159,11 @@ func TestTheTokenCanOnlyCordonInAWindow(t *testing.T) {
 		"changing the annotation":     write(`"`+history.CordonAnnotation+`":"x"`, true, soft, notReady, mirror),
 	})
 
+	arrange(write(noRecord, true, own, mirror, notReady))
+	must(t, try(n.Name, write("", true, own, mirror)))
+	arrange(write(noRecord, true, own, mirror, unmarked))
+	wantDenied(n.Name, map[string]string{"removing a not-ready taint that may be another's": write("", true, own, mirror)})
+
 	arrange(write(noRecord, true, own, mirror))
 	wantDenied(n.Name, map[string]string{
 		"removing an operator's cordon": write("", false, own, mirror),
@@ -165,14 +171,15 @@ func TestTheTokenCanOnlyCordonInAWindow(t *testing.T) {
 	})
 }
 
+// Kubelet has the taint in its own settings here, as under a NodePool that declares it, so the hook cannot leave that out.
 func TestMissingManifestsAreNamed(t *testing.T) {
 	const fix = "nodeinit manifests --apply"
 	s := newScenario(t, withoutManifests)
 	s.service("cni")
-	n := s.boot()
+	n := s.boot(withKubeletFlags("--register-with-taints=" + history.StartupKey + ":NoSchedule"))
 	n.wantHeld("not permitted to list DaemonSets", fix)
 	n.wantStatus(fix)
-	blind := s.boot(withConfig("daemonSets: {discover: false}\ntaint: {key: example.com/starting}"),
+	blind := s.boot(withConfig("daemonSets: {discover: false}\ntaint: {key: example.com/starting}"), withKubeletFlags("--register-with-taints=example.com/starting:NoSchedule"),
 		expectTaintKey("example.com/starting"), waive("it waits for no service", history.NoEarlyRelease))
 	blind.wantHeld("no pod of DaemonSet kube-system/nodeinit", fix)
 

@@ -3,11 +3,15 @@ package e2e
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeinit/nodeinit/test/lab"
+	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
 func TestAnUpgradeKeepsTheFlags(t *testing.T) {
@@ -23,11 +27,19 @@ func TestAnUpgradeKeepsTheFlags(t *testing.T) {
 	n.wantReleased()
 }
 
-// Three nodes boot with the last release. One is upgraded while it is held, one after its release, and one never.
-func TestAnUpgradeFromTheLastRelease(t *testing.T) {
-	s := newScenario(t, withoutManifests)
-	released, err := lab.ReleasedBinary()
+func TestAnUpgradeFromEachRelease(t *testing.T) {
+	t.Parallel()
+	needLab(t)
+	releases, err := lab.Releases()
 	must(t, err)
+	for _, released := range releases {
+		t.Run(filepath.Base(released), func(t *testing.T) { upgradeFrom(t, released) })
+	}
+}
+
+// Three nodes boot with an earlier release. One is upgraded while it is held, one after its release, and one never.
+func upgradeFrom(t *testing.T, released string) {
+	s := newScenario(t, withoutManifests)
 	oldProgram, oldErr := os.ReadFile(released)
 	newProgram, newErr := os.ReadFile(s.binary())
 	oldManifests, manifestsErr := s.cluster.Run(s.ctx, "", released, "manifests", "--pause-image", lab.PauseImage, "--max-tainted", "7")
@@ -43,6 +55,7 @@ checks:
   - {name: ok, exec: {command: [test, -e, /ok]}, whenFailing: taint, interval: 1s, timeout: 30s, condition: SiteHealthy}`)),
 			withUserData("#cloud-config\nruncmd:\n  - [nodeinit, install, --start, --config, /etc/site.yaml]\n"),
 			func(spec *nodeSpec) {
+				spec.want.OwnProbes, spec.want.ChecksTaint = true, true // As f50fd7e does by default, and as the config says.
 				spec.Files[lab.BinaryPath] = lab.File{Content: string(oldProgram), Mode: 0o755}
 				spec.Files["/root/nodeinit"] = lab.File{Content: string(newProgram), Mode: 0o755}
 			})
@@ -73,7 +86,7 @@ checks:
 		n.run("sh", "-c", `mv /root/nodeinit "$0" && "$0" install --start`, lab.BinaryPath)
 		s.eventually("the new version", func() error {
 			status, _ := n.status()
-			return unless(status.Running && status.Version != lab.ReleasedCommit && len(status.Warnings) == 0, "the status is %+v", status)
+			return unless(status.Running && !strings.HasSuffix(released, "-"+status.Version) && len(status.Warnings) == 0, "the status is %+v", status)
 		})
 	}
 	s.eventually("the new nodeinit to look", func() error { return unless(disturbable() == before, "%s became %s", before, disturbable()) })
@@ -88,9 +101,12 @@ checks:
 	held.wantReleased("services are healthy")
 
 	t.Log("the old version still works under the new manifests")
+	if strings.HasSuffix(released, "f50fd7e") {
+		s.service("logs", intolerant, notAwaited, selecting(corev1.LabelHostname, s.name+"-n3"))
+	}
 	old := boot()
 	svc.setReady(old, true)
-	old.wantReleased("services are healthy")
+	must(t, unless(hasCondition(old.wantReleased("services are healthy"), history.Condition, corev1.ConditionTrue, "tolerate") != nil, "its window was refused"))
 	old.breakCheck("rm", "/ok")
 	old.wantStatusTaint("check ok")
 

@@ -214,26 +214,54 @@ func TestOthersCordonsOutlastAWindow(t *testing.T) {
 	}
 }
 
+func TestAnOrdinaryTaintInAWindowIsNoDrain(t *testing.T) {
+	s := newScenario(t)
+	logs := s.service("logs", intolerant)
+	n, resume := s.bootIntoWindow()
+	logs.wantReady(n, true)
+	s.kubectl("taint", "node", n.Name, "example.com/pool=db:NoSchedule")
+	resume()
+	n.wantReleased()
+	n.wantClosedWindow(false)
+}
+
+// The test stands in for kubectl taint, which writes the list that it has read with no precondition.
+func TestTheNotReadyTaintOfAWindowGoesIfItComesBack(t *testing.T) {
+	s := newScenario(t)
+	logs := s.service("logs", intolerant)
+	n, resume := s.bootIntoWindow()
+	logs.wantReady(n, true)
+	stale := n.wantNode("to be in its window only", func(object *corev1.Node) error {
+		notReady := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+		return unless(!slices.ContainsFunc(object.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&notReady) }), "it is not Ready")
+	}).Spec.Taints
+	resume()
+	n.wantReleased()
+	n.recorder.Waive(history.NoHarm, "the test writes the window's taint")
+	n.update(func(object *corev1.Node) { object.Spec.Taints = stale })
+	n.wantReleased()
+	n.wantClosedWindow(false)
+}
+
 func TestAWindowAfterAReboot(t *testing.T) {
 	s := newScenario(t)
 	gate := s.service("gate")
 	n := s.boot()
 	n.wantReleased()
-	for _, cordoned := range []bool{false, true} {
-		if cordoned {
-			s.kubectl("cordon", n.Name)
-		}
-		gate.setReady(n, false)
-		n.reboot()
-		n.wantStatusTaint(gate.ID())
-		logs := s.service(map[bool]string{false: "logs", true: "metrics"}[cordoned], intolerant)
-		n.run("systemctl", "restart", "nodeinit") // It lists the DaemonSets at once.
-		logs.wantReady(n, true)
-		n.wantClosedWindow(cordoned)
-		n.wantStatusTaint(gate.ID())
-		gate.setReady(n, true)
-		must(t, unless(n.wantReleased().Spec.Unschedulable == cordoned, "the cordon has changed"))
-	}
+	s.kubectl("cordon", n.Name) // As kured does, until the node is back.
+	gate.setReady(n, false)
+	n.reboot()
+	n.wantStatusTaint(gate.ID())
+	logs := s.service("logs", intolerant)
+	n.run("systemctl", "restart", "nodeinit") // It lists the DaemonSets at once.
+	n.wantStatusTaint(logs.ID(), "someone else has the node cordoned")
+	n.wantClosedWindow(true)
+
+	s.kubectl("uncordon", n.Name)
+	logs.wantReady(n, true)
+	n.wantClosedWindow(false)
+	gate.setReady(n, true)
+	must(t, unless(!n.wantReleased().Spec.Unschedulable, "it is cordoned"))
 }
 
 // The front stands for the policy of the last release, or for someone's webhook.

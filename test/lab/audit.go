@@ -69,10 +69,14 @@ func (c *Cluster) Audit(filter AuditFilter) ([]AuditEvent, error) {
 	if err != nil {
 		return nil, err
 	}
+	var address string
+	if filter.Node != nil {
+		address = `"` + filter.Node.IP + `"`
+	}
 	var events []AuditEvent
 	seen := map[string]bool{}
 	for line := range bytes.Lines(log) {
-		if !bytes.HasSuffix(line, []byte("\n")) || !bytes.Contains(line, []byte(filter.UserAgent)) {
+		if !bytes.HasSuffix(line, []byte("\n")) || !bytes.Contains(line, []byte(filter.UserAgent)) || !bytes.Contains(line, []byte(address)) {
 			continue // Still being written, or not worth decoding.
 		}
 		var event AuditEvent

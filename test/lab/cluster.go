@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -157,18 +158,23 @@ func (c *Cluster) startControlPlane(ctx context.Context) error {
 	if err := c.StartAPIServer(ctx); err != nil {
 		return err
 	}
-	// All tests share these clients, whose default rate would make one test wait for another's pods.
-	shared := []string{"--kubeconfig=" + kubeconfigFile, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"}
-	if err := errors.Join(
-		c.start(c.program("kube-scheduler"), shared...),
-		c.start(c.program("kube-controller-manager"), append(shared, "--controllers=*,bootstrapsigner",
-			"--root-ca-file=pki/ca.crt", "--service-account-private-key-file=pki/sa.key",
-			"--cluster-signing-cert-file=pki/ca.crt", "--cluster-signing-key-file=pki/ca.key")...),
-		c.Apply(ctx, joinManifests),
-	); err != nil {
+	// All tests share the controllers' clients, whose default rate would make one test wait for another's pods.
+	fast := []string{"--kube-api-qps=200", "--kube-api-burst=400"}
+	if err := errors.Join(c.StartControllers(fast, fast), c.Apply(ctx, joinManifests)); err != nil {
 		return err
 	}
 	return c.awaitServiceAccount(ctx, metav1.NamespaceDefault)
+}
+
+// StartControllers starts the scheduler and the controller manager, each with more flags.
+func (c *Cluster) StartControllers(scheduler, manager []string) error {
+	shared := []string{"--kubeconfig=" + kubeconfigFile, "--leader-elect=false", "--secure-port=0"}
+	return errors.Join(
+		c.start(c.program("kube-scheduler"), slices.Concat(shared, scheduler)...),
+		c.start(c.program("kube-controller-manager"), slices.Concat(shared, manager, []string{"--controllers=*,bootstrapsigner",
+			"--root-ca-file=pki/ca.crt", "--service-account-private-key-file=pki/sa.key",
+			"--cluster-signing-cert-file=pki/ca.crt", "--cluster-signing-key-file=pki/ca.key"})...),
+	)
 }
 
 // StartAPIServer starts the API server and waits until it is ready.

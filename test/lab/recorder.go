@@ -280,6 +280,7 @@ func podEntry(pod *corev1.Pod, deleted bool, taintKey string) *history.Pod {
 		return (t.Key == "" || t.Key == taintKey) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
 	})
 	entry.Workload = entry.DaemonSet == "" && !static && !tolerates
+	entry.Leaving = pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	var running []string
 	for _, container := range pod.Status.ContainerStatuses {
 		if container.State.Running != nil {

@@ -213,15 +213,12 @@ func (l *Lab) Binary() (string, error) {
 	return filepath.Join(layer, BinaryPath), err
 }
 
-// ReleasedCommit is the last release, from which every later one must be able to upgrade.
-const ReleasedCommit = "8a9f027"
-
-// ReleasedBinary returns the path of that release's nodeinit, which make builds from git.
-func ReleasedBinary() (string, error) {
-	if path := os.Getenv("NODEINIT_RELEASED"); path != "" {
-		return filepath.Abs(path)
+// Releases returns the path of each released nodeinit, from which every later one must be able to upgrade. make builds them from git.
+func Releases() ([]string, error) {
+	if paths := strings.Fields(os.Getenv("NODEINIT_RELEASED")); len(paths) > 0 {
+		return paths, nil
 	}
-	return "", fmt.Errorf("NODEINIT_RELEASED does not name a build of %s; run the tests with make test-e2e", ReleasedCommit)
+	return nil, errors.New("NODEINIT_RELEASED names no build of an earlier release; run the tests with make test-e2e")
 }
 
 func goBuild(ctx context.Context, to string, packages ...string) error {

@@ -23,6 +23,7 @@ metadata:
     app.kubernetes.io/name: {{.Name}}
   annotations:
     helm.sh/hook: post-install,post-upgrade,post-rollback
+    {{.TaintKeysAnnotation}}: "{{range $i, $key := .Keys}}{{if $i}} {{end}}{{$key}}{{end}}"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

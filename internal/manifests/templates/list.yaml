@@ -25,3 +25,42 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: system:nodes
+---
+# Before kubelet registers, nodeinit looks for these objects with kubelet's first credentials. Without them it sets no taint.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{.Name}}-find-grant
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [{{.Name}}]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    resourceNames: [{{.Name}}]
+    verbs: [get]
+  - apiGroups: [readiness.node.x-k8s.io]
+    resources: [nodereadinessrules]
+    resourceNames: [{{.Name}}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{.Name}}-find-grant
+  labels:
+    app.kubernetes.io/name: {{.Name}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{.Name}}-find-grant
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:nodes
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:bootstrappers

@@ -56,8 +56,11 @@ spec:
       expression: variables.opens || variables.closes
     - name: cordoned
       expression: '[oldObject, object].map(node, node.spec.?unschedulable.orValue(false))'
-    - name: windowTaint
-      expression: 'dyn({"key": "node.kubernetes.io/not-ready", "effect": "PreferNoSchedule"})'
+    - name: ownTaint
+      expression: 'dyn({"key": "node.kubernetes.io/not-ready", "value": "{{.Name}}", "effect": "PreferNoSchedule"})'
+    # A node with an earlier nodeinit sets it with no value. That one could be another party's, so it may change only with a window.
+    - name: windowTaints
+      expression: '[variables.ownTaint, dyn({"key": "node.kubernetes.io/not-ready", "effect": "PreferNoSchedule"})]'
     # Seen as maps, the Nodes can be compared in every field, even those of a later Kubernetes.
     - name: before
       expression: dyn(oldObject)
@@ -83,16 +86,19 @@ spec:
     {{- end}}
     - message: "nodeinit may change only its own taints, under the taint.key that these manifests were made for"
       expression: |-
-        variables.newTaints.filter(t, !(t.key in variables.keys || variables.window && dyn(t) == variables.windowTaint)) ==
-        variables.oldTaints.filter(t, !(t.key in variables.keys || variables.window && dyn(t) == variables.windowTaint))
+        variables.newTaints.filter(t, !(t.key in variables.keys || dyn(t) == variables.ownTaint || variables.window && dyn(t) in variables.windowTaints)) ==
+        variables.oldTaints.filter(t, !(t.key in variables.keys || dyn(t) == variables.ownTaint || variables.window && dyn(t) in variables.windowTaints))
+    - message: nodeinit may add the not-ready taint only as it opens a cordon window
+      expression: |-
+        variables.opens || variables.newTaints.all(t, dyn(t) != variables.ownTaint || t in variables.oldTaints)
     - message: nodeinit may open a cordon window only by swapping its NoSchedule taint for a cordon
       expression: |-
-        !variables.opens || variables.cordoned == [false, true] && variables.newTaints.exists(t, dyn(t) == variables.windowTaint) &&
+        !variables.opens || variables.cordoned == [false, true] && variables.newTaints.exists(t, dyn(t) in variables.windowTaints) &&
           variables.oldTaints.exists(old, old.key in variables.keys && old.effect == "NoSchedule" &&
             variables.newTaints.exists(t, t.key == old.key && t.effect == "PreferNoSchedule"))
     - message: nodeinit may close a cordon window only by removing the not-ready taint, and adding no cordon
       expression: |-
-        !variables.closes || variables.cordoned != [false, true] && !variables.newTaints.exists(t, dyn(t) == variables.windowTaint)
+        !variables.closes || variables.cordoned != [false, true] && !variables.newTaints.exists(t, dyn(t) in variables.windowTaints)
     - message: nodeinit may not set a NoExecute taint
       expression: |-
         variables.newTaints.all(t, t.effect != "NoExecute" || t in variables.oldTaints)

@@ -62,6 +62,8 @@ type Pod struct {
 	DaemonSet string
 	// Workload is set for a pod that the startup taint should keep away.
 	Workload bool
+	// Leaving is set for one that has ended, or is being deleted.
+	Leaving bool
 	// Containers holds the ids of the running containers.
 	Containers string
 	// Reason is status.reason.
@@ -84,7 +86,9 @@ func (n *Node) effect(key string) string {
 }
 
 // inWindow reports whether a cordon keeps workloads off in place of the taint with this key.
-func (n *Node) inWindow(key string) bool { return n.Cordoned && n.effect(key) == "PreferNoSchedule" }
+func (n *Node) inWindow(key string) bool {
+	return n.Cordoned && n.OwnCordon && n.effect(key) == "PreferNoSchedule"
+}
 
 // Windows returns how long each cordon window that has closed was seen to last.
 func (h History) Windows() (lengths []time.Duration) {

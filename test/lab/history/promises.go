@@ -29,10 +29,12 @@ const (
 	blipWindow = 30 * time.Second
 	// It may do so before the Node or an event shows the restart.
 	blipLead = 3 * time.Second
-	// nodeinit may overlook one until it is this old, and only if the pod's probe really passes.
+	// One may begin while the write that removes the taint is on its way. It is overlooked only if the pod's probe really passes.
 	blipOverlooked = 3 * time.Second
 	// StatusLag is how long kubelet may take to report containers whose probes nodeinit has found to pass.
 	StatusLag = 10 * time.Second
+	// seenWithin is how long a busy nodeinit may take to hear of a pod.
+	seenWithin = 2 * time.Second
 	// lingers is how long a check may go on failing after its fault has ended: its interval, and an attempt.
 	lingers = 15 * time.Second
 	// BlipLimit is how long one may last: about 20 ms on an idle machine, and a few status updates on a busy one.
@@ -51,8 +53,10 @@ type Expectations struct {
 	VendorTaints []string
 	// Services are the DaemonSets that must be Ready, by "namespace/name", each from a time on.
 	Services map[string]time.Time
-	// KubeletsReadiness lets a service count only once the API server shows it Ready. By default, as for nodeinit, a probe that really passes is enough.
-	KubeletsReadiness bool
+	// OwnProbes lets a service count if its probe really passes, as with readiness: probe. By default, the API server must show it Ready.
+	OwnProbes bool
+	// ChecksTaint says that the config has a check with whenFailing: taint or drain, which may fail at a boot with no help from the test.
+	ChecksTaint bool
 	// Faults are what the test has really broken on the machine, whatever the cluster shows.
 	Faults []Fault
 	// Boots are the machine's, oldest first.
@@ -128,6 +132,8 @@ type replay struct {
 	peak int
 	// admitting is set once the startup taint has let workloads in.
 	admitting bool
+	// wasOpen is set once the Node has been without the startup taint.
+	wasOpen bool
 	// windowed is set from a cordon window until the hold ends.
 	windowed  bool
 	starts    int
@@ -143,6 +149,7 @@ type replay struct {
 
 type podState struct {
 	*Pod
+	bound time.Time
 	// dipped is when the pod, with the same containers, stopped being Ready.
 	dipped time.Time
 }
@@ -178,6 +185,7 @@ func (r *replay) seeNode(node *Node) {
 	} else {
 		r.seeUpdate(before, node)
 	}
+	r.wasOpen = r.wasOpen || node.effect(r.want.Key()) == ""
 	if node.Capacity >= r.want.MaxPods || r.admitting {
 		r.peak = node.Capacity
 	}
@@ -214,6 +222,7 @@ func (r *replay) seeUpdate(before, node *Node) {
 	if node.OwnCordon != slices.Contains(node.Taints, WindowTaint) || node.OwnCordon && before.Cordoned && !before.OwnCordon {
 		r.broke(NoHarm, "nodeinit's cordon lacks the taint for cluster-autoscaler, or was someone else's")
 	}
+	r.requireNoDisturbance(before, node)
 	r.windowed = !r.admitting && node.inWindow(r.want.Key()) || node.inWindow(StatusKey) ||
 		r.windowed && (is == "NoSchedule" || node.effect(StatusKey) == "NoSchedule")
 	if was != "" && is == "" && node.Capacity < r.want.MaxPods {
@@ -223,6 +232,8 @@ func (r *replay) seeUpdate(before, node *Node) {
 	case is == "NoSchedule":
 		r.admitting = false
 	case node.inWindow(r.want.Key()):
+	case is != "" && r.wasOpen && r.hasWorkloads(0):
+		r.admitting = true
 	case was == "NoSchedule" || before.inWindow(r.want.Key()): // Gone, or softened for a ramp.
 		r.admitting, r.releasedIn = true, node.BootID
 		r.requireHealth("the taint was lifted")
@@ -238,6 +249,30 @@ func (r *replay) seeUpdate(before, node *Node) {
 			r.broke(NoEarlyRelease, "the status taint was removed while its cause lasted")
 		}
 	}
+}
+
+// requireNoDisturbance holds a working node to no cordon, and to no NoSchedule taint that neither a person nor a check has asked for.
+func (r *replay) requireNoDisturbance(before, node *Node) {
+	if !r.wasOpen || !r.hasWorkloads(seenWithin) {
+		return
+	}
+	if node.OwnCordon && !before.OwnCordon {
+		r.broke(NoHarm, "a node with workloads was cordoned")
+	}
+	asked := before.OnHold || node.OnHold || r.want.ChecksTaint || !r.newBoot() // Without a reboot, seeStatusTaint looks for the cause.
+	if node.effect(StatusKey) == "NoSchedule" && before.effect(StatusKey) != "NoSchedule" && !asked {
+		r.broke(NoHarm, "a node with workloads got a NoSchedule taint that nothing asked for")
+	}
+}
+
+// hasWorkloads counts those that have been bound for so long.
+func (r *replay) hasWorkloads(bound time.Duration) bool {
+	for _, pod := range r.pods {
+		if pod.Workload && !pod.Leaving && r.now.At.Sub(pod.bound) >= bound {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *replay) seeStatusTaint(onHold bool) {
@@ -270,7 +305,7 @@ func (r *replay) seePod(pod *Pod) {
 		delete(r.pods, pod.UID)
 		return
 	}
-	state := podState{Pod: pod}
+	state := podState{Pod: pod, bound: cmp.Or(before.bound, r.now.At)}
 	if known && !pod.Ready && pod.Containers == before.Containers {
 		state.dipped = before.dipped
 		if before.Ready {
@@ -313,7 +348,7 @@ func (r *replay) requireHealth(what string) {
 
 func (r *replay) serviceReady(service string) bool {
 	for _, pod := range r.pods {
-		if pod.DaemonSet == service && (!r.dead[pod.Containers] && (pod.Ready || r.isBlip(pod)) || !r.want.KubeletsReadiness && r.wouldPassProbe(pod)) {
+		if pod.DaemonSet == service && (!r.dead[pod.Containers] && (pod.Ready || r.isBlip(pod)) || r.want.OwnProbes && r.wouldPassProbe(pod)) {
 			return true
 		}
 	}

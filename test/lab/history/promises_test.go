@@ -8,11 +8,12 @@ import (
 )
 
 const (
-	startup = StartupKey + ":NoSchedule"
-	soft    = StartupKey + ":PreferNoSchedule"
-	status  = StatusKey + ":NoSchedule"
-	theirs  = "example.com/theirs:NoSchedule"
-	full    = 120
+	startup    = StartupKey + ":NoSchedule"
+	soft       = StartupKey + ":PreferNoSchedule"
+	status     = StatusKey + ":NoSchedule"
+	softStatus = StatusKey + ":PreferNoSchedule"
+	theirs     = "example.com/theirs:NoSchedule"
+	full       = 120
 )
 
 var epoch = time.Unix(1e9, 0)
@@ -55,6 +56,8 @@ func rebooted(e *Expectations) {
 }
 
 func secondBoot(e *Entry) { e.Node.BootID, e.At = "second", epoch.Add(2*time.Second) }
+func muchLater(e *Entry)  { e.Node.BootID, e.At = "second", epoch.Add(time.Minute) }
+func ownCordon(e *Entry)  { e.Node.Cordoned, e.Node.OwnCordon = true, true }
 func onHold(e *Entry)     { e.Node.OnHold = true }
 
 // written numbers the entries, and returns them backwards, as the worst of watches would.
@@ -90,6 +93,10 @@ func TestViolations(t *testing.T) {
 		"lifted on a false Ready":       {history: released(), expect: broken("system/cni", 0), want: []Promise{NoEarlyRelease}},
 		"a reboot":                      {history: released(with(node(full, status), secondBoot), cni(true, "b"), with(node(full), secondBoot)), expect: rebooted},
 		"a reboot, on an old status":    {history: released(with(node(full, status), secondBoot), with(node(full), secondBoot)), expect: rebooted, want: []Promise{NoEarlyRelease}},
+		"a reboot with workloads":       {history: released(workload(), with(node(full, softStatus), muchLater)), expect: rebooted},
+		"the same, with NoSchedule":     {history: released(workload(), with(node(full, status), muchLater)), expect: rebooted, want: []Promise{NoHarm}},
+		"the same, for a check":         {history: released(workload(), with(node(full, status), muchLater)), expect: func(e *Expectations) { rebooted(e); e.ChecksTaint = true }},
+		"the same, with a window":       {history: released(workload(), with(with(node(full, softStatus, WindowTaint), muchLater), ownCordon)), expect: rebooted, want: []Promise{NoHarm}},
 		"capped after a reboot":         {history: released(with(node(16), secondBoot)), expect: rebooted, want: []Promise{NoHarm}},
 		"capped after the release":      {history: released(node(16)), want: []Promise{NoHarm}},
 		"capped after full capacity":    {history: written(held, uncapped, held), want: []Promise{NoHarm}},
@@ -132,7 +139,7 @@ func TestViolations(t *testing.T) {
 		"no blip: another container":    {history: written(held, up, uncapped, cni(false, "b"), open, cni(true, "b")), want: []Promise{NoEarlyRelease}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			expectations := Expectations{MaxPods: full, KubeletsReadiness: true, Services: map[string]time.Time{"system/cni": {}}}
+			expectations := Expectations{MaxPods: full, Services: map[string]time.Time{"system/cni": {}}}
 			if tc.expect != nil {
 				tc.expect(&expectations)
 			}

@@ -157,7 +157,7 @@ func up(ctx context.Context, cluster *lab.Cluster, nodes uint, plain bool) error
 	if err != nil {
 		return err
 	}
-	defer stop() //nolint:errcheck // The next run replaces a socket that is left.
+	defer stop() //nolint:errcheck // The socket goes with the cluster's directory.
 	if err := cluster.Publish(); err != nil {
 		return err
 	}

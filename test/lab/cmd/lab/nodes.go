@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/rpc"
 	"os"
@@ -18,8 +17,9 @@ import (
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
-// controlSocket is where lab up takes requests. Only root may write to it.
-const controlSocket = "/run/nodeinit-lab.sock"
+// controlSocket is where lab up takes requests, in its cluster's directory. Only root may write to it.
+// The name goes through an open directory, since a socket's may have only 107 bytes.
+func controlSocket(dir *os.File) string { return fmt.Sprintf("/proc/self/fd/%d/lab.sock", dir.Fd()) }
 
 // Machines is what lab up does for the other commands, since nodes and the registry end with its process. Its methods have the form of net/rpc.
 type Machines struct {
@@ -40,27 +40,34 @@ type Machine struct {
 }
 
 func (m *Machines) serve() (stop func() error, err error) {
-	if err := os.Remove(controlSocket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dir, err := os.Open(m.cluster.Dir())
+	if err != nil {
 		return nil, err
 	}
 	server := rpc.NewServer()
-	listener, err := new(net.ListenConfig).Listen(m.ctx, "unix", controlSocket)
+	listener, err := new(net.ListenConfig).Listen(m.ctx, "unix", controlSocket(dir))
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, dir.Close())
 	}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go server.ServeConn(conn)
 		}
 	}()
-	return listener.Close, errors.Join(os.Chmod(controlSocket, 0o600), server.Register(m))
+	return func() error { return errors.Join(listener.Close(), dir.Close()) }, errors.Join(os.Chmod(controlSocket(dir), 0o600), server.Register(m))
 }
 
 func ask[T any](method string, request T) error {
-	if _, err := lab.Attach(); err != nil {
+	cluster, err := lab.Attach()
+	if err != nil {
 		return err
 	}
-	client, err := rpc.Dial("unix", controlSocket)
+	dir, err := os.Open(cluster.Dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	client, err := rpc.Dial("unix", controlSocket(dir))
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ func main() {
 	var g gate
 	burn := flag.Duration("burn", 0, "CPU time to use up before anything else")
 	exit := flag.Int("exit", -1, "end with this status instead of serving")
+	after := flag.Duration("after", 0, "how long to wait before that")
 	httpAddress := flag.String("http", "", "address that answers 200 while ready, else 503")
 	tcpAddress := flag.String("tcp", "", "address that accepts connections only while ready")
 	flag.StringVar(&g.path, "gate", "", "file that overrides -ready with true or false")
@@ -29,6 +30,7 @@ func main() {
 		continue // Asking is the work.
 	}
 	if *exit >= 0 {
+		time.Sleep(*after)
 		os.Exit(*exit)
 	}
 	if *httpAddress != "" {

@@ -1,0 +1,44 @@
+package startup
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// A taint that nobody may remove keeps a cluster from growing. So the hook asks the API server first,
+// and after a clear no, kubelet registers without the taint and nodeinit only observes.
+
+// answerStands keeps a kubelet that crashes in a loop from asking at each start.
+const answerStands = time.Minute
+
+// AsksForGrant reports whether the hook should ask before this start of kubelet. Any start may create the Node, except one while that is held.
+func AsksForGrant(cfg config.Config, in HookInput, saved Saved, now observed.Instant) bool {
+	asked := in.Record.Grant.Asked
+	return in.Startable && enforces(cfg, in) && !plan.HasTaint(in.Taints, cfg.Taint.Key) &&
+		!slices.Contains(held, saved.State) && (asked == 0 || now.Sub(asked) >= answerStands)
+}
+
+// MissingGrant is what the hook has found the cluster to lack, unless that has been applied since.
+func (s Saved) MissingGrant(record observed.HookRecord) observed.Problem {
+	if s.GrantFoundFor == record.Grant.Asked {
+		return observed.Problem{}
+	}
+	return record.Grant.Missing
+}
+
+// noteGrant leaves a Node that has the startup taint to be held, and to say why it cannot be released.
+func (s *step) noteGrant() {
+	record := s.seen.Kubelet.Record
+	if s.seen.GrantFound {
+		s.GrantFoundFor = record.Grant.Asked
+	}
+	if !s.hasStartupTaint() {
+		s.result.NoGrant = s.MissingGrant(record)
+	}
+}
+
+func (s *step) lacksGrant() bool { return s.result.NoGrant != observed.Problem{} }
