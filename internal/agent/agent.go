@@ -89,8 +89,8 @@ type Agent struct {
 	taints            taintWriter
 	publisher         publisher
 	saveErr           error
-	// inWindow says that a cordon window may be open.
-	inWindow atomic.Bool
+	// inWindow says that a cordon window may be open, and stopping that the loop goes on only to close it.
+	inWindow, stopping atomic.Bool
 	// uninstalling is set by Leave, and previewing by Preview.
 	uninstalling, previewing bool
 }
@@ -184,9 +184,9 @@ func (a *Agent) apply(ctx context.Context, t Turn) {
 	a.Report(a.status(t))
 
 	a.publisher.settled = false
-	a.inWindow.Store(t.Next.Startup.WindowEnds() != 0 || a.taints.stale(t.Seen.Node))
-	// No other request may keep a cordon window open, unless it is to say why that cannot be closed.
-	if t.Seen.Node == nil || a.applyTaints(ctx, t) || a.inWindow.Load() && !a.due(t.Next.Startup.WindowEnds().Add(closeWithin)) {
+	a.inWindow.Store(t.Next.Startup.WindowOpened() != 0 || a.taints.stale(t.Seen.Node))
+	// No other request may keep a cordon window open, unless it is to say why that lasts.
+	if t.Seen.Node == nil || a.applyTaints(ctx, t) || a.inWindow.Load() && !a.due(usualWindowEnd(t.Next.Startup).Add(closeWithin)) {
 		return
 	}
 	a.publish(ctx, t)

@@ -64,7 +64,9 @@ func run(t *testing.T, k *stuckKubelet, cfg config.Config) (after func(time.Dura
 		Runtime: func(context.Context, kubelet.Process, pull.Options) (Runtime, error) { return nil, errors.New("none") },
 		Report:  func(status report.Status) { k.mu.Lock(); k.status = status; k.mu.Unlock() },
 	})
-	go func() { _ = a.Run(t.Context()) }() // It ends only with the test.
+	var running sync.WaitGroup
+	running.Go(func() { _ = a.Run(t.Context()) }) // It ends only with the test.
+	t.Cleanup(running.Wait)
 	return func(d time.Duration) []state.Saved {
 		time.Sleep(d)
 		synctest.Wait()

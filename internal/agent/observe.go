@@ -69,7 +69,8 @@ func (a *Agent) observe(ctx context.Context) *observed.State {
 	seen := &observed.State{
 		ClusterConfig: clusterConfig,
 		BootID:        a.Store.BootID, BootTime: a.bootTime(), Kubelet: kubelet.Kubelet, Files: a.observeFiles(kubelet),
-		Images: a.observeImages(), Checks: a.checks.Results(), TaintWrite: a.taints.problem, WindowRefused: a.taints.windowRefused, Uninstalling: a.uninstalling,
+		Images: a.observeImages(), Checks: a.checks.Results(), TaintWrite: a.taints.problem, WindowRefused: a.taints.windowRefused,
+		Uninstalling: a.uninstalling, Stopping: a.stopping.Load(),
 	}
 	if a.saved.Startup.State == startup.Registering {
 		onDisk, err := kubelet.Process.Settings.PodsOnDisk()

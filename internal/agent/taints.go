@@ -20,7 +20,7 @@ import (
 // watchLag is how long the watch has to bring a version of the Node that a write has conflicted with.
 const watchLag = 100 * time.Millisecond
 
-// overdue is how long after its end an open cordon window shows that nodeinit was held up.
+// overdue is how long after its usual end an open cordon window may show that nodeinit was held up.
 const overdue = 400 * time.Millisecond
 
 type taintWriter struct {
@@ -99,7 +99,7 @@ func (a *Agent) applyTaints(ctx context.Context, t Turn) (decideAgain bool) {
 // hasMissedEviction reads the pods before a window that is overdue is uncordoned. What has delayed nodeinit may have delayed its
 // watch, and a drain leaves the Node as it is, so the write would meet no conflict.
 func (a *Agent) hasMissedEviction(ctx context.Context, t Turn, want plan.Scheduling) bool {
-	ends := t.Next.Startup.WindowEnds()
+	ends := usualWindowEnd(t.Next.Startup)
 	if ends == 0 || a.Now() < ends.Add(overdue) || want.Unschedulable || !t.Seen.Node.Spec.Unschedulable {
 		return false
 	}
@@ -136,7 +136,7 @@ func (a *Agent) writeTaints(ctx context.Context, t Turn, want plan.Scheduling, p
 	case w.opening && cluster.Denial(err) != "" && client.TryToken(ctx, pod) == nil:
 		a.Log.Warn("the cordon window is refused", "err", err)
 		w.windowRefused = observed.Problem{Reason: "the API server denies it: " + cluster.Denial(err), Fix: cluster.ApplyManifests}
-		w.notBefore = t.Next.Startup.WindowEnds()
+		w.notBefore = usualWindowEnd(t.Next.Startup)
 		a.wake()
 		return nil, nil
 	}

@@ -3,6 +3,9 @@ package agent
 import (
 	"context"
 	"time"
+
+	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/startup"
 )
 
 // These keep a cordon window short, whatever else the loop is waiting for.
@@ -10,11 +13,22 @@ import (
 // closeWithin is how long the write that closes a window is given, before the loop turns to other things or ends.
 const closeWithin = 2 * time.Second
 
+// usualWindowEnd is when a cordon window ends unless the control plane is behind, or 0 if there is none.
+func usualWindowEnd(saved startup.Saved) observed.Instant {
+	if opened := saved.WindowOpened(); opened != 0 {
+		return opened.Add(startup.WindowLength)
+	}
+	return 0
+}
+
 // withinWindow ends a call in time for the window to be closed, if one is open.
 func (a *Agent) withinWindow(ctx context.Context) (context.Context, context.CancelFunc) {
-	ends := a.saved.Startup.WindowEnds()
-	if ends == 0 {
+	ends := usualWindowEnd(a.saved.Startup)
+	switch {
+	case ends == 0:
 		return context.WithCancel(ctx)
+	case a.Now() > ends.Add(overdue):
+		return context.WithTimeout(ctx, closeWithin)
 	}
 	return context.WithTimeout(ctx, max(ends.Sub(a.Now()), 100*time.Millisecond))
 }
@@ -23,6 +37,9 @@ func (a *Agent) withinWindow(ctx context.Context) (context.Context, context.Canc
 func (a *Agent) outlastingWindow(ctx context.Context) (context.Context, context.CancelFunc) {
 	lasting, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
+		if a.stopping.Store(true); a.inWindow.Load() {
+			a.wake()
+		}
 		for limit := time.Now().Add(2 * closeWithin); a.inWindow.Load() && time.Now().Before(limit); {
 			time.Sleep(10 * time.Millisecond)
 		}

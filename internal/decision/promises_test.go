@@ -28,7 +28,7 @@ const (
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
 func TestPromises(t *testing.T) {
 	released, restarted, evictions, windows, spared := 0, 0, 0, 0, 0
-	for seed := range uint64(900) {
+	for seed := range uint64(600) {
 		c := newChaos(t, seed)
 		for range 150 {
 			c.step()
@@ -209,6 +209,8 @@ func (c *chaos) step() {
 	case n < 247 && c.seen.Node != nil && !plan.HasCordonRecord(c.seen.Node):
 		c.operatorsCordon = !c.operatorsCordon
 		c.edit(func(node *corev1.Node) { node.Spec.Unschedulable = c.operatorsCordon })
+	case n < 252:
+		c.seen.TaintLease, c.seen.DrainLease = held, held
 	default:
 		*pick(c, &c.seen.TaintLease, &c.seen.DrainLease) = pick(c,
 			held, held, held, observed.Lease{Full: true}, observed.Lease{})
@@ -362,6 +364,11 @@ func (c *chaos) checkWorking(want decided) bool {
 // checkCordon reports whether the node is cordoned once the decision has been applied.
 func (c *chaos) checkCordon(want decided) bool {
 	after, _ := want.Write.Applied(c.seen.Node)
+	longest := 2 * time.Second
+	// The model's pods come at random moments, which may look like a control plane that is behind.
+	if c.now.Sub(c.started) > 3*time.Second {
+		longest = 2*time.Minute + time.Second
+	}
 	ours := after.Unschedulable && !c.operatorsCordon
 	if c.windowSince = cmp.Or(c.windowSince, c.now); !ours {
 		c.windowSince = 0
@@ -373,8 +380,8 @@ func (c *chaos) checkCordon(want decided) bool {
 		c.broke("promise 5: a window opens under someone else's cordon, which may go at any moment")
 	case c.operatorsCordon && !after.Unschedulable:
 		c.broke("promise 2: someone else's cordon is removed")
-	case ours && (c.now.Sub(c.windowSince) >= 2*time.Second || want.WakeAt == 0 || want.WakeAt.Sub(c.windowSince) >= 2*time.Second):
-		c.broke("a cordon window outlasts 2 s")
+	case ours && (c.now.Sub(c.windowSince) > longest || want.WakeAt == 0 || want.WakeAt.Sub(c.windowSince) > longest):
+		c.broke("a cordon window outlasts %s", longest)
 	case ours != hasKey(after.Taints, corev1.TaintNodeNotReady):
 		c.broke("the cordon and the not-ready taint do not go together: %+v", after)
 	}

@@ -61,6 +61,7 @@ func (w *world) pauseAfterAWindow() time.Duration {
 	w.pass(1600 * time.Millisecond)
 	w.turn()
 	w.wantScheduling(false, closed)
+	w.decide()
 	closedAt := w.now
 	for w.decide().Cordon != plan.SetCordon {
 		w.now = w.want.WakeAt
@@ -68,25 +69,40 @@ func (w *world) pauseAfterAWindow() time.Duration {
 	return w.now.Sub(closedAt).Round(100 * time.Millisecond)
 }
 
-func TestWindowsBackOffOnlyWhileNoPodComes(t *testing.T) {
+func TestWindowsBackOffWhileNoPodComes(t *testing.T) {
 	w := beforeWindow(t)
-	w.addDaemonSet("ns/metrics").Spec.Template.Spec.Tolerations = nil
-	w.cfg.DaemonSets.Require = []string{"ns/logs", "ns/metrics"}
-	for began := w.now; w.now.Sub(began) < 25*time.Second; {
-		if pause := w.pauseAfterAWindow(); pause > 3*time.Second {
-			t.Fatalf("after %s, the pause is %s", w.now.Sub(began), pause)
+	w.cfg.DaemonSets.Require = []string{"ns/logs"}
+	var pauses []time.Duration
+	for range 40 {
+		pauses = append(pauses, w.pauseAfterAWindow())
+	}
+	if pauses[0] != time.Second || pauses[7] > 3*time.Second || pauses[39] != time.Minute || !slices.IsSorted(pauses) {
+		t.Errorf("the pauses are %v", pauses)
+	}
+}
+
+func TestAWindowWaitsForAControlPlaneThatIsBehind(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit func(*world)
+		want time.Duration
+	}{
+		"until no more pods come":       {func(*world) {}, 50 * time.Second},
+		"not for an ignored DaemonSet":  {func(w *world) { w.cfg.DaemonSets.Ignore = []string{"ns/logs"} }, 2 * time.Second},
+		"not once nodeinit is stopping": {func(w *world) { w.seen.Stopping = true }, 0},
+	} {
+		w := newWorld(t)
+		w.addDaemonSet("ns/logs").Spec.Template.Spec.Tolerations = nil
+		w.settle()
+		w.pass(10 * time.Second)
+		w.boot().turn()
+		w.wantScheduling(true, softened, onItsWay)
+		opened := w.now
+		for c.edit(w); w.decide().Cordon == plan.SetCordon; {
+			w.now = w.want.WakeAt
 		}
-	}
-	for range 30 {
-		w.pauseAfterAWindow()
-	}
-	if pause := w.pauseAfterAWindow(); pause != time.Minute {
-		t.Errorf("in the end, the pause is %s", pause)
-	}
-	w.turn()
-	w.runPod("ns/metrics", true)
-	if pause := w.pauseAfterAWindow(); pause != time.Second {
-		t.Errorf("after a pod has come, the pause is %s", pause)
+		if got := w.now.Sub(opened).Round(time.Second); got != c.want {
+			t.Errorf("%s: the window lasts %s, want %s", name, got, c.want)
+		}
 	}
 }
 

@@ -23,8 +23,8 @@ type State struct {
 	Config        Problem
 	ClusterConfig ClusterConfig
 	Kubelet       Kubelet
-	// Uninstalling is set during nodeinit uninstall.
-	Uninstalling bool
+	// Uninstalling is set during nodeinit uninstall, and Stopping once nodeinit has been told to end.
+	Uninstalling, Stopping bool
 	// GrantFound says that the cluster now has what the hook found it to lack.
 	GrantFound bool
 	// Connected is when kubelet's credentials could first be used.

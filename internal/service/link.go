@@ -110,8 +110,8 @@ func handshake(life context.Context, socket string) (*dbus.Conn, error) {
 	}
 	// A call that arrives in one read with the end of the handshake can lie in
 	// systemd's buffer until more follows. Ping until something is answered.
-	for {
-		ctx, cancel := context.WithTimeout(life, 100*time.Millisecond)
+	for patience := 2 * time.Millisecond; ; patience = min(2*patience, 100*time.Millisecond) {
+		ctx, cancel := context.WithTimeout(life, patience)
 		err := bus.Object(busName, managerPath).CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {

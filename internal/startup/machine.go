@@ -120,7 +120,7 @@ var transitions = []transition{
 	{from: append(in(Holding), passing...), to: ClosingWindow, when: (*step).hasCordonRecord},
 	{from: in(Holding), to: OpeningWindow, when: (*step).needsWindow, do: (*step).openWindow},
 	{from: in(OpeningWindow), to: ClosingWindow, when: (*step).windowIsOver},
-	{from: in(ClosingWindow), to: Holding, when: not((*step).hasCordonRecord)},
+	{from: in(ClosingWindow), to: Holding, when: not((*step).hasCordonRecord), do: (*step).noteWindowClosed},
 
 	// The services pass, or have stopped passing.
 	{from: passing, to: Holding, when: not((*step).servicesPass)},

@@ -143,7 +143,7 @@ func Step(cfg config.Config, seen *observed.State, in Input, prev Saved, clock *
 	s.noteNode()
 	s.noteGrant()
 	s.noteDrain()
-	s.notePods()
+	s.noteLag()
 	s.reviewMaxPods()
 	for s.advance() {
 	}

@@ -20,31 +20,45 @@ import (
 // These say when a cordon window opens and closes. plan/cordon.go has what it does to the Node.
 
 const (
-	// windowLength leaves time, within 2 s, for the write that closes the window.
-	windowLength = 1600 * time.Millisecond
-	// The pause after a window is a share of the time for which no pod has come, within these limits. While many nodes join, the
-	// DaemonSet controller is behind, and sees only the windows that are open as it begins a sync. So the pause must stay short.
+	// WindowLength leaves time, within 2 s, for the write that closes the window.
+	WindowLength = 1600 * time.Millisecond
+	// While many nodes join, the DaemonSet controller and the scheduler fall behind, and each must find the window open when it gets
+	// to the node. A pod that has taken longer than usualLag to come is the sign of that. A window then waits some multiple of that for the next pod.
+	usualLag, lagsToWait, longestWindow = 3 * time.Second, 5, 2 * time.Minute
+	// The pause after a window is a share of the time for which no pod had come before it, within these limits.
 	shortestPause, longestPause, pauseShare = time.Second, time.Minute, 8
 )
 
 // Window is the progress of a hold's cordon windows.
 type Window struct {
-	// Opened is when the last of Count was asked for.
+	// Opened is when the last of Count was asked for, and Closed when it was seen to be over.
 	Opened observed.Instant `json:"opened,omitempty"`
+	Closed observed.Instant `json:"closed,omitempty"`
 	Count  int              `json:"count,omitempty"`
-	// Pods counts the DaemonSets that have a pod on the node, and Progress is when that last changed.
-	Pods     int              `json:"pods,omitempty"`
-	Progress observed.Instant `json:"progress,omitempty"`
+	// Pods counts the DaemonSets that have a pod on the node, and LastPod is when that last rose.
+	Pods    int              `json:"pods,omitempty"`
+	LastPod observed.Instant `json:"lastPod,omitempty"`
+	// DueSince is since when some pod has been due from the control plane, and Lag how long the last one that came had been.
+	DueSince observed.Instant `json:"dueSince,omitempty"`
+	Lag      time.Duration    `json:"lag,omitempty"`
 	// Drain is what showed that someone else wants the node cordoned. It is kept until the window has closed, since an evicted pod is soon gone.
 	Drain waits.Reason `json:"drain,omitzero"`
 }
 
-// WindowEnds is when the cordon window must be closed, or 0 if there is none.
-func (s Saved) WindowEnds() observed.Instant {
+// WindowOpened is when the cordon window was asked for, or 0 if there is none.
+func (s Saved) WindowOpened() observed.Instant {
 	if !slices.Contains(windowed, s.State) {
 		return 0
 	}
-	return s.Hold.Window.Opened.Add(windowLength)
+	return s.Hold.Window.Opened
+}
+
+// ends is when the window closes if no other pod comes.
+func (w Window) ends() observed.Instant {
+	if w.Lag <= usualLag {
+		return w.Opened.Add(WindowLength)
+	}
+	return min(max(w.LastPod, w.Opened).Add(lagsToWait*w.Lag), w.Opened.Add(longestWindow))
 }
 
 func (s *step) whyNoWindow() string {
@@ -63,36 +77,42 @@ func (s *step) countsOnWindow() bool {
 	return s.whyNoWindow() == "" && s.seen.WindowRefused == observed.Problem{}
 }
 
-// lacksPod reports whether a DaemonSet would get a pod at once, if it were not for nodeinit's taints.
-// Only the first window is also for those that are ignored or given up: each could hide an operator's cordon.
-func (s *step) lacksPod(first bool) bool {
+// podsDue are the DaemonSets that would get a pod at once, if it were not for nodeinit's taints.
+func (s *step) podsDue() []*appsv1.DaemonSet {
 	if s.seen.Node == nil || !s.seen.NodeSource.Current || !s.seen.PodSource.Current || !s.seen.DaemonSetSource.Current {
-		return false
+		return nil
 	}
 	// The controller replaces a pod that has failed, or is being deleted, only when that has gone.
 	has := map[string]bool{}
 	for _, pod := range s.seen.Pods {
 		has[pods.DaemonSet(pod)] = true
 	}
+	transient := slices.Concat(s.OwnKeys(s.cfg), s.cfg.Taint.Passing)
+	return slices.DeleteFunc(slices.Clone(s.targeting), func(ds *appsv1.DaemonSet) bool {
+		return has[plan.Key(ds)] || !plan.Targets(ds, s.seen.Node, transient) || s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds, t) }) != nil
+	})
+}
+
+// lacksPod reports whether one of those needs a window. Unless any will do, it must be neither ignored nor given up.
+func (s *step) lacksPod(anyWillDo bool) bool {
 	own := s.OwnKeys(s.cfg)
-	return slices.ContainsFunc(s.targeting, func(ds *appsv1.DaemonSet) bool {
+	return slices.ContainsFunc(s.podsDue(), func(ds *appsv1.DaemonSet) bool {
 		givenUp := func(w waits.Wait) bool { return w.Name == waits.DaemonSetPrefix+plan.Key(ds) }
-		if !first && (s.cfg.DaemonSets.Ignores(plan.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
+		if !anyWillDo && (s.cfg.DaemonSets.Ignores(plan.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
 			return false
 		}
-		needsWindow := slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
+		return slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
 			t.Effect = corev1.TaintEffectNoSchedule
 			return slices.Contains(own, t.Key) && !plan.Tolerates(ds, t)
 		})
-		return needsWindow && !has[plan.Key(ds)] && plan.Targets(ds, s.seen.Node, slices.Concat(own, s.cfg.Taint.Passing)) &&
-			s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds, t) }) == nil
 	})
 }
 
 func (s *step) mayOpenWindow() bool {
-	return s.whyNoWindow() == "" && !s.observing() && s.services().Waiver == NoWaiver
+	return s.whyNoWindow() == "" && !s.observing() && !s.seen.Stopping && s.services().Waiver == NoWaiver
 }
 
+// needsWindow opens only the first also for those that are ignored or given up: each window could hide an operator's cordon.
 func (s *step) needsWindow() bool {
 	last := s.Hold.Window
 	if !s.mayOpenWindow() || !s.lacksPod(last.Count == 0) || !s.isClosed() || !s.hasRoomForServices() || !s.canGetToken() {
@@ -102,14 +122,20 @@ func (s *step) needsWindow() bool {
 	if s.seen.Node.Spec.Unschedulable || slices.ContainsFunc(s.seen.Pods, pods.BeingEvicted) {
 		return false
 	}
-	pause := min(max(last.Opened.Sub(last.Progress)/pauseShare, shortestPause), longestPause)
-	return last.Count == 0 || s.clock.Elapsed(windowLength+pause, last.Opened)
+	pause := min(max(last.Opened.Sub(last.LastPod)/pauseShare, shortestPause), longestPause)
+	return last.Count == 0 || s.clock.Reached(last.Closed.Add(pause))
 }
 
-func (s *step) notePods() {
-	window := &s.Hold.Window
-	if count := len(pods.ByDaemonSet(s.seen.Pods)); slices.Contains(held, s.State) && s.seen.PodSource.Current && count != window.Pods {
-		window.Pods, window.Progress = count, s.clock.Now
+func (s *step) noteLag() {
+	if !s.seen.PodSource.Current || s.State == Released {
+		return
+	}
+	window, count := &s.Hold.Window, len(pods.ByDaemonSet(s.seen.Pods))
+	if count > window.Pods {
+		window.LastPod, window.Lag = s.clock.Now, s.clock.Now.Sub(cmp.Or(window.DueSince, s.clock.Now))
+	}
+	if window.Pods, window.DueSince = count, cmp.Or(window.DueSince, s.clock.Now); len(s.podsDue()) == 0 {
+		window.DueSince = 0
 	}
 }
 
@@ -129,6 +155,8 @@ func (s *step) openWindow() {
 	window.Opened, window.Count = s.clock.Now, window.Count+1
 }
 
+func (s *step) noteWindowClosed() { s.Hold.Window.Closed = s.clock.Now }
+
 func (s *step) hasCordonRecord() bool { return plan.HasCordonRecord(s.seen.Node) }
 
 // isClosed reports whether nodeinit's taints keep pods off, as they must before a window can swap them for a cordon.
@@ -140,12 +168,13 @@ func (s *step) isClosed() bool {
 }
 
 func (s *step) windowIsOver() bool {
-	if !s.mayOpenWindow() || !s.lacksPod(s.Hold.Window.Count == 1) {
+	window := s.Hold.Window
+	if !s.mayOpenWindow() || !s.lacksPod(window.Count == 1 && !s.clock.Elapsed(WindowLength, window.Opened)) {
 		return true
 	}
 	// Someone else has uncordoned the node in the window, or has cordoned it just before.
 	othersWrite := s.hasCordonRecord() != s.seen.Node.Spec.Unschedulable
-	return othersWrite || s.Hold.Window.Drain.Code != "" || s.clock.Reached(s.WindowEnds())
+	return othersWrite || window.Drain.Code != "" || s.clock.Reached(window.ends())
 }
 
 // noteDrain looks for signs, since kubectl writes nothing to cordon a Node that is cordoned.

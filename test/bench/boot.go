@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -100,6 +101,10 @@ func (r *bootRig) nodeOptions(s setUp) lab.NodeOptions {
 	}
 	if s.ranged {
 		o.Containerd = rangedFetch
+	}
+	if r.userScript > 0 {
+		// By default, nodeinit leaves containerd alone while any script of the user data can still run.
+		r.images = cmp.Or(r.images, "startContainerd: always")
 	}
 	switch {
 	case s.listed:
