@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,6 +30,7 @@ const (
 	noManifests    = "nodeinit's manifests are not in the cluster"
 	forThisNode    = "with this node's config, " + ApplyManifests
 	rbacPath       = "/apis/rbac.authorization.k8s.io/v1/"
+	listRole       = manifests.Name + "-list-daemonsets"
 	controllerRule = "/apis/readiness.node.x-k8s.io/v1alpha1/nodereadinessrules/" + manifests.Name
 )
 
@@ -38,24 +41,33 @@ func noGrant(reason, fix string) error { return &Error{reason, fix, ErrNoGrant} 
 func (c *Client) CheckGrant(ctx context.Context, taint config.Taint) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	switch ds, err := c.ownDaemonSet(ctx); {
-	case apierrors.IsForbidden(err) && c.wouldBePermitted(ctx):
+	ds, err := c.ownDaemonSet(ctx)
+	if apierrors.IsForbidden(err) && c.wouldBePermitted(ctx) {
 		return noGrant(noManifests+", or are older than this nodeinit", ApplyManifests)
-	case err != nil:
+	} else if err != nil {
 		return err
+	}
+
+	var binding rbacv1.ClusterRoleBinding
+	needed := []neededObject{{"ClusterRole", rbacPath + "clusterroles/" + listRole, nil}, {"ClusterRoleBinding", rbacPath + "clusterrolebindings/" + listRole, nil}}
+	switch {
 	case taint.LiftedBy == config.ByController:
-		return c.need(ctx, "NodeReadinessRule", controllerRule, nil)
+		return c.need(ctx, append(needed, neededObject{"NodeReadinessRule", controllerRule, nil}))
 	case ds == nil:
 		return noGrant("the cluster has no DaemonSet "+manifests.DaemonSet, ApplyManifests)
 	// The identity in taint.kubeconfig may have its permission from elsewhere.
 	case taint.LiftedBy == config.ByKubeconfig:
-		return nil
+		return c.need(ctx, needed)
 	case ds.Spec.Template.Spec.ServiceAccountName != manifests.Name:
 		return noGrant("the cluster's manifests are for another taint.liftedBy", forThisNode)
+	case ds.Spec.Template.Spec.PriorityClassName == manifests.Name:
+		needed = append(needed, neededObject{"PriorityClass", "/apis/scheduling.k8s.io/v1/priorityclasses/" + manifests.Name, nil})
 	}
-
-	var binding rbacv1.ClusterRoleBinding
-	if err := c.need(ctx, "ClusterRoleBinding", rbacPath+"clusterrolebindings/"+manifests.Name, &binding); err != nil {
+	if err := c.need(ctx, append(needed,
+		neededObject{"ClusterRoleBinding", rbacPath + "clusterrolebindings/" + manifests.Name, &binding},
+		neededObject{"ClusterRole", rbacPath + "clusterroles/" + manifests.Name, nil},
+		neededObject{"ServiceAccount", "/api/v1/namespaces/" + manifests.Namespace + "/serviceaccounts/" + manifests.Name, nil},
+	)); err != nil {
 		return err
 	}
 	switch keys, listed := binding.Annotations[manifests.TaintKeysAnnotation]; {
@@ -64,21 +76,38 @@ func (c *Client) CheckGrant(ctx context.Context, taint config.Taint) error {
 	case listed && !slices.Contains(strings.Fields(keys), taint.Key):
 		return noGrant("the cluster's manifests are for another taint.key", forThisNode)
 	}
-	return c.need(ctx, "ClusterRole", rbacPath+"clusterroles/"+manifests.Name, nil)
+	return nil
 }
 
-// need reads an object that has nodeinit's name.
-func (c *Client) need(ctx context.Context, kind, path string, into runtime.Object) error {
-	err := c.asNode(http.MethodGet, path, func(r *rest.Request) error {
-		if into == nil {
-			return r.Do(ctx).Error()
-		}
-		return r.Do(ctx).Into(into)
-	})
-	if apierrors.IsNotFound(err) {
-		return noGrant("the cluster has no "+kind+" "+manifests.Name, ApplyManifests)
+// A neededObject is read into into, unless that is nil.
+type neededObject struct {
+	kind, path string
+	into       runtime.Object
+}
+
+// need reads the objects side by side, since kubelet's start waits for the answer. One that is missing counts before any other error.
+func (c *Client) need(ctx context.Context, objects []neededObject) error {
+	errs := make([]error, len(objects))
+	var reading sync.WaitGroup
+	for i, o := range objects {
+		reading.Go(func() {
+			errs[i] = c.asNode(http.MethodGet, o.path, func(r *rest.Request) error {
+				if o.into == nil {
+					return r.Do(ctx).Error()
+				}
+				return r.Do(ctx).Into(o.into)
+			})
+		})
 	}
-	return explain("read "+kind+" "+manifests.Name, err, ApplyManifests)
+	reading.Wait()
+	name := func(i int) string { return objects[i].kind + " " + path.Base(objects[i].path) }
+	if i := slices.IndexFunc(errs, apierrors.IsNotFound); i >= 0 {
+		return noGrant("the cluster has no "+name(i), ApplyManifests)
+	}
+	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
+		return explain("read "+name(i), errs[i], ApplyManifests)
+	}
+	return nil
 }
 
 // wouldBePermitted reports whether the client is in a group that the manifests let ask. For any other identity, a 403 is no answer.

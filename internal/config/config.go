@@ -175,10 +175,10 @@ type DaemonSets struct {
 	Require []string `yaml:"require"`
 	// DaemonSets that are not waited for, as `namespace/name` with `*` for any text in either part. Up to 1000. None may match a required one.
 	Ignore []string `yaml:"ignore"`
-	// With `probe`, nodeinit runs the pods' own probes every 250 ms; with `kubelet`, it waits for their Ready condition. `auto` probes, except a pod that
-	// is selected by a Service with a `Local` traffic policy.
+	// With `auto`, a pod counts once kubelet calls it Ready, and nodeinit runs its probes every 250 ms to tell kubelet when to look. With `probe`,
+	// passing those is enough. With `kubelet`, nodeinit runs none.
 	Readiness Readiness `yaml:"readiness"`
-	// With `auto`, a DaemonSet that does not tolerate the taint gets its pod in a cordon window of up to 2 s. With `never`, it gets it after the release.
+	// With `auto`, a DaemonSet that does not tolerate the taint gets its pod in a cordon window, unless the node has workloads. With `never`, it gets it after the release.
 	CordonWindow CordonWindow `yaml:"cordonWindow"`
 }
 
@@ -208,7 +208,7 @@ type Images struct {
 	// With `auto`, nodeinit downloads and unpacks layers itself wherever it would do just what containerd does. With `cri`, containerd does it all.
 	Engine Engine `yaml:"engine"`
 	// Whether nodeinit starts a containerd that has not run in this boot, so that the pre-pull can begin: `auto`, `always` or `never`. `auto` does so
-	// under nodeadm, if containerd's config and disk are final.
+	// under nodeadm, if no script can still change containerd's config or disk.
 	StartContainerd Start `yaml:"startContainerd"`
 	// Files, directories or globs of DaemonSet manifests. The images of those that target the node are pulled.
 	Manifests []string `yaml:"manifests"`

@@ -234,3 +234,30 @@ func TestAWindowRaisesMaxPodsFirst(t *testing.T) {
 		t.Errorf("the Node has room for %d pods, and %+v", w.capacity(), w.seen.Node.Spec)
 	}
 }
+
+func TestARefusedWindowDoesNotWaitForTheControlPlane(t *testing.T) {
+	w := newWorld(t)
+	w.addDaemonSet("ns/logs").Spec.Template.Spec.Tolerations = nil
+	w.settle()
+	w.pass(10 * time.Second)
+	w.seen.WindowRefused, w.seen.TaintWrite = observed.Problem{Reason: "denied"}, observed.Problem{Reason: "denied"}
+	w.boot().turn()
+	w.pass(2 * time.Second)
+	if w.decide().Cordon == plan.SetCordon {
+		t.Error("the window is still asked for")
+	}
+}
+
+func TestAPodThatNeverComesSaysNothingOfTheOthersLag(t *testing.T) {
+	w := beforeWindow(t)
+	for range 40 {
+		w.turn()
+		w.pass(time.Second / 2)
+	}
+	w.addDaemonSet("ns/prompt")
+	w.turn()
+	w.runPod("ns/prompt", false)
+	if w.turn(); w.saved.Startup.Hold.Window.Lag > time.Second {
+		t.Errorf("the lag is %s", w.saved.Startup.Hold.Window.Lag)
+	}
+}

@@ -28,8 +28,14 @@ func TestTheTaintOfANodeThatHasRebooted(t *testing.T) {
 		"whose pods are unknown":   {func(w *world) { w.seen.Pods, w.seen.PodSource = nil, observed.Source{} }, soft},
 		"on hold":                  {func(w *world) { w.annotate(startup.OverrideHold) }, hard},
 		"with a check to report":   {failing(config.Report), soft},
-		"with a check that taints": {failing(config.TaintNode), hard},
-		"as a new machine":         {func(w *world) { w.saved, w.podsOnDisk = lostState(), 0 }, soft},
+		"with a check that taints": {failing(config.TaintNode), soft},
+		"with such a check that still fails at the deadline": {func(w *world) {
+			failing(config.TaintNode)(w)
+			w.seen.TaintLease = held
+			w.settle()
+			w.pass(w.cfg.Deadline.Optional)
+		}, hard},
+		"as a new machine": {func(w *world) { w.saved, w.podsOnDisk = lostState(), 0 }, soft},
 		"without a required DaemonSet, past the deadline": {func(w *world) {
 			w.cfg.DaemonSets.Require, w.seen.TaintLease = []string{"ns/cni"}, held
 			w.settle()

@@ -67,8 +67,8 @@ func (h Hook) Run(ctx context.Context, argv []string) error {
 		return err
 	}
 	h.Log.Info("kubelet's arguments extended", "added", args)
-	if flags.CorrectNode {
-		return h.SetPodCapacity(ctx, settings, configured(settings).Capacity)
+	if flags.CorrectNode && !flags.Record.Grant.Unanswered {
+		return briefly(ctx, func(ctx context.Context) error { return h.SetPodCapacity(ctx, settings, configured(settings).Capacity) })
 	}
 	return nil
 }
@@ -123,20 +123,31 @@ func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags star
 }
 
 func (h Hook) askForGrant(ctx context.Context, settings kubelet.Settings) observed.Grant {
+	asked := Now()
+	err := briefly(ctx, func(ctx context.Context) error { return h.CheckGrant(ctx, settings) })
+	grant := observed.Grant{Asked: asked, Found: err == nil, Unanswered: errors.Is(err, errNoAnswer)}
+	if missing, ok := errors.AsType[*cluster.Error](err); ok && errors.Is(err, cluster.ErrNoGrant) {
+		grant.Missing = observed.Problem{Reason: missing.Reason, Fix: missing.Fix}
+	}
+	return grant
+}
+
+var errNoAnswer = fmt.Errorf("the API server has not answered within %s", grantTimeout)
+
+// briefly bounds a request that kubelet's start waits for. A context is not enough: client-go runs an exec plugin with no deadline.
+func briefly(ctx context.Context, request func(context.Context) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, grantTimeout)
 	defer cancel()
-	grant, answer := observed.Grant{Asked: Now()}, make(chan error, 1)
-	// client-go runs an exec plugin with no deadline.
-	go func() { answer <- h.CheckGrant(ctx, settings) }()
+	answer := make(chan error, 1)
+	go func() { answer <- request(ctx) }()
 	select {
-	case err := <-answer:
-		if missing, ok := errors.AsType[*cluster.Error](err); ok && errors.Is(err, cluster.ErrNoGrant) {
-			grant.Missing = observed.Problem{Reason: missing.Reason, Fix: missing.Fix}
-		}
+	case err = <-answer:
 	case <-ctx.Done():
 	}
-	grant.Unanswered = ctx.Err() != nil
-	return grant
+	if ctx.Err() != nil {
+		return errNoAnswer
+	}
+	return err
 }
 
 func (h Hook) awaitLoop(ctx context.Context) error {

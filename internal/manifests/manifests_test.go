@@ -124,7 +124,8 @@ func TestTheGrantsAreMinimal(t *testing.T) {
 	same(t, "nodes' role", o.ListRole.Name, o.ListBinding.RoleRef.Name)
 	same(t, "nodes", []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: "Group", Name: "system:nodes"}}, o.ListBinding.Subjects)
 	for _, rule := range o.FindRole.Rules {
-		same(t, "what a bootstrap token may read", []string{Name}, rule.ResourceNames)
+		others := slices.ContainsFunc(rule.ResourceNames, func(name string) bool { return !strings.HasPrefix(name, Name) })
+		same(t, "a bootstrap token may read only nodeinit's objects", true, len(rule.ResourceNames) > 0 && !others)
 		same(t, "how", true, slices.Equal(rule.Verbs, []string{"get"}) || slices.Equal(rule.Verbs, []string{"list"}))
 	}
 }

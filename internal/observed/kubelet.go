@@ -78,7 +78,8 @@ type HookRecord struct {
 // Grant is the API server's last answer to the hook's question: could the startup taint be removed again? Its JSON is a stored format.
 type Grant struct {
 	Asked Instant `json:"asked,omitempty"`
-	// Missing is set after a clear no, and Unanswered if the time ran out.
+	// Found is set after a yes, Missing after a clear no, and Unanswered if the time ran out.
+	Found      bool    `json:"found,omitempty"`
 	Missing    Problem `json:"missing,omitzero"`
 	Unanswered bool    `json:"unanswered,omitempty"`
 }

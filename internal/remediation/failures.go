@@ -43,7 +43,8 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 			return
 		}
 		failure := Failure{v, history, cmp.Or(v.State.Reason, v.Reason)}
-		r.result.TaintConfigured = r.result.TaintConfigured || !forDaemonSet && r.asksForTaint(failure)
+		// After a reboot, every check fails for a moment. Only a taint from before then stays, since that had a Lease.
+		r.result.TaintConfigured = r.result.TaintConfigured || !forDaemonSet && r.asksForTaint(failure) && (in.Released || r.hasNoScheduleTaint())
 		if in.Released {
 			r.Failing, r.result.Failures = append(r.Failing, name), append(r.result.Failures, failure)
 		}

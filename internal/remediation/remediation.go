@@ -54,7 +54,7 @@ type Result struct {
 	// TaintLease and DrainLease say which Leases the node should hold. LastingLease says that the first should outlast the node, which is to be drained.
 	TaintLease, DrainLease, LastingLease bool
 	StatusTaint                          bool
-	// TaintConfigured says that a check is failing whose whenFailing asks for the taint. It is set during a hold too.
+	// TaintConfigured says that a check is failing whose whenFailing asks for the taint.
 	TaintConfigured bool
 	// ToEvict are the pods that the drain has yet to see go, and Evict those of them to ask for now.
 	ToEvict, Evict []*corev1.Pod
@@ -78,7 +78,7 @@ func Step(cfg config.Config, seen *observed.State, checks []health.CheckVerdict,
 	// With no config to go by, the check that tainted the node is not known to pass.
 	if in.Released && seen.Config != (observed.Problem{}) && r.Tainted && !in.ExcuseFailing {
 		r.wait(waits.Config, waits.From(seen.Config))
-		taint, r.result.TaintConfigured = true, true
+		taint, r.result.TaintConfigured = true, r.result.TaintConfigured || r.hasNoScheduleTaint()
 	}
 
 	if !drain {
@@ -116,6 +116,11 @@ func (r *response) asksForTaint(f Failure) bool {
 
 func (r *response) hasStatusTaint() bool {
 	return plan.HasTaint(r.seen.NodeTaints(), config.StatusTaintKey)
+}
+
+func (r *response) hasNoScheduleTaint() bool {
+	status := plan.StatusTaint()
+	return slices.ContainsFunc(r.seen.NodeTaints(), func(t corev1.Taint) bool { return t.MatchTaint(&status) })
 }
 
 func (r *response) taint(keep bool) {

@@ -28,6 +28,7 @@ type UnitState struct {
 	Unusable    string        // why a unit that exists is not Loaded, such as "masked" or "bad-setting"
 	ActiveSince time.Duration // when it last became active, on CLOCK_MONOTONIC
 	Oneshot     bool          // it ends as inactive when all goes well: Type=oneshot without RemainAfterExit
+	MayEnd      bool          // nothing in its settings shows it to be a daemon, and not a script that has yet to finish
 	Exited      bool          // its main process has run and ended, as far as systemd remembers
 	Skipped     bool          // its last start was skipped for a Condition
 }
@@ -68,8 +69,10 @@ func unitState(properties map[string]any) UnitState {
 		NeedsReload: property[bool](properties, "NeedDaemonReload"),
 		ActiveSince: time.Duration(property[uint64](properties, "ActiveEnterTimestampMonotonic")) * time.Microsecond,
 		Oneshot:     property[string](properties, "Type") == "oneshot" && !property[bool](properties, "RemainAfterExit"),
-		Exited:      property[uint64](properties, "ExecMainExitTimestampMonotonic") > 0,
-		Skipped:     property[uint64](properties, "ConditionTimestampMonotonic") > 0 && !property[bool](properties, "ConditionResult"),
+		MayEnd: slices.Contains([]string{"simple", "exec", "idle"}, property[string](properties, "Type")) &&
+			property[string](properties, "Restart") == "no" && !property[bool](properties, "RemainAfterExit"),
+		Exited:  property[uint64](properties, "ExecMainExitTimestampMonotonic") > 0,
+		Skipped: property[uint64](properties, "ConditionTimestampMonotonic") > 0 && !property[bool](properties, "ConditionResult"),
 	}
 	if load := property[string](properties, "LoadState"); !state.Loaded && load != "not-found" {
 		state.Unusable = load

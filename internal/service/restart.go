@@ -30,7 +30,7 @@ func (m *Manager) RestartEffect(ctx context.Context, unit string) (effect string
 		if err != nil {
 			return "", err
 		}
-		if ended := state.Exited && state.Active != "active" && !state.HasJob; state.Loaded && (state.Oneshot || ended) {
+		if ended := state.Exited && state.Active != "active" && !state.HasJob; state.Loaded && (state.Oneshot || state.MayEnd || ended) {
 			return "run " + needed + " again", nil
 		}
 	}

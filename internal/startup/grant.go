@@ -12,14 +12,17 @@ import (
 // A taint that nobody may remove keeps a cluster from growing. So the hook asks the API server first,
 // and after a clear no, kubelet registers without the taint and nodeinit only observes.
 
-// answerStands keeps a kubelet that crashes in a loop from asking at each start.
-const answerStands = time.Minute
+// These keep a kubelet that crashes in a loop from asking at each start.
+const answerStands, failureStands = time.Minute, 5 * time.Second
 
 // AsksForGrant reports whether the hook should ask before this start of kubelet. Any start may create the Node, except one while that is held.
 func AsksForGrant(cfg config.Config, in HookInput, saved Saved, now observed.Instant) bool {
-	asked := in.Record.Grant.Asked
+	last, stands := in.Record.Grant, failureStands
+	if last.Found || last.Missing != (observed.Problem{}) {
+		stands = answerStands
+	}
 	return in.Startable && enforces(cfg, in) && !plan.HasTaint(in.Taints, cfg.Taint.Key) &&
-		!slices.Contains(held, saved.State) && (asked == 0 || now.Sub(asked) >= answerStands)
+		!slices.Contains(held, saved.State) && (last.Asked == 0 || now.Sub(last.Asked) >= stands)
 }
 
 // MissingGrant is what the hook has found the cluster to lack, unless that has been applied since.

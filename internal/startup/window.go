@@ -35,12 +35,11 @@ type Window struct {
 	Opened observed.Instant `json:"opened,omitempty"`
 	Closed observed.Instant `json:"closed,omitempty"`
 	Count  int              `json:"count,omitempty"`
-	// Pods counts the DaemonSets that have a pod on the node, and LastPod is when that last rose.
-	Pods    int              `json:"pods,omitempty"`
+	// Due has the moment since which each DaemonSet's pod has been due from the control plane.
+	Due map[string]observed.Instant `json:"due,omitempty"`
+	// LastPod is when the last of those pods came, and Lag how long it had been due.
 	LastPod observed.Instant `json:"lastPod,omitempty"`
-	// DueSince is since when some pod has been due from the control plane, and Lag how long the last one that came had been.
-	DueSince observed.Instant `json:"dueSince,omitempty"`
-	Lag      time.Duration    `json:"lag,omitempty"`
+	Lag     time.Duration    `json:"lag,omitempty"`
 	// Drain is what showed that someone else wants the node cordoned. It is kept until the window has closed, since an evicted pod is soon gone.
 	Drain waits.Reason `json:"drain,omitzero"`
 }
@@ -55,10 +54,12 @@ func (s Saved) WindowOpened() observed.Instant {
 
 // ends is when the window closes if no other pod comes.
 func (w Window) ends() observed.Instant {
+	usual := w.Opened.Add(WindowLength)
 	if w.Lag <= usualLag {
-		return w.Opened.Add(WindowLength)
+		return usual
 	}
-	return min(max(w.LastPod, w.Opened).Add(lagsToWait*w.Lag), w.Opened.Add(longestWindow))
+	// A pod that has not come long after the last one is kept away by something else.
+	return max(usual, min(max(w.LastPod, w.Opened).Add(lagsToWait*w.Lag), min(w.LastPod, w.Opened).Add(longestWindow)))
 }
 
 func (s *step) whyNoWindow() string {
@@ -95,16 +96,21 @@ func (s *step) podsDue() []*appsv1.DaemonSet {
 
 // lacksPod reports whether one of those needs a window. Unless any will do, it must be neither ignored nor given up.
 func (s *step) lacksPod(anyWillDo bool) bool {
-	own := s.OwnKeys(s.cfg)
 	return slices.ContainsFunc(s.podsDue(), func(ds *appsv1.DaemonSet) bool {
 		givenUp := func(w waits.Wait) bool { return w.Name == waits.DaemonSetPrefix+plan.Key(ds) }
 		if !anyWillDo && (s.cfg.DaemonSets.Ignores(plan.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
 			return false
 		}
-		return slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
-			t.Effect = corev1.TaintEffectNoSchedule
-			return slices.Contains(own, t.Key) && !plan.Tolerates(ds, t)
-		})
+		return s.keptOff(ds)
+	})
+}
+
+// keptOff reports whether one of nodeinit's taints keeps the DaemonSet's pod away, except in a window.
+func (s *step) keptOff(ds *appsv1.DaemonSet) bool {
+	own := s.OwnKeys(s.cfg)
+	return slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
+		t.Effect = corev1.TaintEffectNoSchedule
+		return slices.Contains(own, t.Key) && !plan.Tolerates(ds, t)
 	})
 }
 
@@ -130,12 +136,22 @@ func (s *step) noteLag() {
 	if !s.seen.PodSource.Current || s.State == Released {
 		return
 	}
-	window, count := &s.Hold.Window, len(pods.ByDaemonSet(s.seen.Pods))
-	if count > window.Pods {
-		window.LastPod, window.Lag = s.clock.Now, s.clock.Now.Sub(cmp.Or(window.DueSince, s.clock.Now))
+	window, bound := &s.Hold.Window, pods.ByDaemonSet(s.seen.Pods)
+	before, lag := window.Due, time.Duration(-1)
+	for key, since := range before {
+		if len(bound[key]) > 0 {
+			lag = max(lag, s.clock.Now.Sub(since))
+		}
 	}
-	if window.Pods, window.DueSince = count, cmp.Or(window.DueSince, s.clock.Now); len(s.podsDue()) == 0 {
-		window.DueSince = 0
+	if lag >= 0 {
+		window.LastPod, window.Lag = s.clock.Now, lag
+	}
+	window.Due = map[string]observed.Instant{}
+	for _, ds := range s.podsDue() {
+		// The wait for the first window is not the control plane's doing.
+		if window.Count > 0 || !s.keptOff(ds) {
+			window.Due[plan.Key(ds)] = cmp.Or(before[plan.Key(ds)], s.clock.Now)
+		}
 	}
 }
 
@@ -152,7 +168,7 @@ func (s *step) canGetToken() bool {
 
 func (s *step) openWindow() {
 	window := &s.Hold.Window
-	window.Opened, window.Count = s.clock.Now, window.Count+1
+	window.Opened, window.Count, window.LastPod = s.clock.Now, window.Count+1, cmp.Or(window.LastPod, s.clock.Now)
 }
 
 func (s *step) noteWindowClosed() { s.Hold.Window.Closed = s.clock.Now }
@@ -174,7 +190,8 @@ func (s *step) windowIsOver() bool {
 	}
 	// Someone else has uncordoned the node in the window, or has cordoned it just before.
 	othersWrite := s.hasCordonRecord() != s.seen.Node.Spec.Unschedulable
-	return othersWrite || window.Drain.Code != "" || s.clock.Reached(window.ends())
+	refused := s.seen.WindowRefused != observed.Problem{} && !s.hasCordonRecord() && s.clock.Elapsed(WindowLength, window.Opened)
+	return othersWrite || refused || window.Drain.Code != "" || s.clock.Reached(window.ends())
 }
 
 // noteDrain looks for signs, since kubectl writes nothing to cordon a Node that is cordoned.

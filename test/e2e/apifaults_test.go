@@ -178,6 +178,8 @@ func TestAWatchThatGoesSilent(t *testing.T) {
 		<-c.Context().Done()
 	}))
 	svc.setReady(n, true)
+	svc.wantReady(n, true)
+	time.Sleep(patience / 5) // nodeinit bears a silence for as long as a test waits.
 	n.wantReleased("services are healthy")
 }
 

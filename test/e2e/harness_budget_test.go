@@ -14,11 +14,11 @@ import (
 )
 
 // A loop repeats one request, so each has a budget of its own. Both are well below the client's own limit, which would otherwise hide the loop.
-func newBudget(r request) *rate.Limiter {
+func newBudget(r request, more int) *rate.Limiter {
 	if r.clusterWide {
-		return rate.NewLimiter(rate.Every(3*time.Second), 12)
+		return rate.NewLimiter(rate.Every(3*time.Second), 12+more)
 	}
-	return rate.NewLimiter(rate.Every(time.Second), 30)
+	return rate.NewLimiter(rate.Every(time.Second), 30+more)
 }
 
 type request struct {
@@ -63,7 +63,7 @@ func (n *node) withinBudget() error {
 	budgets, counts := map[string]*rate.Limiter{}, map[string]int{}
 	for _, r := range all {
 		if counts[r.what]++; budgets[r.what] == nil {
-			budgets[r.what] = newBudget(r)
+			budgets[r.what] = newBudget(r, n.doctorRuns)
 		}
 		if !budgets[r.what].AllowN(r.at, 1) {
 			return fmt.Errorf("nodeinit is over its budget of requests: %s, %d times in %s", r.what, counts[r.what], r.at.Sub(n.created).Round(time.Second))

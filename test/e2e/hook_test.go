@@ -96,7 +96,7 @@ func TestAUnitThatMayNotBeKubeletsStartsUntouched(t *testing.T) {
 			must(t, errors.Join(unless(result.Code == 1, "install ended with %d", result.Code), contains(result.Stderr, c.why)))
 
 			t.Log("nor does it get any if nodeinit was there first")
-			n.run(lab.BinaryPath, "install", "--root", "/")
+			n.run("sh", "-c", `mv "$0" /root/ && nodeinit install --root / && mv /root/site.conf "$0"`, lab.KubeletUnitPath+".d/site.conf")
 			n.run("sh", "-c", "systemctl daemon-reload && systemctl start kubelet")
 			must(t, unless(!hasTaint(n.wantReady(), history.StartupKey), "it has the taint"))
 			n.wantFinding("hook", doctor.Problem, c.why)

@@ -66,13 +66,29 @@ func (n *node) playController(ruleText string) {
 	n.s.kubectl("taint", "node", n.Name, config.ControllerTaintKey+"-")
 }
 
+const ruleKind = `apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: nodereadinessrules.readiness.node.x-k8s.io}
+spec:
+  group: readiness.node.x-k8s.io
+  scope: Cluster
+  names: {kind: NodeReadinessRule, plural: nodereadinessrules}
+  versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+`
+
 func TestLiftedByController(t *testing.T) {
 	s := newScenario(t, withoutManifests)
 	svc := s.service("cni", unready)
-	n := s.boot(withConfig("taint: {liftedBy: controller}\nmaxPods: {startup: 5}"), expectTaintKey(config.ControllerTaintKey))
+	n := s.boot(withUserData(idleUserData), withConfig("taint: {liftedBy: controller}\nmaxPods: {startup: 5}"), expectTaintKey(config.ControllerTaintKey))
+	n.awaitBoot()
 	rule, rights, _ := strings.Cut(n.run(lab.BinaryPath, "manifests"), "\n---\n")
 	must(t, contains(rule, "--startup-taint="+config.ControllerTaintKey, "kind: NodeReadinessRule", "type: NodeinitReady", `key: "`+config.ControllerTaintKey))
 	must(t, s.cluster.Apply(s.ctx, rights))
+	_, err := s.tryManifests("--apply", "--config", n.Path(lab.ConfigPath))
+	must(t, contains(fmt.Sprint(err), "install node-readiness-controller first"))
+	must(t, s.cluster.Apply(s.ctx, ruleKind))
+	s.eventually("the rule's kind to be served", func() error { return s.cluster.Apply(s.ctx, rule) })
+	n.run(lab.BinaryPath, "install", "--start")
 	must(t, unless(capacity(n.wantHeld(svc.ID())) == 5, "maxPods is not reduced"))
 
 	svc.setReady(n, true)
@@ -92,8 +108,6 @@ func TestLiftedByController(t *testing.T) {
 	uninstall := leaving.start(lab.BinaryPath, "uninstall")
 	leaving.playController(rule)
 	must(t, unless(uninstall.Wait().Code == 0, "the uninstall failed"))
-	_, err := s.tryManifests("--apply", "--config", leaving.Path(lab.ConfigPath))
-	must(t, contains(fmt.Sprint(err), "install node-readiness-controller first"))
 }
 
 func TestTheFirstNodeOfACluster(t *testing.T) {

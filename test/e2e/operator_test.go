@@ -24,6 +24,7 @@ func (n *node) wantFinding(name string, level doctor.Level, texts ...string) (co
 	n.s.t.Helper()
 	n.s.eventually("doctor on "+name, func() error {
 		var report doctor.Report
+		n.doctorRuns++
 		result := n.nodeinit("doctor", "-o", "json")
 		must(n.s.t, json.Unmarshal([]byte(result.Stdout), &report))
 		code = result.Code
@@ -37,7 +38,7 @@ func (n *node) wantFinding(name string, level doctor.Level, texts ...string) (co
 func TestDoctor(t *testing.T) {
 	s := newScenario(t, withoutManifests)
 	fluentd := s.service("fluentd", intolerant)
-	n := s.boot(withUserData(idleUserData))
+	n := s.boot(withUserData(idleUserData), waive("the cluster has no grant", history.NoGap))
 	n.awaitBoot()
 	must(t, unless(n.wantFinding("hook", doctor.Problem, "nodeinit install --start") == 1, "a problem does not fail"))
 	n.run(lab.BinaryPath, "install", "--start")

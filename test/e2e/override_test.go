@@ -80,7 +80,8 @@ func TestClearingAReleaseErasesNoHold(t *testing.T) {
 
 func TestAReleaseThatCannotWorkSaysSo(t *testing.T) {
 	s := newScenario(t, withoutManifests)
-	n := s.boot()
+	// Only a taint of kubelet's own holds a node in such a cluster.
+	n := s.boot(withKubeletFlags("--register-with-taints=" + history.StartupKey + ":NoSchedule"))
 	n.wantHeld()
 	refused := func(cause string) string {
 		t.Helper()

@@ -97,6 +97,7 @@ func TestTheTokenCanOnlyCordonInAWindow(t *testing.T) {
 	s := newScenario(t)
 	svc := s.service("cni", unready)
 	n, other := s.boot(), s.boot()
+	n.recorder.Waive(history.NoHarm, "the test itself writes a window's taint")
 	nodes := n.tokenClient().CoreV1().Nodes()
 	for _, n := range s.nodes {
 		svc.wantReady(n, false)
