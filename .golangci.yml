@@ -44,7 +44,7 @@ linters:
             - {pkg: "github.com/nodeinit/nodeinit/internal/check$", desc: pure packages import no adapter}
             - {pkg: "github.com/nodeinit/nodeinit/internal/cluster$", desc: pure packages import no adapter}
             - {pkg: "github.com/nodeinit/nodeinit/internal/credentials$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/engine$", desc: pure packages import no adapter}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/download$", desc: pure packages import no adapter}
             - {pkg: "github.com/nodeinit/nodeinit/internal/host$", desc: pure packages import no adapter}
             - {pkg: "github.com/nodeinit/nodeinit/internal/kubelet$", desc: pure packages import no adapter}
             - {pkg: "github.com/nodeinit/nodeinit/internal/metrics$", desc: pure packages import no adapter}
@@ -88,7 +88,7 @@ linters:
             - "**/internal/check/*.go"
             - "**/internal/cluster/*.go"
             - "**/internal/credentials/*.go"
-            - "**/internal/engine/*.go"
+            - "**/internal/download/*.go"
             - "**/internal/host/*.go"
             - "**/internal/kubelet/*.go"
             - "**/internal/metrics/*.go"

@@ -2,8 +2,10 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # A regular expression that picks end-to-end tests, and more flags for them, such as -test.parallel=1.
 RUN ?= .
 E2E_FLAGS ?=
+# The tests that also run on containerd 1.7.
+PULL_TESTS := PrePull|Private|Archives|GoesOn|Download|NoByte|Mirror|OddRegistries|GivesWay
 # The benchmarks to run, after any flags for them: see bin/bench -help.
-BENCH ?= boot eks fast-registry pull release window ramp idle
+BENCH ?= boot eks fast-registry slow-link pull release window ramp idle
 
 # The same flags everywhere, so that the dependencies are compiled once.
 export CGO_ENABLED := 0
@@ -37,7 +39,11 @@ $(NODEINIT_RELEASED): $(CURDIR)/bin/nodeinit-%:
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $* | tar -x -C "$$source" && \
 		go build -C "$$source" -ldflags '-s -w -X main.version=$*' -o '$@' ./cmd/nodeinit
 
-lab:
+# A module of its own keeps the daemon's dependencies out of nodeinit's.
+bin/containerd-2: test/lab/containerd/go.mod
+	go build -C test/lab/containerd -tags no_btrfs,no_devmapper,no_zfs -ldflags '-s -w' -o '$(CURDIR)/$@/' tool && touch '$@'
+
+lab: bin/containerd-2
 	go build -ldflags '-s -w' -o bin/ ./test/lab/cmd/...
 
 demo: build lab
@@ -45,7 +51,8 @@ demo: build lab
 
 test: test-unit
 	@if [ "$(CI)" = true ] || $(SUDO) true; then \
-		$(MAKE) --no-print-directory test-e2e; \
+		$(MAKE) --no-print-directory test-e2e && \
+		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_CONTAINERD=1.7 RUN='$(PULL_TESTS)'; \
 	else \
 		echo 'Left out: the end-to-end tests in test/e2e. They need root, and sudo did not give it.'; \
 	fi
@@ -68,7 +75,7 @@ test-matrix:
 	@set -e; for kubernetes in $(KUBERNETES); do for containerd in $(CONTAINERD); do \
 		echo "== Kubernetes $$kubernetes, containerd $$containerd"; \
 		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_KUBERNETES=$$kubernetes NODEINIT_LAB_CONTAINERD=$$containerd \
-			RUN='ServicesFirst|TheToken|AHostService|PrePull|Private|Archives|GoesOn|Garbage|OwnProbes|Prompt|WithoutTheGrant|NotReadyTaint|Uninstall|Kubeadm|Engine|NoByte|EveryDaemonSet'; \
+			RUN='ServicesFirst|TheToken|AHostService|Garbage|OwnProbes|Prompt|WithoutTheGrant|NotReadyTaint|Uninstall|Kubeadm|EveryDaemonSet|$(PULL_TESTS)'; \
 	done; done
 
 test-vm: build lab

@@ -27,7 +27,7 @@ contents:
   # rpm removes only the directories that a package names.
   - {dst: /usr/share/nodeinit, type: dir, packager: rpm}
   - {dst: /usr/share/licenses/nodeinit, type: dir, packager: rpm}
-# igzip unpacks layers about twice as fast as nodeinit can by itself.
+# containerd 2 unpacks layers about twice as fast with igzip.
 overrides:
   deb: {recommends: [isal]}
   rpm: {recommends: [isa-l-tools]}

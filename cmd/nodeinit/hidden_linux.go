@@ -10,7 +10,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/check"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/engine"
+	"github.com/nodeinit/nodeinit/internal/download"
 	"github.com/nodeinit/nodeinit/internal/invalid"
 	"github.com/nodeinit/nodeinit/internal/node"
 )
@@ -37,10 +37,10 @@ func hiddenCommands() []*cli.Command {
 			return check.ServeDiskWrites(c.Args().First(), os.Stdin, c.App.Writer)
 		},
 	}, {
-		Name:  "pull-engine",
-		Usage: "download and unpack layers for the nodeinit that has started this one",
+		Name:  "download",
+		Usage: "download layers for the nodeinit that has started this one",
 		Action: onNode(func(_ *cli.Context, n node.Node) error {
-			return engine.Serve(n.UserAgent(), engine.Pipes{Reader: os.Stdin, WriteCloser: os.Stdout})
+			return download.Serve(n.UserAgent(), download.Pipes{Reader: os.Stdin, WriteCloser: os.Stdout})
 		}),
 	}, {
 		Name:  "reload",

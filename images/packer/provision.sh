@@ -11,6 +11,9 @@ rm "$1" "$2"
 nodeinit validate
 nodeinit install
 
+# containerd 2 unpacks layers about twice as fast with igzip. Not every distribution has it.
+apt-get install --yes isal || dnf install --assumeyes isa-l-tools || echo "igzip is not installed" >&2
+
 systemctl start containerd
 nodeinit pull
 systemctl stop containerd

@@ -203,9 +203,9 @@ const (
 
 // Images describes the pre-pull.
 type Images struct {
-	// Images to pre-pull as soon as containerd answers, in this order. Each is a reference, or has the keys below.
+	// Images to pre-pull as soon as containerd answers, in this order, after those that the node waits for. Each is a reference, or has the keys below.
 	Pull []Image `yaml:"pull"`
-	// With `auto`, nodeinit downloads and unpacks layers itself wherever it would do just what containerd does. With `cri`, containerd does it all.
+	// With `auto`, nodeinit downloads layers in ranges wherever it knows which hosts containerd would ask. With `cri`, containerd downloads them. containerd always unpacks them.
 	Engine Engine `yaml:"engine"`
 	// Whether nodeinit starts a containerd that has not run in this boot, so that the pre-pull can begin: `auto`, `always` or `never`. `auto` does so
 	// under nodeadm, if no script can still change containerd's config or disk.

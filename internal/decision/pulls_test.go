@@ -35,9 +35,9 @@ func TestImagesComeFromEverySourceInOrder(t *testing.T) {
 		StaticPods: []*corev1.Pod{{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "static"}, {Image: "local", ImagePullPolicy: corev1.PullNever}}}}},
 	}
 	w.decide()
-	w.wantImages("listed", "static", "filed:1", "last-boot")
-	w.boot().wantImages("listed", "static", "nodeinit:1", "cni:1", "a-later:1", "filed:1")
-	w.release().wantImages("listed", "static", "nodeinit:1", "cni:1", "a-later:1", "filed:1")
+	w.wantImages("static", "filed:1", "last-boot", "listed")
+	w.boot().wantImages("static", "nodeinit:1", "cni:1", "listed", "a-later:1", "filed:1")
+	w.release().wantImages("nodeinit:1", "cni:1", "static", "listed", "a-later:1", "filed:1")
 }
 
 func TestPinsAndTheListFollowThePods(t *testing.T) {

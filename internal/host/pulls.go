@@ -25,6 +25,8 @@ func Pulls(pulls prepull.List, images config.Images, p kubelet.Process) pull.Wan
 			sources.Home = home
 		}
 	}
-	percent, free := p.Settings.DiskLimit()
-	return pull.Want{List: pulls, Credentials: sources, DiskLimit: pull.DiskLimit{Percent: percent, Free: free}}
+	var limit pull.DiskLimit
+	limit.Bytes.Percent, limit.Bytes.Free = p.Settings.DiskLimit()
+	limit.Inodes.Percent, limit.Inodes.Free = p.Settings.InodeLimit()
+	return pull.Want{List: pulls, Credentials: sources, DiskLimit: limit}
 }

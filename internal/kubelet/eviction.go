@@ -21,8 +21,18 @@ type Eviction struct {
 // DiskLimit says how full the image disk can get before kubelet removes images or evicts pods: up to so many percent,
 // and while so many bytes are free. The thresholds of kubelet's own disk count too, since it is usually the same one.
 func (s Settings) DiskLimit() (percent int, free int64) {
-	percent = cmp.Or(s.ImageGCHighPercent, defaultImageGCHigh)
-	for signal, byDefault := range map[string]string{"imagefs.available": "15%", "nodefs.available": "10%"} {
+	percent, free = s.firstThreshold(map[string]string{"imagefs.available": "15%", "nodefs.available": "10%"})
+	return min(percent, cmp.Or(s.ImageGCHighPercent, defaultImageGCHigh)), free
+}
+
+// InodeLimit is DiskLimit for inodes.
+func (s Settings) InodeLimit() (percent int, free int64) {
+	return s.firstThreshold(map[string]string{"imagefs.inodesFree": "5%", "nodefs.inodesFree": "5%"})
+}
+
+func (s Settings) firstThreshold(defaults map[string]string) (percent int, free int64) {
+	percent = 100
+	for signal, byDefault := range defaults {
 		hard, set := s.Eviction.Hard[signal]
 		if !set && (s.Eviction.Hard == nil || s.Eviction.MergeDefaults) {
 			hard = byDefault

@@ -85,7 +85,7 @@ func (n Node) agentOptions(cfg state.Loaded, systemd *service.Manager) agent.Opt
 			if err != nil {
 				return nil, err
 			}
-			o.EngineCommand = engineCommand()
+			o.DownloadCommand = downloadCommand()
 			puller := pull.New(runtime, o)
 			go puller.Run(ctx)
 			context.AfterFunc(ctx, func() { runtime.Close() })
@@ -113,7 +113,7 @@ type containerd struct {
 // diskWriter names this very program, even after an upgrade has replaced its file.
 func diskWriter() []string { return []string{"/proc/self/exe", "disk-write", "--"} }
 
-func engineCommand() []string { return []string{"/proc/self/exe", "pull-engine"} }
+func downloadCommand() []string { return []string{"/proc/self/exe", "download"} }
 
 // Examine is nodeinit doctor.
 func (n Node) Examine(ctx context.Context) doctor.Report {

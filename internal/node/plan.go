@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
@@ -20,6 +22,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/remote"
 	"github.com/nodeinit/nodeinit/internal/specs"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // Plan gathers what a plan is made from: the manifests, or else the user's cluster, or else kubelet's.
@@ -58,19 +61,15 @@ func (n Node) kubeletsCluster(ctx context.Context, cfg config.Config, p kubelet.
 // ImagesToPull are those named and those of the node's manifests. With neither, they are all that a boot would pull before it has a cluster.
 func (n Node) ImagesToPull(cfg config.Config, settings kubelet.Settings, refs []string, node remote.Imagined) (list prepull.List, o pull.Options, err error) {
 	o = pull.Options{Concurrency: cfg.Images.Concurrency, Foreground: true, Sandbox: len(refs) == 0 || len(node.Paths) > 0}
-	o.CRIOnly, o.EngineCommand = cfg.Images.Engine == config.CRIEngine, engineCommand()
-	var onDisk []string
+	o.CRIOnly, o.DownloadCommand = cfg.Images.Engine == config.CRIEngine, downloadCommand()
+	var static []*corev1.Pod
+	var saved state.Saved
 	if len(refs)+len(node.Paths) == 0 {
 		node.Paths, o.Archives = cfg.Images.Manifests, cfg.Images.Archives
-		static, err := specs.StaticPods(settings.StaticPodPath)
-		if err != nil {
+		if static, err = specs.StaticPods(settings.StaticPodPath); err != nil {
 			return list, o, invalid.Input(err)
 		}
-		for _, pod := range static {
-			onDisk = append(onDisk, plan.Images(&pod.Spec)...)
-		}
-		saved, _ := n.Store.Load() // What cannot be read has no list.
-		onDisk = append(onDisk, saved.Prepull.Images...)
+		saved, _ = n.Store.Load() // What cannot be read has no list.
 	} else {
 		cfg.Images.Pull = config.ImagesOf(refs...)
 	}
@@ -78,7 +77,9 @@ func (n Node) ImagesToPull(cfg config.Config, settings kubelet.Settings, refs []
 	if err != nil {
 		return list, o, invalid.Input(err)
 	}
-	forecast := plan.Predict(node.Input(cfg, settings.NodeName, set))
+	in := node.Input(cfg, settings.NodeName, set)
+	in.StaticPods, in.LastBoot = append(static, in.StaticPods...), saved.Prepull.Images
+	forecast := plan.Predict(in)
 	for _, ds := range forecast.DaemonSets {
 		if !ds.Targets {
 			n.Note("Left out %s/%s: it does not target such a node; see --labels.", ds.Namespace, ds.Name)
@@ -86,8 +87,8 @@ func (n Node) ImagesToPull(cfg config.Config, settings kubelet.Settings, refs []
 	}
 	// To plan, a reference that cannot be read is a warning. Here it is an image that is missing.
 	list.Start = true
-	for _, ref := range slices.Concat(forecast.Images, forecast.Unreadable, onDisk) {
-		list.Images = append(list.Images, prepull.Image{Ref: ref})
+	for _, ref := range slices.Concat(forecast.Images, forecast.Unreadable) {
+		list.Images = append(list.Images, prepull.Image{Pull: plan.Pull{Ref: ref, Priority: plan.ForPod}})
 	}
 	return list, o, nil
 }

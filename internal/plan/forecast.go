@@ -27,6 +27,8 @@ type Input struct {
 	Facts Facts
 	// Present has the DaemonSets that have a pod on the node, which proves one of another API group.
 	Present []string
+	// LastBoot has the images of the DaemonSets of the machine's last boot.
+	LastBoot []string
 }
 
 // Forecast is what nodeinit would do on such a node. Its JSON is what plan prints.
@@ -95,7 +97,7 @@ const (
 func Predict(in Input) Forecast {
 	f := Forecast{DaemonSets: []Entry{}, Images: []string{}, DaemonSetPods: 1}
 	transient := slices.Concat(in.Config.Taint.Passing, in.ownKeys())
-	var first, later []string
+	images := NodeImages{Listed: in.Config.Images.For(in.Node.Labels)}
 	targeting := Targeting(in.DaemonSets, in.Node, transient)
 	facts := in.Facts.With(in.Node, targeting).WithPods(in.StaticPods)
 	f.NoWindow = WhyNoWindow(in.Config, facts, nil)
@@ -104,10 +106,10 @@ func Predict(in Input) Forecast {
 		entry.admit(ds, in.Config, f.NoWindow == "")
 		f.DaemonSets = append(f.DaemonSets, entry)
 		f.reviewImages("DaemonSet "+Key(ds), &ds.Spec.Template.Spec)
-		if entry.GetsPod != AfterRelease {
-			first = append(first, entry.Images...)
+		if entry.GetsPod != AfterRelease && Awaits(in.Config, Key(ds)) {
+			images.Awaited = append(images.Awaited, entry.Images...)
 		} else {
-			later = append(later, entry.Images...)
+			images.OtherDaemonSets = append(images.OtherDaemonSets, entry.Images...)
 		}
 		if entry.Role != Own {
 			f.DaemonSetPods++
@@ -127,7 +129,7 @@ func Predict(in Input) Forecast {
 		if Targets(asDaemonSet, &corev1.Node{ObjectMeta: in.Node.ObjectMeta}, nil) {
 			f.StaticPods++
 			f.reviewImages("Pod "+pod.Namespace+"/"+pod.Name, &pod.Spec)
-			later = append(later, Images(&pod.Spec)...)
+			images.StaticPods = append(images.StaticPods, Images(&pod.Spec)...)
 		}
 	}
 	known := Keys(in.DaemonSets)
@@ -138,12 +140,11 @@ func Predict(in Input) Forecast {
 		}
 	}
 
-	seen := map[string]bool{}
-	for _, ref := range slices.Concat(config.References(in.Config.Images.For(in.Node.Labels)), first, later) {
-		if name, err := Normalize(ref); err != nil {
-			f.Unreadable = append(f.Unreadable, ref)
-		} else if !seen[name] {
-			seen[name] = true
+	images.Awaited = append(images.Awaited, in.LastBoot...)
+	for _, pull := range images.InOrder() {
+		if name, err := Normalize(pull.Ref); err != nil {
+			f.Unreadable = append(f.Unreadable, pull.Ref)
+		} else {
 			f.Images = append(f.Images, name)
 		}
 	}

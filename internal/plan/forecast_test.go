@@ -54,7 +54,7 @@ func TestPredict(t *testing.T) {
 	in.Config.DaemonSets.CordonWindow = config.NoWindow
 
 	f := Predict(in)
-	if got := strings.ReplaceAll(strings.Join(f.Images, " "), "docker.io/library/", ""); got != "first:1 shared:1 late:1 ignored:latest static:1" {
+	if got := strings.ReplaceAll(strings.Join(f.Images, " "), "docker.io/library/", ""); got != "static:1 shared:1 first:1 late:1 ignored:latest" {
 		t.Errorf("the images are %s", got)
 	}
 	var got []string

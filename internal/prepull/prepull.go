@@ -35,7 +35,7 @@ type List struct {
 
 // An Image is one to pre-pull.
 type Image struct {
-	Ref string
+	plan.Pull
 	// Secrets are the pull secrets to try, as namespace/name.
 	Secrets []string
 	// After names a check that it waits for.
@@ -85,7 +85,7 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	hostChecks, mirrors := awaitedChecks(cfg, seen, in.Checks)
 	list := List{Start: len(hostChecks) == 0 && clock.Elapsed(jitter, in.Began), Held: !in.Released}
 	entries := cfg.Images.For(seen.Labels())
-	refs := saved.configured(config.References(entries), jitter, clock)
+	images := plan.NodeImages{Listed: saved.configured(slices.Clone(entries), jitter, clock), InUse: imagesOf(seen.Pods), Released: in.Released}
 	// Until the Node has been read, an entry may be for a label that only the Node has.
 	if seen.Node == nil {
 		entries = slices.Clone(cfg.Images.Pull)
@@ -93,7 +93,8 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	list.Pins.Always = config.References(slices.DeleteFunc(entries, func(entry config.Image) bool { return !entry.Keep }))
 	services := slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return pods.DaemonSet(pod) == "" })
 	if !clock.Elapsed(settling, saved.ReleasedAt) {
-		refs, list.Pins.Keep = slices.Concat(refs, saved.expected(seen, in)), true
+		images.StaticPods, list.Pins.Keep = imagesOf(seen.Files.StaticPods), true
+		images.Awaited, images.OtherDaemonSets = saved.ofDaemonSets(cfg, seen, in)
 		// Until the release, a service may still be replaced.
 		if in.Released {
 			list.Pins.Used = imagesOf(slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning }))
@@ -102,8 +103,8 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 		saved.follow(imagesOf(services))
 	}
 	secrets := pullSecrets(cfg, services)
-	for _, ref := range refs {
-		list.Images = append(list.Images, Image{Ref: ref, Secrets: secrets[ref]})
+	for _, pull := range images.InOrder() {
+		list.Images = append(list.Images, Image{Pull: pull, Secrets: secrets[pull.Ref]})
 	}
 	saved.MirrorsUp = saved.MirrorsUp || len(mirrors) == 0 && seen.Node != nil
 	if len(mirrors) > 0 && !saved.MirrorsUp && !in.Released && !clock.Elapsed(cfg.Deadline.Optional, in.HeldSince) {
@@ -132,9 +133,9 @@ func awaitedChecks(cfg config.Config, seen *observed.State, checks []health.Chec
 
 // awaitMirrors holds back all but the images of the checks' own DaemonSets, such as a peer-to-peer mirror's.
 func awaitMirrors(images []Image, mirrors []config.Check, seen *observed.State, in Input) {
-	own := inOrderOfNeed(slices.DeleteFunc(slices.Concat(in.FromCluster, in.FromFiles), func(ds *appsv1.DaemonSet) bool {
-		return !slices.ContainsFunc(mirrors, func(c config.Check) bool { return c.DaemonSet.Name == plan.Key(ds) })
-	}), seen.Pods, in.HoldingTaint)
+	own, _ := split(slices.Concat(in.FromCluster, in.FromFiles), seen.Pods, func(ds *appsv1.DaemonSet) bool {
+		return slices.ContainsFunc(mirrors, func(c config.Check) bool { return c.DaemonSet.Name == plan.Key(ds) })
+	})
 	for i, image := range images {
 		if !slices.Contains(own, image.Ref) {
 			images[i].After = mirrors[0].Name
@@ -143,30 +144,36 @@ func awaitMirrors(images []Image, mirrors []config.Check, seen *observed.State, 
 }
 
 // configured puts off an image that a reload adds, which a whole fleet would otherwise pull at once.
-func (s *Saved) configured(all []string, jitter time.Duration, clock *observed.Clock) (refs []string) {
+func (s *Saved) configured(all []config.Image, jitter time.Duration, clock *observed.Clock) (due []config.Image) {
 	before := s.ListedAt
 	if s.ListedAt = nil; jitter == 0 {
 		return all
 	}
 	s.ListedAt = map[string]observed.Instant{}
-	for _, ref := range all {
+	for _, entry := range all {
+		ref := entry.Image
 		if s.ListedAt[ref] = cmp.Or(before[ref], clock.Now); s.ReleasedAt == 0 || clock.Elapsed(jitter, s.ListedAt[ref]) {
-			refs = append(refs, ref)
+			due = append(due, entry)
 		}
 	}
-	return refs
+	return due
 }
 
-func (s *Saved) expected(seen *observed.State, in Input) []string {
+// ofDaemonSets goes by the cluster, or until that is known by the files, and then by the last boot.
+func (s *Saved) ofDaemonSets(cfg config.Config, seen *observed.State, in Input) (awaited, others []string) {
+	isAwaited := func(ds *appsv1.DaemonSet) bool {
+		return plan.Awaits(cfg, plan.Key(ds)) && plan.Tolerates(ds, in.HoldingTaint)
+	}
+	awaited, others = split(in.FromCluster, seen.Pods, isAwaited)
 	if seen.Node != nil && seen.DaemonSetSource.Current && !in.Released {
-		s.Images, s.Listed = inOrderOfNeed(in.FromCluster, seen.Pods, in.HoldingTaint), true
+		s.Images, s.Listed = unique(slices.Concat(awaited, others)), true
 	}
-	static, fromFiles := imagesOf(seen.Files.StaticPods), inOrderOfNeed(in.FromFiles, seen.Pods, in.HoldingTaint)
-	// The cluster knows better than the files, and those better than the last boot.
+	saved := slices.DeleteFunc(slices.Clone(s.Images), func(ref string) bool { return slices.Contains(others, ref) && !slices.Contains(awaited, ref) })
+	awaitedInFiles, othersInFiles := split(in.FromFiles, seen.Pods, isAwaited)
 	if s.Listed {
-		return slices.Concat(static, s.Images, fromFiles)
+		return saved, slices.Concat(s.Images, awaitedInFiles, othersInFiles)
 	}
-	return slices.Concat(static, fromFiles, s.Images)
+	return slices.Concat(awaitedInFiles, saved), slices.Concat(othersInFiles, s.Images)
 }
 
 // follow keeps the list for the next boot up to date with the DaemonSets' rollouts.
@@ -175,9 +182,8 @@ func (s *Saved) follow(running []string) {
 	s.Images = unique(append(slices.DeleteFunc(slices.Clone(s.Images), func(ref string) bool { return !inUse.Has(ref) }), running...))
 }
 
-// inOrderOfNeed puts last the images of DaemonSets that get no pod until the release.
-func inOrderOfNeed(daemonSets []*appsv1.DaemonSet, bound []*corev1.Pod, holding corev1.Taint) []string {
-	var first, later []string
+// split returns the images of the DaemonSets that pass a test, and those of the rest.
+func split(daemonSets []*appsv1.DaemonSet, bound []*corev1.Pod, test func(*appsv1.DaemonSet) bool) (passing, rest []string) {
 	groups := pods.ByDaemonSet(bound)
 	for _, ds := range daemonSets {
 		// Admission may have rewritten a pod's images, or added some.
@@ -185,13 +191,13 @@ func inOrderOfNeed(daemonSets []*appsv1.DaemonSet, bound []*corev1.Pod, holding 
 		if group := groups[plan.Key(ds)]; len(group) > 0 {
 			spec = &group[0].Spec
 		}
-		if images := plan.Images(spec); plan.Tolerates(ds, holding) {
-			first = append(first, images...)
+		if images := plan.Images(spec); test(ds) {
+			passing = append(passing, images...)
 		} else {
-			later = append(later, images...)
+			rest = append(rest, images...)
 		}
 	}
-	return unique(append(first, later...))
+	return passing, rest
 }
 
 func imagesOf(all []*corev1.Pod) (refs []string) {

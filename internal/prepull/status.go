@@ -18,7 +18,7 @@ type Status struct {
 	Progress
 }
 
-// An Engine downloads and unpacks layers.
+// An Engine downloads layers.
 type Engine string
 
 // The engines.

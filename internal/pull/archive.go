@@ -46,11 +46,16 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 		}
 		defer file.Close()
 		counted := &countingReader{Reader: file}
-		read := func(context.Context) prepull.Progress {
-			return prepull.Progress{Downloaded: min(counted.count.Load(), info.Size()), Size: info.Size()}
+		read := func(context.Context) usage {
+			done := min(counted.count.Load(), info.Size())
+			return usage{prepull.Progress{Downloaded: done, Size: info.Size()}, growth * (info.Size() - done)}
+		}
+		dir, err := imageDir(ctx, conn)
+		if err != nil {
+			return err
 		}
 		// The client could not remove a lease of its own once ctx had ended.
-		return r.metered(withLease(ctx, c, t.name), conn, t, read, func(ctx context.Context) (err error) {
+		return r.metered(withLease(ctx, c, t), dir, t, read, func(ctx context.Context) (err error) {
 			if names, err = r.load(ctx, c, counted); err != nil {
 				return err
 			}
@@ -83,7 +88,7 @@ func markImported(ctx context.Context, c *client.Client, names []string, mark st
 
 // load imports and unpacks an archive's images, and waits until kubelet can see them.
 func (r *Runtime) load(ctx context.Context, c *client.Client, archive io.Reader) (names []string, err error) {
-	settings, err := r.settings(ctx)
+	snapshotter, err := r.snapshotter(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +106,7 @@ func (r *Runtime) load(ctx context.Context, c *client.Client, archive io.Reader)
 	}
 	for _, record := range records {
 		// Otherwise this is left to the first container, when the node is waiting for it.
-		if err := client.NewImage(c, record).Unpack(ctx, settings.snapshotter); err != nil {
+		if err := client.NewImage(c, record).Unpack(ctx, snapshotter); err != nil {
 			return nil, fmt.Errorf("cannot unpack %s: %w", record.Name, err)
 		}
 		more, err := addNames(ctx, c, record)

@@ -15,9 +15,10 @@ import (
 // attempt pulls or imports once and records the outcome, which frees the job's slot.
 func (p *Puller) attempt(ctx context.Context, j *job) {
 	p.mu.Lock()
-	t := task{name: j.Image, diskLimit: p.want.DiskLimit, engine: p.engine}
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit, rank: j.rank, foreground: p.opts.Foreground, downloader: p.downloader}
 	keyring, secrets := p.keyring, j.secrets
 	p.mu.Unlock()
+	t.inTurn = func(ctx context.Context, work func(context.Context) error) error { return p.inTurn(ctx, j, work) }
 	t.progress = func(progress prepull.Progress) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -100,7 +101,7 @@ func (p *Puller) finish(ctx context.Context, j *job, state prepull.State, names 
 func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, retryAfter time.Duration) {
 	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
 	if ctx.Err() != nil {
-		p.set(j, func() { j.State = prepull.Queued })
+		p.set(j, func() { j.State, j.Error = prepull.Queued, "" })
 		return
 	}
 	p.mu.Lock()

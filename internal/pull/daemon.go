@@ -13,8 +13,10 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/version"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -29,9 +31,11 @@ func imageDir(ctx context.Context, conn *grpc.ClientConn) (string, error) {
 
 // daemonSettings are those of containerd's CRI plugin.
 type daemonSettings struct {
+	// unknown says why the others could not be read.
+	unknown                   error
+	version                   *version.Version
 	sandboxImage, snapshotter string
 	registry                  registrySettings
-	syncFS                    bool
 	// unsureHostDirs hold hosts.toml files that some versions of containerd would read with these settings, and some not.
 	unsureHostDirs []string
 	// verifiers is the directory of the programs that may refuse an image before it is downloaded.
@@ -46,16 +50,28 @@ type registrySettings struct {
 }
 
 func (r *Runtime) sandboxImage(ctx context.Context) (string, error) {
-	settings, err := r.settings(ctx)
-	return settings.sandboxImage, err
+	settings := r.settings(ctx)
+	return settings.sandboxImage, settings.unknown
+}
+
+// snapshotter goes by the name of its directory where containerd's settings cannot be known.
+func (r *Runtime) snapshotter(ctx context.Context) (name string, err error) {
+	if settings := r.settings(ctx); settings.unknown == nil {
+		return settings.snapshotter, nil
+	}
+	err = r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		dir, err := imageDir(ctx, conn)
+		name = strings.TrimPrefix(filepath.Base(dir), "io.containerd.snapshotter.v1.")
+		return err
+	})
+	return name, err
 }
 
 // criConfig is the part of the CRI plugin's config that its status shows. containerd 2 has only the runtimes there.
 type criConfig struct {
-	SandboxImage        string
-	Registry            registrySettings
-	ImagePullWithSyncFs bool
-	Containerd          struct {
+	SandboxImage string
+	Registry     registrySettings
+	Containerd   struct {
 		Snapshotter string
 		Runtimes    map[string]struct{ Snapshotter string }
 	}
@@ -70,21 +86,66 @@ func (r *Runtime) criConfig(ctx context.Context) (config criConfig, err error) {
 	return config, err
 }
 
-func (r *Runtime) settings(ctx context.Context) (daemonSettings, error) {
+func (r *Runtime) settings(ctx context.Context) daemonSettings {
+	settings, err := r.readSettings(ctx)
+	if err != nil {
+		return daemonSettings{unknown: err}
+	}
+	return settings
+}
+
+func (r *Runtime) readSettings(ctx context.Context) (daemonSettings, error) {
 	config, err := r.criConfig(ctx)
+	if err != nil {
+		return daemonSettings{}, err
+	}
+	v, err := r.version(ctx)
 	if err != nil || config.SandboxImage != "" {
-		return daemonSettings{sandboxImage: config.SandboxImage, snapshotter: config.Containerd.Snapshotter, registry: config.Registry, syncFS: config.ImagePullWithSyncFs}, err
+		return daemonSettings{version: v, sandboxImage: config.SandboxImage, snapshotter: config.Containerd.Snapshotter, registry: config.Registry}, err
 	}
 	// containerd 2 no longer shows these, and its defaults change with each release.
-	dump, err := r.dumpConfig(ctx)
+	dump, err := r.dumpConfig(ctx, v)
 	if err != nil {
 		return daemonSettings{}, fmt.Errorf("cannot read containerd's settings: %w", err)
 	}
-	return parseDump(dump)
+	settings, err := parseDump(dump)
+	settings.version = v
+	return settings, err
+}
+
+func (r *Runtime) version(ctx context.Context) (v *version.Version, err error) {
+	err = r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		answer, err := cri.NewRuntimeServiceClient(conn).Version(ctx, &cri.VersionRequest{})
+		if err == nil {
+			v, err = version.ParseGeneric(answer.GetRuntimeVersion())
+		}
+		return err
+	})
+	return v, err
+}
+
+// dumpIsTrue fails for containerd 2.0.0 to 2.0.5 with a config of an older format, for which they dump the CRI plugin's defaults.
+func dumpIsTrue(v *version.Version, dir string, argv []string) error {
+	if v.AtLeast(version.MustParseGeneric("2.0.6")) {
+		return nil
+	}
+	flags := pflag.NewFlagSet("containerd", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	path := flags.StringP("config", "c", "/etc/containerd/config.toml", "")
+	_ = flags.Parse(argv[1:]) // containerd has accepted them.
+	if !filepath.IsAbs(*path) {
+		*path = filepath.Join(dir, *path)
+	}
+	var file struct{ Version int }
+	text, err := os.ReadFile(*path)
+	if errors.Is(err, os.ErrNotExist) || toml.Unmarshal(text, &file) == nil && file.Version >= 3 {
+		return nil
+	}
+	return fmt.Errorf("version %s does not show those of %s; convert that with containerd config migrate, or upgrade to 2.0.6", v, *path)
 }
 
 // dumpConfig asks the daemon's own program what the daemon's own files say, once for each start of it.
-func (r *Runtime) dumpConfig(ctx context.Context) ([]byte, error) {
+func (r *Runtime) dumpConfig(ctx context.Context, v *version.Version) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
 	defer cancel()
 	pid, argv, err := r.daemon(ctx)
@@ -96,6 +157,9 @@ func (r *Runtime) dumpConfig(ctx context.Context) ([]byte, error) {
 	if r.dump.pid != pid {
 		command := exec.CommandContext(ctx, fmt.Sprintf("/proc/%d/exe", pid), append(argv[1:], "config", "dump")...)
 		command.Dir = fmt.Sprintf("/proc/%d/cwd", pid)
+		if err := dumpIsTrue(v, command.Dir, argv); err != nil {
+			return nil, err
+		}
 		text, err := command.Output()
 		if err != nil {
 			return nil, err
@@ -150,7 +214,6 @@ func parseDump(dump []byte) (daemonSettings, error) {
 				Snapshotter string
 				Registry    registrySettings
 				Pinned      struct{ Sandbox string } `toml:"pinned_images"`
-				SyncFS      bool                     `toml:"image_pull_with_sync_fs"`
 				Local       bool                     `toml:"use_local_image_pull"`
 				Discard     bool                     `toml:"discard_unpacked_layers"`
 			} `toml:"io.containerd.cri.v1.images"`
@@ -164,7 +227,7 @@ func parseDump(dump []byte) (daemonSettings, error) {
 		return daemonSettings{}, fmt.Errorf("cannot read containerd config dump: %w", err)
 	}
 	images := config.Plugins.Images
-	settings := daemonSettings{sandboxImage: images.Pinned.Sandbox, snapshotter: images.Snapshotter, registry: images.Registry, syncFS: images.SyncFS}
+	settings := daemonSettings{sandboxImage: images.Pinned.Sandbox, snapshotter: images.Snapshotter, registry: images.Registry}
 	settings.verifiers = config.Plugins.Verifier.Dir
 	// Later versions have a default that the dump does not show. The transfer service of some takes a list for one path.
 	switch dirs := filepath.SplitList(images.Registry.ConfigPath); {

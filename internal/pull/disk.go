@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
 
 	"github.com/nodeinit/nodeinit/internal/prepull"
 )
@@ -22,13 +21,22 @@ const (
 
 var errNoRoom = errors.New("no room")
 
-// DiskLimit is where kubelet starts to remove images or evict pods: at Percent full, or with less than Free bytes left.
-type DiskLimit struct {
+// DiskLimit is where kubelet starts to remove images or evict pods.
+type DiskLimit struct{ Bytes, Inodes Threshold }
+
+// A Threshold is reached at Percent full, or with less than Free left.
+type Threshold struct {
 	Percent int
 	Free    int64
 }
 
-func (l DiskLimit) percentOf(capacity int64) int {
+// usage is how far a pull has come, and how many bytes it has yet to write.
+type usage struct {
+	prepull.Progress
+	toWrite int64
+}
+
+func (l Threshold) percentOf(capacity int64) int {
 	return min(l.Percent, max(0, int(100*(1-float64(l.Free)/float64(capacity)))))
 }
 
@@ -65,19 +73,21 @@ func (b *diskBudget) release(name string) {
 }
 
 // metered runs work, reports the progress that read finds, and stops the work if it would fill the disk.
-func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, read func(context.Context) prepull.Progress, work func(context.Context) error) error {
-	dir, err := imageDir(ctx, conn)
-	if err != nil {
-		return err
-	}
+func (r *Runtime) metered(ctx context.Context, dir string, t task, read func(context.Context) usage, work func(context.Context) error) error {
 	defer r.disk.release(t.name)
-	look := func(progress prepull.Progress) error {
-		t.progress(progress)
-		used, capacity := diskUse(dir)
-		if capacity == 0 {
+	look := func(now usage) error {
+		t.progress(now.Progress)
+		var fs unix.Statfs_t
+		if unix.Statfs(dir, &fs) != nil || fs.Blocks == 0 {
 			return nil
 		}
-		return r.disk.reserve(t.name, growth*(progress.Size-progress.Downloaded), used, capacity, t.diskLimit.percentOf(capacity))
+		// No manifest says how many files an image has.
+		if err := checkInodes(int64(fs.Files-fs.Ffree), int64(fs.Files), t.diskLimit.Inodes); err != nil {
+			return err
+		}
+		// Kubelet counts the blocks that are reserved for root as used.
+		used, capacity := int64(fs.Blocks-fs.Bavail)*fs.Frsize, int64(fs.Blocks)*fs.Frsize
+		return r.disk.reserve(t.name, now.toWrite, used, capacity, t.diskLimit.Bytes.percentOf(capacity))
 	}
 	progress := read(ctx)
 	if err := look(progress); err != nil {
@@ -99,10 +109,7 @@ func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, re
 			return err
 		case <-time.After(pause):
 		}
-		// Between two engines, neither knows it.
-		if now := read(ctx); now.Size > 0 {
-			progress = now
-		}
+		progress = read(ctx)
 		if err := look(progress); err != nil {
 			stop()
 			if <-done == nil {
@@ -113,11 +120,10 @@ func (r *Runtime) metered(ctx context.Context, conn *grpc.ClientConn, t task, re
 	}
 }
 
-// diskUse counts as kubelet does: the blocks that are reserved for root are used. It returns zeros if it cannot tell.
-func diskUse(dir string) (used, capacity int64) {
-	var fs unix.Statfs_t
-	if unix.Statfs(dir, &fs) != nil {
-		return 0, 0
+// checkInodes passes a file system that has no fixed number of them.
+func checkInodes(used, capacity int64, threshold Threshold) error {
+	if capacity > 0 && 100*used > capacity*int64(threshold.percentOf(capacity)-diskMargin) {
+		return fmt.Errorf("%w: %d%% of the disk's inodes are used, and kubelet frees them from %d%%", errNoRoom, 100*used/capacity, threshold.percentOf(capacity))
 	}
-	return int64(fs.Blocks-fs.Bavail) * fs.Frsize, int64(fs.Blocks) * fs.Frsize
+	return nil
 }

@@ -2,30 +2,22 @@ package pull
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/leases"
-	"github.com/containerd/errdefs"
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodeinit/nodeinit/internal/credentials"
-	"github.com/nodeinit/nodeinit/internal/engine"
+	"github.com/nodeinit/nodeinit/internal/download"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
-const (
-	// pullTimeout only frees the slot of a pull that hangs, where image_pull_progress_timeout is turned off.
-	pullTimeout = engine.Timeout
-	// leaseLife is when containerd clears up after a nodeinit that never came back.
-	leaseLife = 24 * time.Hour
-)
+// pullTimeout only frees the slot of a pull that hangs, where image_pull_progress_timeout is turned off.
+const pullTimeout = 2 * time.Hour
 
 func (r *Runtime) has(ctx context.Context, image string) (bool, error) {
 	visible, err := r.visible(ctx, image)
@@ -42,6 +34,18 @@ func (r *Runtime) visible(ctx context.Context, image string) (present bool, err 
 	return present, err
 }
 
+// An imagePull is a task with its connections to containerd.
+type imagePull struct {
+	*Runtime
+	task
+	client   *client.Client
+	conn     *grpc.ClientConn
+	imageDir string
+	meter    *pullMeter
+	// overlap lets containerd unpack the first layers while the last arrive. On 1.7, each look at a locked layer would stop all of containerd's writes.
+	overlap bool
+}
+
 // pull ends in CRI, under a lease. Left to itself, CRI throws away all that a failed pull has
 // downloaded; given a lease in the request's headers, it leaves that for the next attempt.
 func (r *Runtime) pull(ctx context.Context, t task) error {
@@ -49,42 +53,85 @@ func (r *Runtime) pull(ctx context.Context, t task) error {
 	if err != nil {
 		return err
 	}
-	return r.withBoth(ctx, pullTimeout, func(ctx context.Context, c *client.Client, conn *grpc.ClientConn) error {
-		ctx = withLease(ctx, c, t.name)
-		meter := pullMeter{client: c, lease: leaseFor(t.name)}
-		var unpacked atomic.Bool
-		read := func(ctx context.Context) prepull.Progress {
-			if t.engine != nil && !unpacked.Load() {
-				return t.engine.Progress(t.name)
-			}
-			return meter.read(ctx)
+	return r.withBoth(ctx, pullTimeout, func(ctx context.Context, c *client.Client, conn *grpc.ClientConn) (err error) {
+		p := &imagePull{Runtime: r, task: t, client: c, conn: conn}
+		if p.imageDir, err = imageDir(ctx, conn); err != nil {
+			return err
 		}
-		return r.metered(ctx, conn, t, read, func(ctx context.Context) error {
-			if err := r.unpack(ctx, t); err != nil {
-				return err
-			}
-			unpacked.Store(true)
-			err := pullWithEach(ctx, conn, t, "")
-			// The lease would keep the wrong bytes, and each later pull, kubelet's too, would go on from them.
-			if err != nil && strings.Contains(err.Error(), "unexpected commit digest") {
-				_ = c.LeasesService().Delete(ctx, leaseFor(t.name), leases.SynchronousDelete) // Otherwise they go when the image is given up.
-			}
-			if err != nil || len(handlers) == 0 {
-				return err
-			}
-			return r.serveOtherRuntimes(ctx, conn, t, handlers)
-		})
+		if err := p.run(withLease(ctx, c, t)); err != nil || len(handlers) == 0 {
+			return err
+		}
+		return r.serveOtherRuntimes(withLease(ctx, c, t), conn, t, handlers)
 	})
 }
 
-// withLease goes without one where the runtime has none to give.
-func withLease(ctx context.Context, c *client.Client, name string) context.Context {
-	id := leaseFor(name).ID
-	_, err := c.LeasesService().Create(ctx, leases.WithID(id), leases.WithExpiration(leaseLife), leases.WithLabel(ownLabel, "true"))
-	if err != nil && !errdefs.IsAlreadyExists(err) {
-		return ctx
+func (p *imagePull) run(ctx context.Context) error {
+	settings := p.settings(ctx)
+	p.meter = &pullMeter{client: p.client, lease: leaseFor(p.name), snapshotter: settings.snapshotter}
+	d, err := p.openDownload(ctx, settings)
+	if err == nil {
+		defer d.Close()
+		p.pulledBy(prepull.OwnEngine, "")
+		var layers []download.Layer
+		if layers, err = d.Resolve(ctx); err == nil {
+			p.meter.follow(layers)
+			p.meter.download.Store(d)
+			p.overlap = settings.version.Major() > 1
+		}
 	}
-	return leases.WithLease(ctx, id)
+	if err := p.leaveToCRI(ctx, err); err != nil {
+		return err
+	}
+	err = p.metered(ctx, p.imageDir, p.task, p.meter.read, func(ctx context.Context) error {
+		return p.inTurn(ctx, func(turn context.Context) error { return p.bring(ctx, turn) })
+	})
+	// A download that cannot be gone on with would make each later pull fail, kubelet's too.
+	if err != nil && ctx.Err() == nil && !mayResume(err) {
+		_ = p.client.LeasesService().Delete(ctx, leaseFor(p.name), leases.SynchronousDelete) // Otherwise it goes when the image is given up.
+	}
+	return err
+}
+
+// leaveToCRI notes why nodeinit does not download the rest. It returns that error if a pull through CRI is pointless too.
+func (p *imagePull) leaveToCRI(ctx context.Context, why error) error {
+	if _, throttled := errors.AsType[*download.Throttled](why); why == nil || throttled || ctx.Err() != nil {
+		return why
+	}
+	p.meter.download.Store(nil)
+	p.pulledBy(prepull.CRI, describe(why))
+	return nil
+}
+
+// bring downloads the layers and has containerd make the image. It ends with the turn, unless only the unpacking is left: that would have to begin again.
+func (p *imagePull) bring(ctx, turn context.Context) error {
+	d := p.meter.download.Load()
+	if d == nil {
+		return pullWithEach(turn, p.conn, p.task, "")
+	}
+	var pulling sync.WaitGroup
+	var pullErr error
+	defer pulling.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	pull := sync.OnceFunc(func() { pulling.Go(func() { pullErr = pullWithEach(ctx, p.conn, p.task, "") }) })
+
+	stop := d.Start()
+	if p.overlap && d.AwaitFirst(turn) == nil {
+		pull()
+	}
+	complete, err := d.Await(turn)
+	if err = p.leaveToCRI(turn, err); err != nil {
+		// containerd must not take over the layers as their locks are given up.
+		cancel()
+		stop()
+		return err
+	}
+	if stop(); !complete {
+		defer context.AfterFunc(turn, cancel)()
+	}
+	pull()
+	pulling.Wait()
+	return pullErr
 }
 
 // pullWithEach tries each of the credentials. An empty handler means the default runtime.
@@ -117,19 +164,4 @@ func removeImage(ctx context.Context, conn *grpc.ClientConn, name string) error 
 // authConfig names no server, so that a mirror gets the credentials too, as it does from kubelet.
 func authConfig(auth credentials.Auth) *cri.AuthConfig {
 	return &cri.AuthConfig{Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken}
-}
-
-// discard needs no error: a lease that stays expires.
-func (r *Runtime) discard(ctx context.Context, image string) {
-	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error {
-		return errors.Join(c.LeasesService().Delete(ctx, leaseFor(image)), c.LeasesService().Delete(ctx, unpackLeaseFor(image)))
-	})
-}
-
-func unpackLeaseFor(image string) leases.Lease {
-	return leases.Lease{ID: leaseFor(image).ID + "-unpack"}
-}
-
-func leaseFor(image string) leases.Lease {
-	return leases.Lease{ID: fmt.Sprintf("nodeinit-%.12x", sha256.Sum256([]byte(image)))}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 
-	"github.com/nodeinit/nodeinit/internal/engine"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 )
@@ -20,7 +19,7 @@ const (
 	// pinnedLabel makes kubelet's garbage collection skip an image.
 	pinnedLabel = "io.cri-containerd.pinned"
 	// ownLabel marks nodeinit's pins and leases, so that it needs no memory of them and removes no others.
-	ownLabel = engine.LeaseLabel
+	ownLabel = "nodeinit/pre-pull"
 	// repinEvery is how soon a pin comes back after kubelet's own pull of the image, which replaces its labels.
 	repinEvery = 30 * time.Second
 )

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/credentials"
-	"github.com/nodeinit/nodeinit/internal/engine"
+	"github.com/nodeinit/nodeinit/internal/download"
 	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/wake"
@@ -21,9 +21,9 @@ import (
 // Options configures a Puller. The zero value pulls one image at a time, in silence.
 type Options struct {
 	Concurrency int
-	// EngineCommand runs engine.Serve, unless CRIOnly is set.
-	EngineCommand []string
-	CRIOnly       bool
+	// DownloadCommand runs download.Serve, unless CRIOnly is set.
+	DownloadCommand []string
+	CRIOnly         bool
 	// Archives are paths or globs. They are imported before anything is pulled, since they may hold it.
 	Archives []string
 	// Sandbox also pulls the image that containerd starts each pod with.
@@ -48,12 +48,15 @@ type Want struct {
 type task struct {
 	name string
 	// auths are tried in order. With none, the pull is anonymous.
-	auths     []credentials.Auth
-	diskLimit DiskLimit
-	// engine is nil if it is not to be used.
-	engine   *engine.Child
-	progress func(prepull.Progress)
-	pulledBy func(prepull.Engine, string)
+	auths      []credentials.Auth
+	diskLimit  DiskLimit
+	rank       int
+	foreground bool
+	// downloader is nil if containerd is to download.
+	downloader *download.Child
+	inTurn     func(ctx context.Context, work func(turn context.Context) error) error
+	progress   func(prepull.Progress)
+	pulledBy   func(prepull.Engine, string)
 }
 
 // imageService is what a Puller needs of containerd.
@@ -62,6 +65,10 @@ type imageService interface {
 	pull(ctx context.Context, t task) error
 	// discard gives up what failed attempts have downloaded.
 	discard(ctx context.Context, image string)
+	// discardOthers does so for each image but these.
+	discardOthers(ctx context.Context, keep []string) error
+	// othersPull reports whether containerd is pulling for kubelet, or for anyone else.
+	othersPull(ctx context.Context) bool
 	// importArchive returns the names of the archive's images, and whether they were there already.
 	importArchive(ctx context.Context, t task) (names []string, present bool, err error)
 	sandboxImage(ctx context.Context) (string, error)
@@ -74,11 +81,11 @@ type imageService interface {
 
 // Puller brings images onto the node, the most urgent first.
 type Puller struct {
-	images imageService
-	opts   Options
-	engine *engine.Child
-	// wake is for the queue, repin for the pins, and unsettled for followRestarts.
-	wake, repin, unsettled chan struct{}
+	images     imageService
+	opts       Options
+	downloader *download.Child
+	// wake is for the queue, repin for the pins, unsettled for followRestarts and lookForOthers for followOthers.
+	wake, repin, unsettled, lookForOthers chan struct{}
 
 	mu      sync.Mutex
 	want    Want
@@ -86,7 +93,10 @@ type Puller struct {
 	jobs    []*job
 	byImage map[string]*job
 	// listed says that the archives and the sandbox image have their jobs.
-	listed bool
+	listed     bool
+	othersPull bool
+	// sweepAt is when the downloads of images that are no longer wanted are next given up.
+	sweepAt time.Time
 }
 
 type job struct {
@@ -96,8 +106,11 @@ type job struct {
 	sandbox bool
 	secrets []string
 	// wanted says that Want asks for it now, and after names the check that it waits for.
-	wanted bool
-	after  string
+	wanted    bool
+	wantedFor plan.Priority
+	after     string
+	turn      turn
+	turnBegun chan struct{}
 	// stop ends the attempt that is under way.
 	stop context.CancelFunc
 	// names are the images that the job has brought or found.
@@ -114,9 +127,10 @@ func New(r *Runtime, o Options) *Puller { return newPuller(r, o) }
 func newPuller(images imageService, o Options) *Puller {
 	o.Concurrency = max(o.Concurrency, 1)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	p := &Puller{images: images, opts: o, byImage: map[string]*job{}, wake: make(chan struct{}, 1), repin: make(chan struct{}, 1), unsettled: make(chan struct{}, 1)}
-	if !o.CRIOnly && len(o.EngineCommand) > 0 {
-		p.engine = &engine.Child{Command: o.EngineCommand}
+	p := &Puller{images: images, opts: o, byImage: map[string]*job{}}
+	p.wake, p.repin, p.unsettled, p.lookForOthers = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	if !o.CRIOnly && len(o.DownloadCommand) > 0 {
+		p.downloader = &download.Child{Command: o.DownloadCommand}
 	}
 	return p
 }
@@ -140,7 +154,7 @@ func (p *Puller) Follow(want Want) {
 		}
 		for i, image := range want.Images {
 			if j := p.jobFor(image.Ref); !j.wanted {
-				j.wanted, j.rank = true, i+1
+				j.wanted, j.wantedFor, j.rank = true, image.Priority, i+1
 				j.waitFor(image.After)
 				if len(image.Secrets) > 0 && !slices.Equal(image.Secrets, j.secrets) {
 					j.secrets = image.Secrets
@@ -148,35 +162,33 @@ func (p *Puller) Follow(want Want) {
 				}
 			}
 		}
-		p.stopUnwanted()
 		wake.Signal(p.repin)
 		wake.Signal(p.unsettled)
+		wake.Signal(p.lookForOthers)
 		return true
 	})
 }
 
 func (j *job) unwanted() bool { return !j.wanted && !j.Archive && !j.sandbox }
 
-// stopUnwanted drops at once the jobs that have downloaded nothing. Run drops the others, with what they have.
+func (j *job) startable() bool {
+	return j.State == prepull.Queued && !j.unwanted() && (j.after == "" || j.sandbox)
+}
+
+// stopUnwanted ends the attempts of the jobs that are no longer wanted, and drops those that have none.
 func (p *Puller) stopUnwanted() {
-	for _, j := range p.jobs {
+	p.jobs = slices.DeleteFunc(p.jobs, func(j *job) bool {
 		if j.unwanted() && j.State == prepull.Pulling {
 			j.stop()
 		}
-	}
-	p.dropUnwanted(func(j *job) bool { return j.Started.IsZero() })
-}
-
-func (p *Puller) dropUnwanted(only func(*job) bool) (dropped []string) {
-	p.jobs = slices.DeleteFunc(p.jobs, func(j *job) bool {
-		drop := j.unwanted() && j.State == prepull.Queued && only(j)
-		if drop {
-			delete(p.byImage, j.Image)
-			dropped = append(dropped, j.Image)
+		if !j.unwanted() || j.State != prepull.Queued {
+			return false
 		}
-		return drop
+		if delete(p.byImage, j.Image); !j.Started.IsZero() {
+			p.sweepAt = time.Now().Add(leftoversLife)
+		}
+		return true
 	})
-	return dropped
 }
 
 func (j *job) waitFor(check string) {
@@ -202,7 +214,7 @@ func (p *Puller) jobFor(ref string) *job {
 }
 
 func (p *Puller) add(status prepull.Status) *job {
-	j := &job{Status: status, failures: map[fault]int{}}
+	j := &job{Status: status, failures: map[fault]int{}, turnBegun: make(chan struct{}, 1)}
 	p.jobs = append(p.jobs, j)
 	return j
 }
@@ -236,6 +248,10 @@ func (p *Puller) Done() bool {
 func (p *Puller) update(change func() bool) {
 	p.mu.Lock()
 	changed := change()
+	if changed {
+		p.stopUnwanted()
+		p.steer()
+	}
 	p.mu.Unlock()
 	if changed {
 		wake.Signal(p.wake)

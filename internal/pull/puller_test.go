@@ -28,11 +28,13 @@ type fakeImages struct {
 	start   time.Time
 	down    func(at time.Duration) error               // how a look-up fails
 	fail    func(image string, at time.Duration) error // how a pull ends
+	others  func(at time.Duration) bool                // whether kubelet is pulling
 	lookUps atomic.Int64
 
 	mu     sync.Mutex
 	pulls  map[string][]time.Duration // when each began, by short name
 	pinned map[string]bool
+	swept  []time.Duration
 }
 
 func short(image string) string { return strings.TrimSuffix(path.Base(image), ":latest") }
@@ -51,10 +53,21 @@ func (*fakeImages) instance() time.Time { return time.Time{} }
 
 func (*fakeImages) discard(context.Context, string) {}
 
+func (f *fakeImages) discardOthers(context.Context, []string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.swept = append(f.swept, time.Since(f.start))
+	return nil
+}
+
+func (f *fakeImages) othersPull(context.Context) bool {
+	return f.others != nil && f.others(time.Since(f.start))
+}
+
 func (*fakeImages) sandboxImage(context.Context) (string, error) { return "pause", nil }
 
 func (f *fakeImages) importArchive(ctx context.Context, t task) ([]string, bool, error) {
-	return []string{"docker.io/library/archived:latest"}, false, f.pull(ctx, t)
+	return []string{"docker.io/library/archived:latest"}, false, f.take(ctx, t.name)
 }
 
 func (f *fakeImages) pin(_ context.Context, image string) error {
@@ -72,7 +85,10 @@ func (f *fakeImages) unpin(_ context.Context, release func(string) bool) error {
 }
 
 func (f *fakeImages) pull(ctx context.Context, t task) error {
-	image := t.name
+	return t.inTurn(ctx, func(turn context.Context) error { return f.take(turn, t.name) })
+}
+
+func (f *fakeImages) take(ctx context.Context, image string) error {
 	f.mu.Lock()
 	f.pulls[short(image)] = append(f.pulls[short(image)], time.Since(f.start))
 	f.mu.Unlock()
@@ -102,7 +118,7 @@ func (f *fakeImages) run(t *testing.T, o Options, refs ...string) (p *Puller, st
 func wanting(refs ...string) Want {
 	want := Want{List: prepull.List{Start: true, Pins: prepull.Pins{Keep: true}}}
 	for _, ref := range refs {
-		want.Images = append(want.Images, prepull.Image{Ref: ref})
+		want.Images = append(want.Images, prepull.Image{Pull: plan.Pull{Ref: ref}})
 	}
 	return want
 }
@@ -381,9 +397,20 @@ func TestPullsShareTheFreeSpace(t *testing.T) {
 }
 
 func TestDiskLimitIsTheFirstThreshold(t *testing.T) {
-	for limit, want := range map[DiskLimit]int{{85, 0}: 85, {85, 100}: 85, {85, 255}: 74, {100, 0}: 100, {85, 2000}: 0} {
+	for limit, want := range map[Threshold]int{{85, 0}: 85, {85, 100}: 85, {85, 255}: 74, {100, 0}: 100, {85, 2000}: 0} {
 		if got := limit.percentOf(1000); got != want {
 			t.Errorf("%+v of 1000 bytes: got %d%%, want %d%%", limit, got, want)
+		}
+	}
+}
+
+func TestInodesCountToo(t *testing.T) {
+	for _, c := range []struct {
+		used, capacity int64
+		fits           bool
+	}{{930, 1000, true}, {945, 1000, false}, {0, 0, true}} {
+		if err := checkInodes(c.used, c.capacity, Threshold{Percent: 95}); (err == nil) != c.fits {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

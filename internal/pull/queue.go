@@ -3,15 +3,16 @@ package pull
 import (
 	"cmp"
 	"context"
-	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
@@ -36,6 +37,9 @@ func (p *Puller) Run(ctx context.Context) {
 	if !p.opts.Foreground {
 		running.Go(func() { p.keepPins(ctx) })
 		running.Go(func() { p.followRestarts(ctx) })
+		running.Go(func() { p.followOthers(ctx) })
+		// An earlier nodeinit may have had another list.
+		p.update(func() bool { p.sweepAt = time.Now().Add(leftoversLife); return false })
 	}
 	// No deadline: the agent's status names the check that it is waiting for.
 	for !p.wanted().Start {
@@ -49,8 +53,8 @@ func (p *Puller) Run(ctx context.Context) {
 	running.Go(func() { p.listSandbox(ctx) })
 
 	var downSince time.Time
-	for leftovers := map[string]time.Time{}; ctx.Err() == nil; {
-		p.discardUnwanted(ctx, leftovers)
+	for ctx.Err() == nil {
+		p.sweep(ctx)
 		j, again := p.next()
 		if j == nil {
 			select {
@@ -79,6 +83,7 @@ func (p *Puller) Run(ctx context.Context) {
 				stop()
 			}
 		})
+		wake.Signal(p.lookForOthers)
 		running.Go(func() {
 			defer stop()
 			p.attempt(attemptCtx, j)
@@ -86,22 +91,22 @@ func (p *Puller) Run(ctx context.Context) {
 	}
 }
 
-// discardUnwanted runs where attempts are started, so that it cannot take a new one's lease. due has when each image's downloads are given up.
-func (p *Puller) discardUnwanted(ctx context.Context, due map[string]time.Time) {
-	p.update(func() bool {
-		dropped := p.dropUnwanted(func(*job) bool { return true })
-		for _, image := range dropped {
-			due[image] = time.Now().Add(leftoversLife)
-			time.AfterFunc(leftoversLife, func() { wake.Signal(p.wake) })
+// sweep runs where attempts are started, so that it cannot take a new one's lease.
+func (p *Puller) sweep(ctx context.Context) {
+	p.mu.Lock()
+	due := !p.sweepAt.IsZero() && !p.sweepAt.After(time.Now())
+	var keep []string
+	if due {
+		for _, j := range p.jobs {
+			if !j.State.Final() {
+				keep = append(keep, j.Image)
+			}
 		}
-		maps.DeleteFunc(due, func(image string, _ time.Time) bool { return p.byImage[image] != nil })
-		return len(dropped) > 0
-	})
-	for image, at := range due {
-		if time.Until(at) <= 0 {
-			p.images.discard(ctx, image)
-			delete(due, image)
-		}
+		p.sweepAt = time.Time{}
+	}
+	p.mu.Unlock()
+	if due && errdefs.IsUnavailable(p.images.discardOthers(ctx, keep)) {
+		p.update(func() bool { p.sweepAt = time.Now().Add(leftoversLife); return false })
 	}
 }
 
@@ -159,15 +164,18 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	importing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Archive && !j.State.Final() })
 	var due *job
 	pauses := p.reviveDue()
-	free := p.opts.Concurrency
+	if !p.sweepAt.IsZero() {
+		pauses = append(pauses, time.Until(p.sweepAt))
+	}
+	var running []plan.Priority
 	for _, j := range p.jobs {
 		switch pause := time.Until(j.notBefore); {
 		case j.State == prepull.Pulling:
 			pauses = append(pauses, tellEvery)
 			if !j.sandbox {
-				free--
+				running = append(running, j.priority())
 			}
-		case j.State != prepull.Queued, j.unwanted(), importing && !j.Archive, j.after != "" && !j.sandbox:
+		case !j.startable(), importing && !j.Archive:
 		case pause > 0:
 			pauses = append(pauses, pause)
 		case j.sandbox: // It is tiny, and no pod starts without it.
@@ -177,7 +185,8 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 		}
 	}
 	switch {
-	case free > 0 && due != nil:
+	// A pull that gives way takes no slot from the one that it gives way to.
+	case due != nil && len(slices.DeleteFunc(running, func(other plan.Priority) bool { return other > due.priority() })) < p.opts.Concurrency:
 		return due, nil
 	case len(pauses) > 0:
 		return nil, time.After(slices.Min(pauses))

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodeinit/nodeinit/internal/engine"
+	"github.com/nodeinit/nodeinit/internal/download"
 	"github.com/nodeinit/nodeinit/internal/plain"
 )
 
@@ -31,19 +31,16 @@ const (
 // classify goes mostly by text, since CRI gives a code for little else than "not found".
 // It matches whole phrases because a digest or a tag can contain any status number.
 func classify(err error) fault {
-	says := func(phrases ...string) bool {
-		return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(err.Error(), p) })
-	}
 	switch code := status.Code(err); {
-	case says("429 Too Many Requests", "toomanyrequests: "):
+	case says(err, "429 Too Many Requests", "toomanyrequests: "):
 		return throttled
-	case errors.Is(err, errNoRoom), says("no space left on device"):
+	case errors.Is(err, errNoRoom), says(err, "no space left on device"):
 		return hopeless
 	case code == codes.NotFound:
 		return notFound
 	// "failed to authorize" is left out: it also wraps a token server's outage.
 	case code == codes.PermissionDenied, code == codes.Unauthenticated,
-		says("pull access denied", "authorization failed", "401 Unauthorized", "403 Forbidden"):
+		says(err, "pull access denied", "authorization failed", "401 Unauthorized", "403 Forbidden"):
 		return denied
 	case notServing(err):
 		return interrupted
@@ -52,12 +49,23 @@ func classify(err error) fault {
 	}
 }
 
+func says(err error, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(err.Error(), p) })
+}
+
+// mayResume reports whether a failure is known to have nothing to do with the bytes that the pull went on from.
+func mayResume(err error) bool {
+	kind := classify(err)
+	return kind == interrupted || kind == throttled ||
+		says(err, "failed to resolve", "failed to do request", "unexpected EOF", "connection reset", "context canceled")
+}
+
 // longestRetryAfter is the longest that an image stays in the queue for. After that, it counts as failed.
 const longestRetryAfter = 5 * time.Minute
 
-// retryAfter is known only to nodeinit's engine.
+// retryAfter is known only where nodeinit downloads.
 func retryAfter(err error) time.Duration {
-	if throttled, ok := errors.AsType[*engine.Throttled](err); ok {
+	if throttled, ok := errors.AsType[*download.Throttled](err); ok {
 		return throttled.RetryAfter
 	}
 	return 0

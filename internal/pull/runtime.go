@@ -1,6 +1,6 @@
 // Package pull speaks to containerd: it pre-pulls images, imports archives and lists running containers.
 //
-// Every pull ends in CRI, so the image is as kubelet's own pull would make it. Where it can, package engine has brought
+// Every pull ends in CRI, so the image is as kubelet's own pull would make it. Where it can, package download has brought
 // the layers by then. The containerd client does what CRI cannot: archives, leases, pins and progress.
 package pull
 

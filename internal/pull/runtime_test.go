@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/version"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodeinit/nodeinit/internal/prepull"
@@ -138,7 +139,8 @@ func TestCloseEndsCalls(t *testing.T) {
 		<-f.hanging
 		_ = r.Close()
 	}()
-	if err := r.pull(t.Context(), task{name: "hangs", progress: func(prepull.Progress) {}, pulledBy: func(prepull.Engine, string) {}}); status.Code(err) != codes.Canceled {
+	atOnce := func(ctx context.Context, work func(context.Context) error) error { return work(ctx) }
+	if err := r.pull(t.Context(), task{name: "hangs", inTurn: atOnce, progress: func(prepull.Progress) {}, pulledBy: func(prepull.Engine, string) {}}); status.Code(err) != codes.Canceled {
 		t.Errorf("got %v, want Canceled", err)
 	}
 	if _, err := r.has(t.Context(), "present"); err == nil {
@@ -161,7 +163,7 @@ func TestDialReadsEndpoints(t *testing.T) {
 func TestReadsContainerd2sSettings(t *testing.T) {
 	const dump = `
 [plugins.'io.containerd.cri.v1.images']
-  snapshotter = 'erofs'
+  snapshotter = 'stargz'
   %s
   [plugins.'io.containerd.cri.v1.images'.pinned_images]
     agent = 'r.example/agent:1'
@@ -186,12 +188,30 @@ func TestReadsContainerd2sSettings(t *testing.T) {
 		{"", "mirrors.'docker.io'.endpoint = ['https://m']", []string{"/transfer", "/etc/containerd/certs.d", "/etc/docker/certs.d"}, ""},
 	} {
 		got, err := parseDump(fmt.Appendf(nil, dump, c.images, c.registry))
-		if err != nil || got.sandboxImage != "r.example/pause:9" || !slices.Equal(got.unsureHostDirs, c.unsure) || got.suitEngine("r.example/a:1") == nil {
+		if err != nil || got.sandboxImage != "r.example/pause:9" || !slices.Equal(got.unsureHostDirs, c.unsure) || got.allowDownload("r.example/a:1") == nil {
 			t.Errorf("%s: got %+v, %v", c.registry, got, err)
 		}
 		got.snapshotter = "overlayfs"
-		if err := got.suitEngine("r.example/a:1"); (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+		if err := got.allowDownload("r.example/a:1"); (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%s: got %v, want %q", c.registry, err, c.refusal)
+		}
+	}
+}
+
+func TestWhichDumpsAreTrue(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"2.toml": "version = 2", "3.toml": "version = 3"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for command, want := range map[string]bool{
+		"2.0.5 --log-level debug --config 2.toml": false, "2.0.0 -c " + dir + "/2.toml": false,
+		"2.0.5 --config=3.toml": true, "2.0.5 -c absent.toml": true, "2.0.6 -c 2.toml": true,
+	} {
+		argv := strings.Fields(command)
+		if err := dumpIsTrue(version.MustParseGeneric(argv[0]), dir, argv); (err == nil) != want {
+			t.Errorf("%s: got %v", command, err)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package wake has the two ways in which nodeinit's goroutines end a pause.
+// Package wake has the ways in which nodeinit's goroutines end a pause.
 package wake
 
 import (

@@ -72,8 +72,8 @@ type bootRig struct {
 	// images is more of nodeinit's config, under that key.
 	images string
 	// mime is nodeinit's user data for EKS.
-	mime  string
-	nodes int
+	mime            string
+	linkRate, nodes int
 }
 
 func newBootRig(ctx context.Context, cluster *lab.Cluster) (*bootRig, error) {
@@ -92,7 +92,7 @@ func newBootRig(ctx context.Context, cluster *lab.Cluster) (*bootRig, error) {
 
 func (r *bootRig) nodeOptions(s setUp) lab.NodeOptions {
 	r.nodes++
-	o := lab.NodeOptions{Name: fmt.Sprint("node-", r.nodes), Files: map[string]lab.File{}, Igzip: !s.noIgzip}
+	o := lab.NodeOptions{Name: fmt.Sprint("node-", r.nodes), Files: map[string]lab.File{}, Igzip: !s.noIgzip, LinkRate: r.linkRate}
 	if s.plain {
 		o.WithoutBinary, o.UserData = true, lab.PlainUserData
 	}

@@ -92,12 +92,12 @@ func printSeries(all []series) {
 		}
 		return ""
 	}
-	fmt.Println("| Set-up | Median | Spread | Against A | Against B | Node registered | First workload Ready | CPU time | Received |\n| --- | --- | --- | --- | --- | --- | --- | --- | --- |")
+	fmt.Println("| Set-up | Median | Spread | Against C | Against B | Node registered | First workload Ready | CPU time | Received |\n| --- | --- | --- | --- | --- | --- | --- | --- | --- |")
 	var pulls []time.Duration
 	peak := 0
 	for _, s := range all {
 		fmt.Printf("| %s | %.1f s | %.1f to %.1f s | %s | %s | %.1f s | %.1f s | %.1f s | %.0f MB |\n", s.name, s.median().released.Seconds(),
-			s.boots[0].released.Seconds(), s.boots[len(s.boots)-1].released.Seconds(), ratio(s, setUps()[0]), ratio(s, setUps()[1]),
+			s.boots[0].released.Seconds(), s.boots[len(s.boots)-1].released.Seconds(), ratio(s, setUps()[2]), ratio(s, setUps()[1]),
 			s.median().registered.Seconds(), s.median().workload.Seconds(), s.median().busy.Seconds(), float64(s.median().received)/1e6)
 		for _, b := range s.boots {
 			if peak = max(peak, b.peak); s.baked {

@@ -30,15 +30,15 @@ type benchmark struct {
 }
 
 func benchmarks() []benchmark {
-	return []benchmark{{"boot", bootTimes}, {"eks", eks}, {"fast-registry", fastRegistry}, {"pull", pulls}, {"release", release}, {"window", window}, {"ramp", ramp}, {"idle", idle},
+	return []benchmark{{"boot", bootTimes}, {"eks", eks}, {"fast-registry", fastRegistry}, {"slow-link", slowLink}, {"pull", pulls}, {"release", release}, {"window", window}, {"ramp", ramp}, {"idle", idle},
 		{"small-fleet", smallFleet}, {"burst-control", burst(true)}, {"burst", burst(false)}, {"fleet", fleet}, {"nodes", listNodes}}
 }
 
 func main() {
 	var o options
 	flag.IntVar(&o.rounds, "rounds", 5, "how often to boot each set-up")
-	flag.IntVar(&o.hugeLayers, "huge-layers", 14, "how many layers the second image of the pull benchmark has; 0 leaves it out")
-	flag.StringVar(&o.only, "only", "", "boot only the set-ups whose names match this regular expression")
+	flag.IntVar(&o.hugeLayers, "huge-layers", 14, "how many layers the last image of the pull benchmark has; 0 leaves it out")
+	flag.StringVar(&o.only, "only", "", "run only the set-ups, or the images to pull, whose names match this regular expression")
 	flag.StringVar(&o.images, "images", "", "keys to add under images in nodeinit's config, such as 'concurrency: 2'")
 	flag.StringVar(&o.picture, "picture", "bin/boot.svg", "where to draw the boots' timelines")
 	flag.IntVar(&o.nodes, "nodes", 1000, "the size of the fleet; the small one has a tenth")

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -23,31 +23,59 @@ concurrent_layer_fetch_buffer = 4194304
 max_concurrent_unpacks = 4
 `
 
-// pulls compares nodeinit pull with ctr, for one large image on a node that does nothing else.
+// A pullShape is what one command pulls.
+type pullShape struct {
+	name   string
+	rounds int
+	push   func() (images []string, size int, err error)
+}
+
+func pullShapes(ctx context.Context, cluster *lab.Cluster, o options) []pullShape {
+	large := func(layers int) func() ([]string, int, error) {
+		return func() ([]string, int, error) {
+			image, size, err := cluster.LargeImage(ctx, layers)
+			return []string{image}, size, err
+		}
+	}
+	return []pullShape{
+		{"one layer", o.rounds, large(1)},
+		{"3 layers", o.rounds, large(3)},
+		{"50 layers", o.rounds, func() ([]string, int, error) { return cluster.SmallImages(ctx, 1, 50) }},
+		{"100 small images", o.rounds, func() ([]string, int, error) { return cluster.SmallImages(ctx, 100, 1) }},
+		{fmt.Sprint(o.hugeLayers, " layers"), min(o.hugeLayers, 1), large(o.hugeLayers)},
+	}
+}
+
+// pulls compares nodeinit pull, on containerd's defaults, with the faster of two ways to pull on C's containerd. The node does nothing else.
 func pulls(ctx context.Context, cluster *lab.Cluster, o options) error {
 	cluster.Registry.Add(lab.RemoteRegistry())
-	fmt.Println("| Image | Puller | Median (spread) | Against ctr | Bytes received, against its size | Requests | nodeinit's peak memory |\n| --- | --- | --- | --- | --- | --- | --- |")
-	for _, shape := range []struct{ layers, rounds int }{{1, o.rounds}, {o.hugeLayers, 1}} {
-		if shape.layers == 0 {
+	only, err := regexp.Compile(o.only)
+	if err != nil {
+		return err
+	}
+	pullers := []struct {
+		name    string
+		command string
+		options lab.NodeOptions
+	}{
+		{"ctr", `printf '%s\n' "$@" | xargs -P 10 -n 1 ctr --namespace=k8s.io images pull --hosts-dir=/etc/containerd/certs.d >/dev/null`, lab.NodeOptions{Containerd: strongestContainerd()}},
+		{"cri", `exec ` + lab.BinaryPath + ` pull "$@"`, lab.NodeOptions{Containerd: strongestContainerd(), Files: map[string]lab.File{lab.ConfigPath: configFile("images: {engine: cri}")}}},
+		{"nodeinit", `exec ` + lab.BinaryPath + ` pull "$@"`, lab.NodeOptions{}},
+	}
+	fmt.Println("| Images | Puller | Median (spread) | Against C | Bytes received, against their size | Requests | nodeinit's peak memory |\n| --- | --- | --- | --- | --- | --- | --- |")
+	for i, shape := range pullShapes(ctx, cluster, o) {
+		if shape.rounds == 0 || !only.MatchString(shape.name) {
 			continue
 		}
-		image, size, err := cluster.LargeImage(ctx, shape.layers)
+		images, size, err := shape.push()
 		if err != nil {
 			return err
-		}
-		pullers := []struct {
-			name  string
-			argv  []string
-			igzip bool
-		}{
-			{"ctr", []string{"ctr", "--namespace=k8s.io", "images", "pull", "--hosts-dir=/etc/containerd/certs.d", image}, true},
-			{"nodeinit", []string{lab.BinaryPath, "pull", image}, true},
-			{"nodeinit-without-igzip", []string{lab.BinaryPath, "pull", image}, false},
 		}
 		times, last := map[string][]time.Duration{}, map[string]pullCost{}
 		for round := range shape.rounds {
 			for _, puller := range pullers {
-				cost, err := timePull(ctx, cluster, lab.NodeOptions{Name: fmt.Sprint(puller.name, shape.layers, "-", round), Igzip: puller.igzip}, puller.argv)
+				puller.options.Name, puller.options.Igzip = fmt.Sprint(puller.name, i, "-", round), true
+				cost, err := timePull(ctx, cluster, puller.options, append([]string{"sh", "-c", puller.command, "sh"}, images...))
 				if err != nil {
 					return err
 				}
@@ -57,8 +85,8 @@ func pulls(ctx context.Context, cluster *lab.Cluster, o options) error {
 		}
 		for _, puller := range pullers {
 			own, cost := times[puller.name], last[puller.name]
-			fmt.Printf("| %.0f MB in %d | %s | %s | %.2f | %.3f | %d | %.0f MB |\n", float64(size)/1e6, shape.layers, puller.name, spread(own),
-				median(own).Seconds()/median(times["ctr"]).Seconds(), float64(cost.bytes)/float64(size), cost.requests, float64(cost.peak)/1e6)
+			fmt.Printf("| %s, %.0f MB | %s | %s | %.2f | %.3f | %d | %.0f MB |\n", shape.name, float64(size)/1e6, puller.name, spread(own),
+				median(own).Seconds()/min(median(times["ctr"]), median(times["cri"])).Seconds(), float64(cost.bytes)/float64(size), cost.requests, float64(cost.peak)/1e6)
 		}
 	}
 	return nil
@@ -70,7 +98,7 @@ type pullCost struct {
 }
 
 func timePull(ctx context.Context, cluster *lab.Cluster, options lab.NodeOptions, argv []string) (cost pullCost, err error) {
-	options.UserData, options.Containerd = "#cloud-config\n{}\n", strongestContainerd()
+	options.UserData = "#cloud-config\n{}\n"
 	node, err := cluster.NewNode(options)
 	if err != nil {
 		return cost, err
@@ -92,7 +120,7 @@ func timePull(ctx context.Context, cluster *lab.Cluster, options lab.NodeOptions
 
 // strongestContainerd is what to add to the config of the lab's containerd, if that is version 2.
 func strongestContainerd() string {
-	if slices.Contains([]string{"", "1.7"}, os.Getenv("NODEINIT_LAB_CONTAINERD")) {
+	if os.Getenv("NODEINIT_LAB_CONTAINERD") == "1.7" {
 		return ""
 	}
 	return rangedFetch
@@ -122,13 +150,13 @@ func watchMemory(node *lab.Node) (peak func() int) {
 				key := "RssAnon"
 				if bytes.HasPrefix(argv, []byte(lab.BinaryPath)) {
 					key = "VmHWM"
-				} else if !bytes.HasSuffix(argv, []byte("pull-engine\x00")) && !bytes.Contains(argv, []byte("igzip")) {
+				} else if !bytes.HasSuffix(argv, []byte("exe\x00download\x00")) {
 					continue
 				}
 				if counted[string(argv)] {
 					continue
 				}
-				counted[string(argv)] = !bytes.Contains(argv, []byte("igzip"))
+				counted[string(argv)] = true
 				status, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "status"))
 				sum += kilobytes(status, key)
 			}

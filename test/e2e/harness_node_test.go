@@ -85,6 +85,10 @@ func withKubeletFlags(flags string) nodeOption {
 
 func withIgzip(spec *nodeSpec) { spec.Igzip = true }
 
+func withLink(megabits int) nodeOption {
+	return func(spec *nodeSpec) { spec.LinkRate = megabits * 1e6 }
+}
+
 func withName(name string) nodeOption { return func(spec *nodeSpec) { spec.Name = name } }
 
 // expectMaxPods tells the harness the vendor's maxPods, for a test that has changed it.

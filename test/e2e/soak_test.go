@@ -24,7 +24,7 @@ var (
 var soakFaults = []string{
 	"systemctl kill --kill-whom=main --signal=KILL nodeinit", "systemctl kill --signal=KILL nodeinit",
 	"systemctl kill --kill-whom=main --signal=KILL kubelet", "systemctl kill --kill-whom=main --signal=KILL containerd",
-	signalEngine("KILL"), signalEngine("STOP"),
+	signalDownload("KILL"), signalDownload("STOP"),
 }
 
 // TestSoak boots nodes, a few at a time, and kills things at random while they come up.

@@ -96,6 +96,31 @@ func (c *Cluster) LargeImage(ctx context.Context, layers int) (image string, siz
 	return RegistryHost + "/" + repository + ":1", size, c.pusher.Push(ctx, repository, "1", "/kubelet", all...)
 }
 
+// SmallImages pushes images whose layers each hold another 4 MB of a real program, and returns their names and their compressed size.
+func (c *Cluster) SmallImages(ctx context.Context, count, layers int) (images []string, size int, err error) {
+	const piece = 4 << 20
+	program, err := os.ReadFile(c.program("kube-apiserver"))
+	if err != nil {
+		return nil, 0, err
+	}
+	for i := range count {
+		all := make([]registry.Layer, layers)
+		for j := range all {
+			from := (i*layers + j) * (len(program) - piece) / (count * layers)
+			if all[j], err = registry.FileLayer(fmt.Sprint("piece-", i, "-", j), program[from:from+piece]); err != nil {
+				return nil, 0, err
+			}
+			size += len(all[j].Data)
+		}
+		repository := fmt.Sprint("heavy/small-", layers, "-", i)
+		if err := c.pusher.Push(ctx, repository, "1", "/piece", all...); err != nil {
+			return nil, 0, err
+		}
+		images = append(images, RegistryHost+"/"+repository+":1")
+	}
+	return images, size, nil
+}
+
 // heavyLayers makes a layer of each path, once.
 func (l *Lab) heavyLayers(ctx context.Context, name string, paths []string) (layers []registry.Layer, err error) {
 	path, err := l.cached("layers-"+name, func(path string) error {

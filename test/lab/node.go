@@ -43,6 +43,8 @@ type NodeOptions struct {
 	Containerd string
 	// Igzip adds that decompressor, as nodeinit's packages and VM images do.
 	Igzip bool
+	// LinkRate is the bits a second that all of the node's connections together can receive. Zero means no limit.
+	LinkRate int
 	// EKS makes the machine boot in the order of EKS's AL2023 images.
 	EKS *EKS
 	// WithoutBinary leaves nodeinit out.
@@ -100,7 +102,7 @@ func (c *Cluster) NewNode(options NodeOptions) (*Node, error) {
 	}
 	n.IP = fmt.Sprint(subnet, n.host)
 	n.net = netns.Namespace(fmt.Sprintf("%s-%s", c.net, n.Name))
-	if err := c.lab.whileOpen(func() error { return n.create(files) }); err != nil {
+	if err := c.lab.whileOpen(func() error { return n.create(files, options.LinkRate) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot make the node %s: %w", n.Name, err), n.Remove())
 	}
 	return n, nil
@@ -140,7 +142,7 @@ func (c *Cluster) takeAddress() (int, error) {
 
 func (n *Node) port() string { return fmt.Sprint("node", n.host) }
 
-func (n *Node) create(files map[string]File) error {
+func (n *Node) create(files map[string]File, linkRate int) error {
 	for path, file := range files {
 		if err := n.writeToDisk(path, file); err != nil {
 			return err
@@ -155,6 +157,12 @@ func (n *Node) create(files map[string]File) error {
 		"link set "+n.port()+" master lan up",
 	); err != nil {
 		return err
+	}
+	if linkRate > 0 {
+		limit := fmt.Sprintf("-netns %s qdisc add dev %s root tbf rate %dbit burst 32k latency 100ms", n.cluster.net, n.port(), linkRate)
+		if _, err := output(exec.Command("tc", strings.Fields(limit)...)); err != nil {
+			return err
+		}
 	}
 	// Kubelet finds its address by the default route, which ends in the cluster's namespace.
 	return n.net.IP("address add "+n.IP+"/24 dev eth0", "link set eth0 up", "route add default via "+ControlPlaneIP)

@@ -114,18 +114,19 @@ func (l *Lab) debianRoot(ctx context.Context) (string, error) {
 	})
 }
 
-// containerdLayer holds a containerd to use in place of trixie's. It is "" if none is asked for.
+// containerdLayer holds a containerd to use in place of trixie's, which is 1.7. It is "" if that is asked for.
 func (l *Lab) containerdLayer(ctx context.Context) (string, error) {
 	from := os.Getenv("NODEINIT_LAB_CONTAINERD")
 	switch from {
-	case "", "1.7":
+	case "1.7":
 		return "", nil
-	case "2":
-		forky, err := l.cached("containerd-2", func(dir string) error { return mmdebstrap(ctx, "extract", "containerd", "forky", dir) })
-		if err != nil {
-			return "", err
+	case "", "2":
+		from = filepath.Join(cmp.Or(os.Getenv("NODEINIT_LAB_TOOLS"), l.dir), "containerd-2")
+		if os.Getenv("NODEINIT_LAB_TOOLS") == "" {
+			if err := buildContainerd(ctx, from); err != nil {
+				return "", err
+			}
 		}
-		from = filepath.Join(forky, "usr/bin")
 	}
 	layer := filepath.Join(l.dir, "containerd")
 	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
@@ -138,6 +139,18 @@ func (l *Lab) containerdLayer(ctx context.Context) (string, error) {
 		}
 	}
 	return layer, nil
+}
+
+// buildContainerd does what make lab does.
+func buildContainerd(ctx context.Context, to string) error {
+	root, err := output(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module))
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=no_btrfs,no_devmapper,no_zfs", "-ldflags=-s -w", "-o", to+"/", "tool")
+	cmd.Dir, cmd.Env = filepath.Join(strings.TrimSpace(root), "test/lab/containerd"), append(os.Environ(), "CGO_ENABLED=0")
+	_, err = output(cmd)
+	return err
 }
 
 // igzipLayer is apart from the root, of which the heavy images are made.

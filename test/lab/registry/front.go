@@ -38,6 +38,8 @@ type Rule struct {
 	IgnoreRange, Corrupt bool
 	// Garble sends zeros for each range but a blob's first.
 	Garble bool
+	// WrongRange answers each range above offset 0 with the blob's start, and says so.
+	WrongRange bool
 	// CDN is a URL at which the front also listens. Blobs are redirected there, with a signature that lasts for SignedFor.
 	CDN       string
 	SignedFor time.Duration
@@ -105,6 +107,9 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	blob := strings.Contains(r.URL.Path, "/blobs/")
 	expires, signed := r.URL.Query()["expires"]
 	out.garble = rule.Garble && r.Header.Get("Range") != "" && !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-")
+	if rule.WrongRange && r.Header.Get("Range") != "" {
+		r.Header.Set("Range", "bytes=0-")
+	}
 	if out.corrupt = rule.Corrupt && blob; rule.IgnoreRange {
 		r.Header.Del("Range")
 	}

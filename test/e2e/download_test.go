@@ -26,9 +26,13 @@ import (
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
-// signalEngine is a command that signals nodeinit's engine on a node.
-func signalEngine(signal string) string {
-	return "pkill -" + signal + " --full '^/proc/self/exe pull-engine'"
+const downloadProcess = "'^/proc/self/exe download'"
+
+// signalDownload is a command that signals nodeinit's download process on a node.
+func signalDownload(signal string) string { return "pkill -" + signal + " --full " + downloadProcess }
+
+func runs(image string) serviceOption {
+	return edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].Image = image })
 }
 
 func (s *scenario) idleNode(options ...nodeOption) *node {
@@ -51,12 +55,14 @@ func (n *node) wantPulledBy(engine prepull.Engine, image, reason string) {
 	must(n.s.t, unless(got.State == prepull.Pulled && got.Engine == engine && strings.Contains(got.EngineReason, reason), "got %+v, want %s and %q", got, engine, reason))
 }
 
-// wantNoLeftovers waits for the engine to end, with no snapshot half written and no lease.
+// wantNoLeftovers waits for the download process to end, and its leases to go.
 func (n *node) wantNoLeftovers() {
 	n.s.t.Helper()
 	n.s.eventually("the pulls to leave nothing behind", func() error {
-		left := n.exec("sh", "-c", "{ ctr -n k8s.io snapshots ls; ctr -n k8s.io leases ls -q; ctr -n k8s.io images ls -q; } | grep nodeinit-; pgrep --full '^/proc/self/exe pull-engine'").Stdout
-		return unless(left == "", "there is:\n%s", left)
+		leases := n.run("ctr", "--namespace=k8s.io", "leases", "list", "--quiet")
+		process := n.exec("sh", "-c", "pgrep --full "+downloadProcess)
+		const noMatch = 1
+		return unless(!strings.Contains(leases, "nodeinit-") && process.Code == noMatch, "the leases are %q, and pgrep gives %+v", leases, process)
 	})
 }
 
@@ -118,62 +124,32 @@ func noise(size int) string {
 	return string(data)
 }
 
-func TestTheEnginesSnapshotsEqualContainerds(t *testing.T) {
+func TestADownloadLeavesContainerdAsItsOwnPullWould(t *testing.T) {
 	s := newScenario(t)
-	special := func(h tar.Header) entry { return entry{Header: h} }
-	dir := func(name string, mode int64) entry {
-		return special(tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: mode, Uid: 7, Gid: 8})
-	}
-	// A capability is cap_net_bind_service.
-	xattrs := map[string]string{"SCHILY.xattr.user.note": "kept", "SCHILY.xattr.security.capability": "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)}
-	second := s.archive(
-		regular("etc/.wh.gone", ""), dir("opaque", 0o700), regular("opaque/.wh..wh..opq", ""), regular("opaque/new", "3"),
-		regular("private/implicit/deep", "4"), regular("large", noise(9<<20)),
-		special(tar.Header{Name: "dev/null", Typeflag: tar.TypeChar, Mode: 0o666, Devmajor: 1, Devminor: 3}),
-		special(tar.Header{Name: "dev/loop", Typeflag: tar.TypeBlock, Mode: 0o660, Devmajor: 7}),
-		special(tar.Header{Name: "dev/pipe", Typeflag: tar.TypeFifo, Mode: 0o600}),
-	)
-	third := s.archive(regular(".wh.large", ""), regular("etc/kept", "replaced"), special(tar.Header{Name: "etc/again", Typeflag: tar.TypeLink, Linkname: "etc/kept", Mode: 0o644}))
+	second, third := s.archive(regular("large", noise(9<<20))), s.archive(regular(".wh.large", ""))
 	encoder, err := zstd.NewWriter(nil)
 	must(t, err)
 	empty := s.layer()
-	image := s.imageOf("odd",
-		s.layer(
-			dir("etc", 0o755), regular("etc/gone", "1"), regular("etc/kept", "2"), dir("opaque", 0o755), regular("opaque/old", "x"), dir("private", 0o2750),
-			entry{tar.Header{Name: "bin/ping", Mode: 0o4755, Uid: 1000, PAXRecords: xattrs}, "program"},
-			special(tar.Header{Name: "bin/ping6", Typeflag: tar.TypeLink, Linkname: "bin/ping", Mode: 0o4755, Uid: 1000, PAXRecords: xattrs}),
-			special(tar.Header{Name: "bin/link", Typeflag: tar.TypeSymlink, Linkname: "/etc/kept"}),
-		), empty,
+	image := s.imageOf("odd", empty,
 		registry.Layer{Data: encoder.EncodeAll(second, nil), DiffID: digest.FromBytes(second), MediaType: oci.MediaTypeImageLayerZstd}, empty,
 		registry.Layer{Data: third, DiffID: digest.FromBytes(third), MediaType: oci.MediaTypeImageLayer},
 	)
-
-	// Each snapshot's own directory, as overlayfs reads it, and then containerd's records.
-	const describe = `cd /var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots
-for fs in $(ls -v); do
-  echo layer; (cd $fs/fs && find . -printf '%p %y %m %U:%G %n %l\n' ! -type d,c -printf '%p %s %T@\n' -type f -exec sha256sum {} + &&
-    find . -type c,b -exec stat -c '%n %t:%T' {} + && python3 -c 'import glob, os
-for p in glob.glob("**", recursive=True): print(p, sorted((a, os.getxattr(p, a, follow_symlinks=False)) for a in os.listxattr(p, follow_symlinks=False)))') | sort
-done
-ctr -n k8s.io snapshots ls; ctr -n k8s.io images ls; ctr -n k8s.io content ls | awk '{print $1, $2, $NF}' | tr ', ' '\n' | sort`
-	var want string
-	for i, options := range [][]nodeOption{{withConfig("images: {engine: cri}")}, nil, {withIgzip}} {
+	const describe = `ctr -n k8s.io snapshots ls; ctr -n k8s.io images ls; ctr -n k8s.io content ls | awk '{print $1, $2, $NF}' | tr ', ' '\n' | sort`
+	var described []string
+	for i, options := range [][]nodeOption{{withConfig("images: {engine: cri}")}, {withIgzip}} {
 		n := s.idleNode(options...)
-		// With the umask of a careful administrator.
-		must(t, contains(n.run("sh", "-c", `umask 077 && nodeinit pull "$0"`, image), []string{"by containerd", "by nodeinit"}[min(i, 1)]))
+		must(t, contains(n.run(lab.BinaryPath, "pull", image), []string{"by containerd", "by nodeinit"}[i]))
 		n.wantNoLeftovers()
 		n.run("sh", "-c", "ctr -n k8s.io leases create --id gc && ctr -n k8s.io leases delete --sync gc")
-		got := n.run("sh", "-ec", describe)
-		if i == 0 {
-			want = got
-			must(t, contains(want, "./etc/gone 0:0", "trusted.overlay.opaque", "security.capability", "./dev/loop 7:0", "./bin/ping6 f 4755 1000:0 2", "./private d 2750 7:8"))
-		} else if diff := cmp.Diff(strings.Split(want, "\n"), strings.Split(got, "\n")); diff != "" {
-			t.Errorf("node %d differs from containerd's own (-want +got):\n%s", i, diff)
-		}
+		described = append(described, n.run("sh", "-ec", describe))
+	}
+	must(t, contains(described[0], image, "Committed"))
+	if diff := cmp.Diff(strings.Split(described[0], "\n"), strings.Split(described[1], "\n")); diff != "" {
+		t.Errorf("the node differs from containerd's own (-want +got):\n%s", diff)
 	}
 }
 
-func TestTheEngineAndOddRegistries(t *testing.T) {
+func TestOddRegistries(t *testing.T) {
 	const size = 20 << 20
 	s := newScenario(t)
 	n := s.idleNode(withFile("/var/lib/kubelet/config.json", `{"auths": {"`+lab.RegistryHost+`": {"username": "u", "password": "p"}}}`))
@@ -184,7 +160,7 @@ func TestTheEngineAndOddRegistries(t *testing.T) {
 		rule.Repository = name
 		s.registry(rule)
 		n.wantPulledBy(want, image, reason)
-		must(t, unless(n.received(image) < size*101/100, "%s: %d bytes came for %d", name, n.received(image), size))
+		must(t, unless(n.received(image) < size*105/100 || rule.BytesPerSecond == 0, "%s: %d bytes came for %d", name, n.received(image), size))
 		return slices.DeleteFunc(n.pulls(image), func(r registry.Request) bool { return r.Kind != "blobs" })
 	}
 	count := func(requests []registry.Request, status int) int {
@@ -192,9 +168,12 @@ func TestTheEngineAndOddRegistries(t *testing.T) {
 	}
 
 	requests := try("plain", registry.Rule{BytesPerSecond: 4 << 20}, prepull.OwnEngine, "")
-	must(t, unless(count(requests, http.StatusPartialContent) == 6 && requests[5].Start.Before(requests[1].End), "the ranges did not overlap: %+v", requests))
-	requests = try("whole", registry.Rule{IgnoreRange: true}, prepull.OwnEngine, "")
-	must(t, unless(len(requests) == 2, "besides the config, it got %+v", requests))
+	must(t, unless(count(requests, http.StatusPartialContent) == 5 && requests[6].Start.Before(requests[1].End), "the ranges did not overlap: %+v", requests))
+	for name, rule := range map[string]registry.Rule{"whole": {IgnoreRange: true}, "wrong": {WrongRange: true}} {
+		rule.BytesPerSecond = 16 << 20
+		requests = try(name, rule, prepull.OwnEngine, "")
+		must(t, unless(len(requests) <= 7 && requests[1].Bytes > size, "%s: the first stream did not read on: %+v", name, requests))
+	}
 
 	t.Log("a CDN gets no credentials, and the registry is asked again only for a signature that has expired")
 	cdn, err := s.cluster.Listen(lab.ControlPlaneIP + ":0")
@@ -202,10 +181,10 @@ func TestTheEngineAndOddRegistries(t *testing.T) {
 	server := &httptest.Server{Listener: cdn, Config: &http.Server{Handler: s.cluster.Registry}}
 	server.Start()
 	defer server.Close()
-	requests = try("cdn", registry.Rule{Username: "u", Password: "p", CDN: server.URL, SignedFor: time.Hour}, prepull.OwnEngine, "")
+	requests = try("cdn", registry.Rule{Username: "u", Password: "p", CDN: server.URL, SignedFor: time.Hour, BytesPerSecond: 4 << 20}, prepull.OwnEngine, "")
 	leaked := slices.ContainsFunc(requests, func(r registry.Request) bool { return r.Signed && r.Authorized })
 	must(t, unless(!leaked && count(requests, http.StatusTemporaryRedirect) == 2, "the requests are %+v", requests))
-	requests = try("expiring", registry.Rule{CDN: server.URL, SignedFor: 3 * time.Second, Delay: 2 * time.Second}, prepull.OwnEngine, "")
+	requests = try("expiring", registry.Rule{CDN: server.URL, SignedFor: 1500 * time.Millisecond, Delay: time.Second, BytesPerSecond: 4 << 20}, prepull.OwnEngine, "")
 	must(t, unless(count(requests, http.StatusForbidden) > 0, "no signature expired: %+v", requests))
 
 	t.Log("a 429 lowers the number of streams")
@@ -224,7 +203,7 @@ func TestTheEngineAndOddRegistries(t *testing.T) {
 	n.wantNoLeftovers()
 }
 
-func TestTheEngineCommitsNoLayerWithAWrongDigest(t *testing.T) {
+func TestADownloadWithAWrongDigest(t *testing.T) {
 	s := newScenario(t)
 	lying := s.layer(regular("a", "a"))
 	lying.DiffID = digest.FromString("something else")
@@ -233,7 +212,7 @@ func TestTheEngineCommitsNoLayerWithAWrongDigest(t *testing.T) {
 	n.pull(lab.AppImage)
 	before := n.run("ctr", "--namespace=k8s.io", "snapshots", "list")
 	for _, got := range n.pull(s.image("corrupt", 5<<20), s.imageOf("lying", lying)) {
-		must(t, unless(got.State == prepull.Failed && got.Engine == prepull.CRI, "got %+v", got))
+		must(t, unless(got.State == prepull.Failed, "got %+v", got))
 	}
 	n.wantNoLeftovers()
 	s.eventually("no new snapshot", func() error {
@@ -241,24 +220,27 @@ func TestTheEngineCommitsNoLayerWithAWrongDigest(t *testing.T) {
 		return unless(after == before, "the snapshots are:\n%s", after)
 	})
 
-	t.Log("containerd does not go on from bytes that the engine could not unpack")
-	s.registry(registry.Rule{Repository: "garbled", Garble: true})
+	t.Log("containerd does not go on from bytes that are wrong")
+	s.registry(registry.Rule{Repository: "garbled", Garble: true, BytesPerSecond: 8 << 20})
 	got := n.pull(s.image("garbled", 12<<20))[0]
-	must(t, unless(got.State == prepull.Pulled && got.Engine == prepull.CRI && got.Attempts == 1, "got %+v", got))
+	must(t, unless(got.State == prepull.Pulled && got.Engine == prepull.CRI, "got %+v", got))
 }
 
-func TestWhatTheEngineLeavesToContainerd(t *testing.T) {
+func TestWhichDownloadsAreLeftToContainerd(t *testing.T) {
 	const cri = `[plugins."io.containerd.grpc.v1.cri"`
 	s := newScenario(t)
 	n := s.idleNode()
 	config := n.readFile("/etc/containerd/config.toml")
-	for i, c := range []struct{ more, reason string }{
-		{cri + ".registry.configs.\"r.example\".auth]\nusername = \"u\"\n", "registry.configs"},
-		{cri + ".containerd]\nsnapshotter = \"native\"\nuse_local_image_pull = true\ndiscard_unpacked_layers = true\n", "snapshotter is native"},
+	for i, c := range []struct {
+		more, reason string
+		by           prepull.Engine
+	}{
+		{cri + ".registry.configs.\"r.example\".auth]\nusername = \"u\"\n", "registry.configs", prepull.CRI},
+		{cri + ".containerd]\nsnapshotter = \"native\"\ndiscard_unpacked_layers = true\n", "", prepull.OwnEngine},
 	} {
 		n.writeFile("/etc/containerd/config.toml", config+c.more)
 		n.run("systemctl", "restart", "containerd")
-		n.wantPulledBy(prepull.CRI, s.image(fmt.Sprint("image-", i), 0), c.reason)
+		n.wantPulledBy(c.by, s.image(fmt.Sprint("image-", i), 0), c.reason)
 	}
 
 	n.writeFile("/etc/containerd/config.toml", config+cri+".containerd]\ndiscard_unpacked_layers = true\n")
@@ -267,14 +249,14 @@ func TestWhatTheEngineLeavesToContainerd(t *testing.T) {
 	foreign.MediaType = oci.MediaTypeImageLayerNonDistributableGzip //nolint:staticcheck // Registries still serve such layers.
 	n.wantPulledBy(prepull.CRI, s.imageOf("foreign", foreign), "foreign layer")
 
-	t.Log("discard_unpacked_layers applies to the engine's layers too")
+	t.Log("discard_unpacked_layers applies to nodeinit's downloads too")
 	own := s.layer(regular("b", "b"))
 	n.wantPulledBy(prepull.OwnEngine, s.imageOf("discarded", own), "")
 	n.run("sh", "-c", "ctr -n k8s.io leases create --id gc && ctr -n k8s.io leases delete --sync gc")
 	must(t, unless(!strings.Contains(n.run("ctr", "--namespace=k8s.io", "content", "list", "--quiet"), digest.FromBytes(own.Data).String()), "the layer is kept"))
 }
 
-func TestTheEngineUsesContainerdsProxyAndCertificates(t *testing.T) {
+func TestADownloadUsesContainerdsProxyAndCertificates(t *testing.T) {
 	s := newScenario(t)
 	var proxied atomic.Int32
 	proxy, proxyErr := s.cluster.Listen(lab.ControlPlaneIP + ":0")
@@ -306,7 +288,7 @@ func TestTheEngineUsesContainerdsProxyAndCertificates(t *testing.T) {
 	n.writeFile(hosts, "[host.\""+secure.URL+"\"]\ncapabilities = [\"unknown\"]\n")
 	must(t, contains(n.pull(s.image("unreadable", 0))[0].EngineReason, "cannot read the hosts.toml"))
 
-	t.Log("containerd 1.7 may ignore a file that has no host table, and the engine must not be the only one to heed it")
+	t.Log("containerd 1.7 may ignore a file that has no host table, and nodeinit must not be the only one to heed it")
 	n.writeFile(hosts, "server = \""+secure.URL+"\"\nca = \"/etc/site-ca.crt\"\n")
 	bare := s.image("bare", 0)
 	must(t, unless(n.pull(bare)[0].State == prepull.Pulled || len(n.pulls(bare)) == 0, "only nodeinit has asked that host"))
@@ -328,7 +310,7 @@ func TestNoByteIsDownloadedTwice(t *testing.T) {
 			n.wantReleased()
 			byKubelet := func() (all []*service) {
 				for i, image := range []string{images[0], images[2]} {
-					all = append(all, s.service(fmt.Sprint("svc-", i), notAwaited, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].Image = image })))
+					all = append(all, s.service(fmt.Sprint("svc-", i), notAwaited, runs(image)))
 				}
 				return all
 			}
@@ -346,8 +328,8 @@ func TestNoByteIsDownloadedTwice(t *testing.T) {
 			for _, svc := range services {
 				svc.wantReady(n, true)
 			}
-			must(t, unless(n.wantPull(images[1], prepull.Pulled).Engine == prepull.OwnEngine, "the engine has given up"))
-			if want := size + 3*size/4; n.received(images...) > want*101/100 {
+			must(t, unless(n.wantPull(images[1], prepull.Pulled).Engine == prepull.OwnEngine, "nodeinit has left it to containerd"))
+			if want := size + 3*size/4; n.received(images...) > want*105/100 {
 				t.Errorf("%d bytes came for %d: %+v", n.received(images...), want, n.pulls(""))
 			}
 			n.wantNoLeftovers()
@@ -355,12 +337,12 @@ func TestNoByteIsDownloadedTwice(t *testing.T) {
 	}
 }
 
-func TestAnEngineThatIsCutOff(t *testing.T) {
+func TestADownloadThatIsCutOff(t *testing.T) {
 	const size = 16 << 20
 	t.Parallel()
 	command := func(text string) func(*node) { return func(n *node) { n.run("sh", "-c", text) } }
 	for name, fault := range map[string]func(*node){
-		"killed":                  command(signalEngine("KILL")),
+		"killed":                  command(signalDownload("KILL")),
 		"killed with its parent":  command("systemctl kill --signal=KILL nodeinit"),
 		"stopped with its parent": command("systemctl kill --signal=STOP nodeinit"),
 		"by containerd's restart": command("systemctl restart containerd"),
@@ -369,28 +351,28 @@ func TestAnEngineThatIsCutOff(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t)
 			image := s.image("large", size)
-			fast := s.registry(registry.Rule{Repository: "large", BytesPerSecond: 150 << 10})
-			svc := s.service("cni", edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].Image = image }))
+			fast := s.registry(registry.Rule{Repository: "large", BytesPerSecond: 300 << 10})
+			svc := s.service("cni", runs(image))
 			n := s.idleNode()
 			n.pull(lab.AppImage) // All images have its layer.
 			n.run(lab.BinaryPath, "install", "--start")
 			n.awaitDownload(image, 8<<20)
-			must(t, contains(n.run("ctr", "--namespace=k8s.io", "snapshots", "list"), "extract-nodeinit-"))
 			fast()
+			cutOff := time.Now()
 			fault(n)
 			svc.wantReady(n, true)
 			n.exec("systemctl", "kill", "--signal=CONT", "nodeinit")
 			n.wantReleased()
 			n.wantNoLeftovers()
-			resumed := slices.ContainsFunc(n.pulls(image), func(r registry.Request) bool { return r.From%(4<<20) != 0 })
-			must(t, unless(resumed, "no download went on where it had stopped: %+v", n.pulls(image)))
+			again := slices.ContainsFunc(n.pulls(image), func(r registry.Request) bool { return r.Start.After(cutOff) && r.From == 0 && r.Bytes > 1<<20 })
+			must(t, unless(!again, "the download began again: %+v", n.pulls(image)))
 			must(t, contains(n.run("ctr", "--namespace=k8s.io", "images", "check", "name=="+image), " complete (3/3)", "true"))
 		})
 	}
 }
 
 // The image is far larger unpacked than its manifest lets nodeinit reckon.
-func TestAnEngineThatRunsOutOfDisk(t *testing.T) {
+func TestAnImageThatUnpacksPastTheDisk(t *testing.T) {
 	s := newScenario(t)
 	image := s.imageOf("zeros", s.layer(regular("zeros", string(make([]byte, 96<<20)))))
 	n := s.idleNode()

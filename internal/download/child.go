@@ -1,0 +1,171 @@
+package download
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+)
+
+// A Child is the parent's side. Its process runs only while a download is open.
+type Child struct {
+	// Command runs Serve on its standard input and output.
+	Command []string
+
+	mu      sync.Mutex
+	current *process
+}
+
+// A Daemon is a running containerd.
+type Daemon struct {
+	PID int32
+	Env []string
+}
+
+type process struct {
+	*rpc.Client
+	daemon int32
+	users  int
+	ended  chan struct{}
+}
+
+// A Download is one image's. No call outlasts a child that hangs, since that is killed.
+type Download struct {
+	child   *Child
+	process *process
+	id      int
+}
+
+// Open sends no request yet.
+func (c *Child) Open(daemon Daemon, request Request) (*Download, error) {
+	p, err := c.use(daemon)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start nodeinit's download process: %w", err)
+	}
+	var result Result
+	if err := p.Call("Service.Open", request, &result); err != nil {
+		c.release(p)
+		return nil, ended(err)
+	}
+	return &Download{c, p, result.ID}, nil
+}
+
+// Resolve fetches the manifest, and returns all of the image's layers.
+func (d *Download) Resolve(ctx context.Context) ([]Layer, error) {
+	result, err := d.do(ctx, resolve)
+	return result.Layers, err
+}
+
+// Start downloads the layers that containerd lacks, until stop is called. That gives up their locks, and a later Start goes on from there.
+func (d *Download) Start() (stopNow func()) {
+	_, _ = d.do(context.Background(), start) // Await reports a child that has ended.
+	return sync.OnceFunc(func() { _, _ = d.do(context.Background(), stop) })
+}
+
+// AwaitFirst returns nil when containerd could begin to unpack.
+func (d *Download) AwaitFirst(ctx context.Context) error {
+	_, err := d.do(ctx, awaitFirst)
+	return err
+}
+
+// Await returns when each layer is there, or is being downloaded by another pull. complete says that none is.
+func (d *Download) Await(ctx context.Context) (complete bool, err error) {
+	result, err := d.do(ctx, await)
+	return result.Complete, err
+}
+
+// Downloaded counts the layers that were there already too.
+func (d *Download) Downloaded(ctx context.Context) int64 {
+	result, _ := d.do(ctx, progress) // Await reports a failure.
+	return result.Downloaded
+}
+
+// Close ends the download, and drops what has not reached the content store.
+func (d *Download) Close() {
+	_, _ = d.do(context.Background(), leave) // A child that has ended holds nothing.
+	d.child.release(d.process)
+}
+
+func (d *Download) do(ctx context.Context, action Action) (Result, error) {
+	var result Result
+	select {
+	case <-ctx.Done():
+		return Result{}, context.Cause(ctx)
+	case call := <-d.process.Go("Service.Do", Call{d.id, action}, &result, nil).Done:
+		switch {
+		case call.Error != nil:
+			return result, ended(call.Error)
+		case result.Throttled != nil:
+			return result, result.Throttled
+		case result.Failure != "":
+			return result, errors.New(result.Failure)
+		}
+		return result, nil
+	}
+}
+
+func ended(err error) error { return fmt.Errorf("nodeinit's download process has ended: %w", err) }
+
+func (c *Child) use(daemon Daemon) (*process, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current == nil || c.current.hasEnded() || c.current.daemon != daemon.PID {
+		started, err := startProcess(c.Command, daemon)
+		if err != nil {
+			return nil, err
+		}
+		c.current = started
+	}
+	c.current.users++
+	return c.current, nil
+}
+
+func (c *Child) release(p *process) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p.users--; p.users == 0 {
+		if p.Close(); c.current == p {
+			c.current = nil
+		}
+	}
+}
+
+func (p *process) hasEnded() bool {
+	select {
+	case <-p.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func startProcess(argv []string, daemon Daemon) (*process, error) {
+	command := exec.Command(argv[0], argv[1:]...)
+	// In a group of its own, it does not hear a terminal's Ctrl-C before its parent does.
+	command.Env, command.Stderr, command.SysProcAttr = daemon.Env, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
+	requests, requestsErr := command.StdinPipe()
+	answers, answersErr := command.StdoutPipe()
+	if err := errors.Join(requestsErr, answersErr); err != nil {
+		return nil, err
+	}
+	if err := command.Start(); err != nil {
+		return nil, err
+	}
+	p := &process{Client: rpc.NewClient(Pipes{answers, requests}), daemon: daemon.PID, ended: make(chan struct{})}
+	go func() {
+		defer close(p.ended)
+		_ = command.Wait() // Its calls fail.
+	}()
+	return p, nil
+}
+
+// Pipes joins the two directions between parent and child.
+type Pipes struct {
+	io.Reader
+	io.WriteCloser
+}

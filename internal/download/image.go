@@ -1,0 +1,285 @@
+package download
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/nodeinit/nodeinit/internal/credentials"
+)
+
+const (
+	// largeLayers is how many of an image's large layers are downloaded at a time, as by containerd.
+	// The other streams are for their ranges, so that containerd can unpack the first while the last arrive.
+	largeLayers = 3
+	// manifestTries is how often an image's manifest may meet a 429.
+	manifestTries = 3
+)
+
+// A downloader is what the images share.
+type downloader struct {
+	userAgent string
+	room      *semaphore.Weighted
+
+	mu         sync.Mutex
+	containerd *client.Client
+	limits     map[string]*limit
+	layers     map[layerKey]*sharedLayer
+}
+
+// A layerKey has the size too, which one manifest must not be able to falsify for another.
+type layerKey struct {
+	digest digest.Digest
+	size   int64
+}
+
+// A sharedLayer is downloaded once for all the images that have it. The downloader's mutex guards it.
+type sharedLayer struct {
+	*layer
+	images  int
+	current *sharedTransfer
+}
+
+// A sharedTransfer goes on for as long as any image wants it.
+type sharedTransfer struct {
+	wanted int
+	stop   context.CancelFunc
+	// begin lets it download. locked is closed when it has the lock or has ended, and err is set when done is.
+	begin        func()
+	locked, done chan struct{}
+	err          error
+}
+
+// An image is one Request under way.
+type image struct {
+	*downloader
+	Request
+	ctx   context.Context
+	close context.CancelFunc
+
+	repository *repository
+	limit      *limit
+	// unpacked counts the bytes of the layers that are not among missing.
+	unpacked int64
+	missing  []*sharedLayer
+	// transfers has one for each of missing, between start and stop.
+	transfers []*sharedTransfer
+}
+
+// resolve fetches the manifest, with each of the credentials in turn, and returns all of the image's layers.
+func (i *image) resolve() (layers []Layer, err error) {
+	c, err := i.connect(i.Socket)
+	if err != nil {
+		return nil, err
+	}
+	auths := i.Auths
+	if len(auths) == 0 {
+		auths = []credentials.Auth{{}}
+	}
+	for _, auth := range auths {
+		if i.repository, err = newRepository(i.ctx, i.Request, i.userAgent, auth); err != nil {
+			return nil, err
+		}
+		i.limit = i.limitOf(i.repository.name.Hostname())
+		layers, err = i.fetchManifest(c)
+		if _, throttled := errors.AsType[*Throttled](err); err == nil || throttled {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	i.join(layers, NotUnpacked(i.ctx, c.SnapshotService(i.Snapshotter), layers))
+	return layers, nil
+}
+
+func (i *image) fetchManifest(c *client.Client) (layers []Layer, err error) {
+	ctx, cancel := context.WithTimeout(i.ctx, patience)
+	defer cancel()
+	for range manifestTries {
+		if err := i.limit.awaitPause(ctx); err != nil {
+			return nil, err
+		}
+		var x exchange
+		layers, err = i.repository.fetchManifest(x.in(ctx), c)
+		if err = x.cause(err); !i.limit.heed(err) {
+			break
+		}
+	}
+	return layers, err
+}
+
+func (d *downloader) connect(socket string) (c *client.Client, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.containerd == nil {
+		if d.containerd, err = client.New(socket, client.WithDefaultNamespace("k8s.io")); err != nil {
+			return nil, fmt.Errorf("cannot connect to containerd: %w", err)
+		}
+	}
+	return d.containerd, nil
+}
+
+func (d *downloader) limitOf(registry string) *limit {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.limits[registry] == nil {
+		d.limits[registry] = newLimit()
+	}
+	return d.limits[registry]
+}
+
+func (i *image) join(all, missing []Layer) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for _, l := range all[:len(all)-len(missing)] {
+		i.unpacked += l.Size
+	}
+	size := rangeSize(missing, i.repository.redirects.Load())
+	for _, l := range missing {
+		key := layerKey{l.Digest, l.Size}
+		if i.layers[key] == nil {
+			i.layers[key] = &sharedLayer{layer: newLayer(l.Descriptor, size)}
+		}
+		i.layers[key].images++
+		i.missing = append(i.missing, i.layers[key])
+	}
+}
+
+// start takes the locks of all the missing layers at once, before kubelet's pull of the image can, and downloads them in order.
+func (i *image) start() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	var large []*sharedTransfer
+	for index, l := range i.missing {
+		if l.current == nil {
+			l.current = i.transfer(l.layer, index)
+		}
+		l.current.wanted++
+		if i.transfers = append(i.transfers, l.current); len(l.parts) > 1 {
+			large = append(large, l.current)
+		} else {
+			l.current.begin()
+		}
+	}
+	go func() {
+		running := make(chan struct{}, largeLayers)
+		for _, t := range large {
+			running <- struct{}{}
+			t.begin()
+			go func() { <-t.done; <-running }()
+		}
+	}()
+}
+
+func (i *image) transfer(l *layer, index int) *sharedTransfer {
+	ctx, stop := context.WithCancel(context.WithoutCancel(i.ctx))
+	begun := make(chan struct{})
+	shared := &sharedTransfer{stop: stop, begin: sync.OnceFunc(func() { close(begun) }), locked: make(chan struct{}), done: make(chan struct{})}
+	t := &transfer{layer: l, repository: i.repository, limit: i.limit, spool: &spool{i.ImageDir, i.room}, rank: int64(i.Rank), index: int64(index)}
+	locked := sync.OnceFunc(func() { close(shared.locked) })
+	go func() {
+		defer close(shared.done)
+		defer locked()
+		shared.err = t.run(ctx, i.containerd.ContentStore(), func() error {
+			locked()
+			select {
+			case <-begun:
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		})
+	}()
+	return shared
+}
+
+// stop returns when the locks that no other image wants have been given up. What has been downloaded is kept.
+func (i *image) stop() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for _, t := range i.transfers {
+		if t.wanted--; t.wanted == 0 {
+			t.stop()
+		}
+	}
+	for index, t := range i.transfers {
+		if t.wanted == 0 {
+			<-t.done
+			i.missing[index].current = nil
+		}
+	}
+	i.transfers = nil
+}
+
+func (i *image) started() []*sharedTransfer {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.transfers
+}
+
+// awaitFirst returns when containerd could begin to unpack, and would find each of the other layers either there or locked.
+func (i *image) awaitFirst() error {
+	transfers := i.started()
+	for _, t := range transfers {
+		<-t.locked
+	}
+	if len(transfers) == 0 {
+		return nil
+	}
+	<-transfers[0].done
+	return transfers[0].err
+}
+
+// await returns the first failure in the layers' order. A layer that another pull has is none.
+func (i *image) await() (complete bool, err error) {
+	complete = true
+	for index, t := range i.started() {
+		if <-t.done; errors.Is(t.err, errLocked) {
+			complete = false
+		} else if t.err != nil {
+			return false, t.err
+		}
+		// Another image's lease may have brought it, and end first.
+		if l := i.missing[index]; i.isShared(l) {
+			err = errors.Join(err, i.containerd.LeasesService().AddResource(i.ctx, leases.Lease{ID: i.Lease}, leases.Resource{ID: l.Digest.String(), Type: "content"}))
+		}
+	}
+	return complete, err
+}
+
+func (d *downloader) isShared(l *sharedLayer) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return l.images > 1
+}
+
+func (i *image) downloaded() int64 {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	bytes := i.unpacked
+	for _, l := range i.missing {
+		bytes += l.downloaded()
+	}
+	return bytes
+}
+
+// leave forgets the layers that no other image has.
+func (i *image) leave() {
+	i.stop()
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for _, l := range i.missing {
+		if l.images--; l.images == 0 {
+			delete(i.layers, layerKey{l.Digest, l.Size})
+			for _, p := range l.parts {
+				l.drop(p)
+			}
+		}
+	}
+}

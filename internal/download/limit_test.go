@@ -1,0 +1,60 @@
+package download
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestStreamsGoToTheMostUrgentFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimit()
+		l.streams = 1
+		release, _ := l.take(t.Context(), place{})
+		order := make(chan place, 3)
+		for _, at := range []place{{2, 0, 0}, {1, 1, 0}, {1, 0, 9}} {
+			go func() {
+				release, _ := l.take(t.Context(), at)
+				order <- at
+				release()
+			}()
+		}
+		synctest.Wait()
+		release()
+		if got := []place{<-order, <-order, <-order}; !slices.Equal(got, []place{{1, 0, 9}, {1, 1, 0}, {2, 0, 0}}) {
+			t.Errorf("the order is %v", got)
+		}
+	})
+}
+
+func TestA429HalvesTheStreamsAndIsWaitedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := newLimit(), time.Now()
+		for range 5 {
+			l.heed(&Throttled{"r.example", 2 * time.Second})
+		}
+		if _, err := l.take(t.Context(), place{}); err != nil || l.streams != mostStreams/2 || time.Since(start) != 2*time.Second {
+			t.Errorf("got %v after %s, with %d streams", err, time.Since(start), l.streams)
+		}
+		l.heed(&Throttled{"r.example", time.Minute})
+		_, err := l.take(t.Context(), place{})
+		if throttled, ok := errors.AsType[*Throttled](err); !ok || throttled.RetryAfter != time.Minute {
+			t.Errorf("a long pause gives %v", err)
+		}
+	})
+}
+
+func TestRetryAfter(t *testing.T) {
+	now := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
+	for header, want := range map[string]time.Duration{
+		"": 0, "7": 7 * time.Second, "-1": 0, "soon": 0, "99999999999999": 0,
+		now.Add(time.Minute).Format(http.TimeFormat): time.Minute, now.Add(-time.Minute).Format(http.TimeFormat): 0,
+	} {
+		if got := retryAfter(header, now); got != want {
+			t.Errorf("%q: got %s, want %s", header, got, want)
+		}
+	}
+}

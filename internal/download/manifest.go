@@ -1,0 +1,115 @@
+package download
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/remotes"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// A Layer is one of an image's.
+type Layer struct {
+	oci.Descriptor
+	// Snapshot names what it is unpacked to, on top of the layers below it.
+	Snapshot string
+}
+
+// Layers reads a manifest's config from the content store.
+func Layers(ctx context.Context, store content.Provider, manifest oci.Manifest) ([]Layer, error) {
+	if !images.IsConfigType(manifest.Config.MediaType) {
+		return nil, fmt.Errorf("its config has the type %q", manifest.Config.MediaType)
+	}
+	diffIDs, err := images.RootFS(ctx, store, manifest.Config)
+	if err != nil {
+		return nil, err
+	}
+	if len(diffIDs) != len(manifest.Layers) {
+		return nil, errors.New("its config does not describe its layers")
+	}
+	layers := make([]Layer, len(diffIDs))
+	for i, chain := range identity.ChainIDs(diffIDs) {
+		layers[i] = Layer{manifest.Layers[i], chain.String()}
+	}
+	return layers, nil
+}
+
+// NotUnpacked drops the layers at the bottom that containerd has snapshots of, and so will not download.
+func NotUnpacked(ctx context.Context, snapshotter snapshots.Snapshotter, layers []Layer) []Layer {
+	for len(layers) > 0 {
+		if _, err := snapshotter.Stat(ctx, layers[0].Snapshot); err != nil {
+			break
+		}
+		layers = layers[1:]
+	}
+	return layers
+}
+
+// fetchManifest brings the index, the manifest for this platform and its config into the content store.
+func (r *repository) fetchManifest(ctx context.Context, c *client.Client) ([]Layer, error) {
+	_, target, err := r.resolver(r.hosts...).Resolve(ctx, r.name.String())
+	if err != nil {
+		return nil, err
+	}
+	fetcher, err := r.resolver(r.hosts...).Fetcher(ctx, r.name.String())
+	if err != nil {
+		return nil, err
+	}
+	store, platform := c.ContentStore(), platforms.Default()
+	fetch := remotes.FetchHandler(labelling{store, r.sourceLabel()}, fetcher)
+	children := images.LimitManifests(images.FilterPlatforms(images.ChildrenHandler(store), platform), platform, 1)
+	if err := images.Walk(ctx, images.HandlerFunc(func(ctx context.Context, blob oci.Descriptor) ([]oci.Descriptor, error) {
+		if !images.IsIndexType(blob.MediaType) && !images.IsManifestType(blob.MediaType) && !images.IsConfigType(blob.MediaType) {
+			return nil, nil
+		}
+		if blob.Size > largestDocument {
+			return nil, fmt.Errorf("its %s has %d bytes", blob.MediaType, blob.Size)
+		}
+		return images.Handlers(fetch, children).Handle(ctx, blob)
+	}), target); err != nil {
+		return nil, err
+	}
+	manifest, err := images.Manifest(ctx, store, target, platform)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(manifest.Layers, func(l oci.Descriptor) bool { return len(l.URLs) > 0 || images.IsNonDistributable(l.MediaType) }) {
+		return nil, errors.New("it has a foreign layer")
+	}
+	if i := slices.IndexFunc(manifest.Layers, func(l oci.Descriptor) bool { return l.Size <= 0 || l.Digest.Validate() != nil }); i >= 0 {
+		return nil, fmt.Errorf("its layer %d has no valid size or digest", i+1)
+	}
+	return Layers(ctx, store, manifest)
+}
+
+// largestDocument bounds what is read into memory. It is the limit that registries set for a manifest.
+const largestDocument = 4 << 20
+
+// labelling commits each blob with its label. containerd's handler adds that later, when Spegel has already passed the blob over.
+type labelling struct {
+	content.Ingester
+	label content.Opt
+}
+
+func (l labelling) Writer(ctx context.Context, options ...content.WriterOpt) (content.Writer, error) {
+	writer, err := l.Ingester.Writer(ctx, options...)
+	return labellingWriter{writer, l.label}, err
+}
+
+type labellingWriter struct {
+	content.Writer
+	label content.Opt
+}
+
+func (w labellingWriter) Commit(ctx context.Context, size int64, expected digest.Digest, options ...content.Opt) error {
+	return w.Writer.Commit(ctx, size, expected, append(options, w.label)...)
+}

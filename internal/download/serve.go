@@ -1,0 +1,160 @@
+package download
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/rpc"
+	"os"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/log"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+)
+
+// hangLimit is how long a child that has stopped running can keep kubelet waiting for its locks.
+const hangLimit = 4 * time.Second
+
+// Serve is the child's side. It returns when its parent closes the connection, or dies.
+func Serve(userAgent string, parent io.ReadWriteCloser) error {
+	if err := dieIfStopped(); err != nil {
+		return fmt.Errorf("cannot set a timer: %w", err)
+	}
+	log.L.Logger.SetOutput(io.Discard)
+	server := rpc.NewServer()
+	d := &downloader{userAgent: userAgent, room: semaphore.NewWeighted(mostSpooled), limits: map[string]*limit{}, layers: map[layerKey]*sharedLayer{}}
+	if err := server.Register(&Service{downloader: d, images: map[int]*image{}}); err != nil {
+		return err
+	}
+	gone := make(chan struct{})
+	go server.ServeConn(untilEOF{parent, gone})
+	<-gone
+	return nil
+}
+
+// untilEOF tells of the connection's end, after which the server would still wait for the downloads.
+type untilEOF struct {
+	io.ReadWriteCloser
+	gone chan struct{}
+}
+
+func (c untilEOF) Read(p []byte) (int, error) {
+	n, err := c.ReadWriteCloser.Read(p)
+	if err != nil {
+		c.gone <- struct{}{}
+	}
+	return n, err
+}
+
+// dieIfStopped has the kernel kill this process unless it keeps running. That works on one that is stopped, or whose parent is too.
+func dieIfStopped() error {
+	event := struct {
+		value          uintptr
+		signal, notify int32
+		_              [48]byte
+	}{signal: int32(unix.SIGKILL)}
+	var timer int32
+	if _, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer))); errno != 0 {
+		return os.NewSyscallError("timer_create", errno)
+	}
+	go func() {
+		for limit := (unix.ItimerSpec{Value: unix.NsecToTimespec(int64(hangLimit))}); ; time.Sleep(hangLimit / 10) {
+			_, _, _ = unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&limit)), 0, 0, 0) // The arguments are fixed, and valid.
+		}
+	}()
+	return nil
+}
+
+// Service has the calls that the parent makes. Download says what each does.
+type Service struct {
+	downloader *downloader
+
+	mu     sync.Mutex
+	images map[int]*image
+	opened int
+}
+
+// A Result is the answer to any call.
+type Result struct {
+	ID         int
+	Layers     []Layer
+	Complete   bool
+	Downloaded int64
+
+	Failure   string
+	Throttled *Throttled
+}
+
+func (r *Result) fail(err error) {
+	if err != nil {
+		r.Failure = err.Error()
+		r.Throttled, _ = errors.AsType[*Throttled](err)
+	}
+}
+
+// Open does nothing that could wait, so the parent always learns the ID to close.
+func (s *Service) Open(request Request, result *Result) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithCancel(leases.WithLease(context.Background(), request.Lease))
+	s.opened++
+	s.images[s.opened], result.ID = &image{downloader: s.downloader, Request: request, ctx: ctx, close: cancel}, s.opened
+	return nil
+}
+
+// A Call is for an image that is open.
+type Call struct {
+	ID     int
+	Action Action
+}
+
+// An Action is one of Download's methods.
+type Action int
+
+const (
+	resolve Action = iota
+	start
+	awaitFirst
+	await
+	stop
+	progress
+	leave
+)
+
+// Do may wait, as the action says.
+func (s *Service) Do(call Call, result *Result) error {
+	s.mu.Lock()
+	i := s.images[call.ID]
+	if call.Action == leave {
+		delete(s.images, call.ID)
+	}
+	s.mu.Unlock()
+	if i == nil {
+		return errors.New("the download has been closed")
+	}
+	var err error
+	switch call.Action {
+	case resolve:
+		result.Layers, err = i.resolve()
+	case start:
+		i.start()
+	case awaitFirst:
+		err = i.awaitFirst()
+	case await:
+		result.Complete, err = i.await()
+	case stop:
+		i.stop()
+	case progress:
+		result.Downloaded = i.downloaded()
+	case leave:
+		i.close()
+		i.leave()
+	}
+	result.fail(err)
+	return nil
+}

@@ -1,0 +1,81 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+// A Priority says who waits for an image. A pull gets only what those of a higher one, which is a lower number, leave.
+type Priority int
+
+// The priorities.
+const (
+	// ForRelease is for what a held node waits for.
+	ForRelease Priority = iota
+	// ForPod is for what a pod on the node needs, as are kubelet's own pulls.
+	ForPod
+	// ForLater is for what may be needed.
+	ForLater
+)
+
+// A Pull is an image's place in the order.
+type Pull struct {
+	Ref      string
+	Priority Priority
+}
+
+// NodeImages are a node's images, by who names them.
+type NodeImages struct {
+	Listed     []config.Image
+	StaticPods []string
+	// Awaited are those of the DaemonSets that the release waits for, the most urgent first.
+	Awaited, OtherDaemonSets []string
+	// InUse are those of the pods that are bound to the node. They raise the priority of the others, and add none.
+	InUse    []string
+	Released bool
+}
+
+// InOrder has each reference once, the most urgent first.
+func (n NodeImages) InOrder() (pulls []Pull) {
+	inUse, seen := map[string]bool{}, map[string]bool{}
+	for _, ref := range n.InUse {
+		inUse[canonical(ref)] = true
+	}
+	add := func(awaited bool, refs []string) {
+		for _, ref := range refs {
+			pull, name := Pull{ref, ForLater}, canonical(ref)
+			if awaited && !n.Released {
+				pull.Priority = ForRelease
+			} else if inUse[name] {
+				pull.Priority = ForPod
+			}
+			if !seen[name] {
+				seen[name], pulls = true, append(pulls, pull)
+			}
+		}
+	}
+	// A static pod may be the node's way to the API server.
+	add(true, n.StaticPods)
+	add(true, n.Awaited)
+	add(true, config.References(slices.DeleteFunc(slices.Clone(n.Listed), func(entry config.Image) bool { return !entry.Required })))
+	add(false, config.References(n.Listed))
+	add(false, n.OtherDaemonSets)
+	slices.SortStableFunc(pulls, func(a, b Pull) int { return int(a.Priority - b.Priority) })
+	return pulls
+}
+
+// canonical leaves a reference that cannot be read as it is, for the pull to report.
+func canonical(ref string) string {
+	if name, err := Normalize(ref); err == nil {
+		return name
+	}
+	return ref
+}
+
+// Awaits reports whether the config has the release wait for a DaemonSet that gets a pod on the node.
+func Awaits(cfg config.Config, key string) bool {
+	rules := cfg.DaemonSets
+	return rules.Requires(key) || rules.Discover && !rules.Ignores(key) ||
+		slices.ContainsFunc(cfg.Checks, func(c config.Check) bool { return c.DaemonSet != nil && c.DaemonSet.Name == key })
+}

@@ -1,0 +1,25 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+func TestImagesInOrder(t *testing.T) {
+	images := NodeImages{
+		Listed:     []config.Image{{Image: "optional"}, {Image: "app"}, {Image: "docker.io/library/cni:latest"}, {Image: "required", Required: true}},
+		StaticPods: []string{"static"}, Awaited: []string{"cni"}, OtherDaemonSets: []string{"logs"}, InUse: []string{"library/app", "cni", "unlisted"},
+	}
+	want := []Pull{{"static", ForRelease}, {"cni", ForRelease}, {"required", ForRelease}, {"app", ForPod}, {"optional", ForLater}, {"logs", ForLater}}
+	if diff := cmp.Diff(want, images.InOrder()); diff != "" {
+		t.Error(diff)
+	}
+	images.Released = true
+	want = []Pull{{"cni", ForPod}, {"app", ForPod}, {"static", ForLater}, {"required", ForLater}, {"optional", ForLater}, {"logs", ForLater}}
+	if diff := cmp.Diff(want, images.InOrder()); diff != "" {
+		t.Error(diff)
+	}
+}
