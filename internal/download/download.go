@@ -21,8 +21,8 @@ type Request struct {
 	Auths []credentials.Auth
 	// Lease must exist, and keeps what is downloaded.
 	Lease string
-	// Rank orders the images that are downloaded together. The lowest gets its streams first.
-	Rank int
+	// First has it get its streams before the images without. Otherwise the largest does.
+	First bool
 	Settings
 }
 

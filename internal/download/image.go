@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/leases"
@@ -15,17 +18,17 @@ import (
 )
 
 const (
-	// largeLayers is how many of an image's large layers are downloaded at a time, as by containerd.
-	// The other streams are for their ranges, so that containerd can unpack the first while the last arrive.
-	largeLayers = 3
 	// manifestTries is how often an image's manifest may meet a 429.
 	manifestTries = 3
+	// gathering is how long an image waits for those that were opened with it, and may be larger.
+	gathering = 100 * time.Millisecond
 )
 
 // A downloader is what the images share.
 type downloader struct {
 	userAgent string
 	room      *semaphore.Weighted
+	resolving atomic.Int32
 
 	mu         sync.Mutex
 	containerd *client.Client
@@ -50,8 +53,7 @@ type sharedLayer struct {
 type sharedTransfer struct {
 	wanted int
 	stop   context.CancelFunc
-	// begin lets it download. locked is closed when it has the lock or has ended, and err is set when done is.
-	begin        func()
+	// locked is closed when it has the lock or has ended, and err is set when done is.
 	locked, done chan struct{}
 	err          error
 }
@@ -74,6 +76,8 @@ type image struct {
 
 // resolve fetches the manifest, with each of the credentials in turn, and returns all of the image's layers.
 func (i *image) resolve() (layers []Layer, err error) {
+	i.resolving.Add(1)
+	defer i.resolving.Add(-1)
 	c, err := i.connect(i.Socket)
 	if err != nil {
 		return nil, err
@@ -156,45 +160,35 @@ func (i *image) join(all, missing []Layer) {
 func (i *image) start() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	var large []*sharedTransfer
+	// The largest goes first: one image cannot use many cores, and would otherwise be left to finish alone.
+	var rank int64
+	if i.First {
+		rank = math.MinInt64 / 2
+	}
+	for _, l := range i.missing {
+		rank -= l.Size
+	}
 	for index, l := range i.missing {
 		if l.current == nil {
-			l.current = i.transfer(l.layer, index)
+			l.current = i.transfer(l.layer, place{rank, int64(index)})
 		}
 		l.current.wanted++
-		if i.transfers = append(i.transfers, l.current); len(l.parts) > 1 {
-			large = append(large, l.current)
-		} else {
-			l.current.begin()
-		}
+		i.transfers = append(i.transfers, l.current)
 	}
-	go func() {
-		running := make(chan struct{}, largeLayers)
-		for _, t := range large {
-			running <- struct{}{}
-			t.begin()
-			go func() { <-t.done; <-running }()
-		}
-	}()
 }
 
-func (i *image) transfer(l *layer, index int) *sharedTransfer {
+func (i *image) transfer(l *layer, at place) *sharedTransfer {
 	ctx, stop := context.WithCancel(context.WithoutCancel(i.ctx))
-	begun := make(chan struct{})
-	shared := &sharedTransfer{stop: stop, begin: sync.OnceFunc(func() { close(begun) }), locked: make(chan struct{}), done: make(chan struct{})}
-	t := &transfer{layer: l, repository: i.repository, limit: i.limit, spool: &spool{i.ImageDir, i.room}, rank: int64(i.Rank), index: int64(index)}
+	shared := &sharedTransfer{stop: stop, locked: make(chan struct{}), done: make(chan struct{})}
+	t := &transfer{layer: l, repository: i.repository, limit: i.limit, spool: &spool{i.ImageDir, i.room}, place: at}
+	if i.resolving.Load() > 0 {
+		t.gathering = gathering
+	}
 	locked := sync.OnceFunc(func() { close(shared.locked) })
 	go func() {
 		defer close(shared.done)
 		defer locked()
-		shared.err = t.run(ctx, i.containerd.ContentStore(), func() error {
-			locked()
-			select {
-			case <-begun:
-			case <-ctx.Done():
-			}
-			return ctx.Err()
-		})
+		shared.err = t.run(ctx, i.containerd.ContentStore(), locked)
 	}()
 	return shared
 }

@@ -15,18 +15,21 @@ import (
 const (
 	// mostStreams is how many streams one registry is asked for at a time, until it complains.
 	mostStreams = 16
+	// fewLayers is how many large layers share those, so that containerd can unpack the first while the others arrive.
+	// After rangeTrial with no fast range, each stream is for a layer.
+	fewLayers, rangeTrial = 3, time.Second
 	// longestPause is the Retry-After that is still waited out here. Kubelet may be waiting for a layer's lock.
 	longestPause = 3 * time.Second
 )
 
-// A place orders the streams that wait: by the image's rank, the layer's index and the offset.
+// A place orders those that wait: by the image, the layer's index and the offset.
 type place [3]int64
 
 // A limit shares out what one registry will take.
 type limit struct {
 	wake.Guard
-	streams, active int
-	waiting         []*place
+	streams, layers queue
+	trial           sync.Once
 	// pause is the registry's last 429, which holds until notBefore.
 	pause     Throttled
 	notBefore time.Time
@@ -34,25 +37,58 @@ type limit struct {
 	fastRanges map[string]bool
 }
 
-func newLimit() *limit { return &limit{streams: mostStreams, fastRanges: map[string]bool{}} }
+type queue struct {
+	size, active int
+	waiting      []*place
+}
 
-// take waits for a stream. It has no deadline of its own: each stream under way has one.
-func (l *limit) take(ctx context.Context, at place) (release func(), err error) {
-	l.Change(func() { l.waiting = append(l.waiting, &at) })
-	defer l.Change(func() { l.waiting = slices.DeleteFunc(l.waiting, func(p *place) bool { return p == &at }) })
+func newLimit() *limit {
+	return &limit{streams: queue{size: mostStreams}, layers: queue{size: fewLayers}, fastRanges: map[string]bool{}}
+}
+
+func (l *limit) takeStream(ctx context.Context, at place) (release func(), err error) {
 	if err := l.awaitPause(ctx); err != nil {
 		return nil, err
 	}
+	return l.take(ctx, &l.streams, at, 0)
+}
+
+// takeLayer leaves the layers that come at about the same time a moment to join the queue.
+func (l *limit) takeLayer(ctx context.Context, at place, gathering time.Duration) (release func(), err error) {
+	l.trial.Do(func() {
+		time.AfterFunc(rangeTrial, func() {
+			l.Change(func() {
+				if len(l.fastRanges) == 0 {
+					l.layers.size = mostStreams
+				}
+			})
+		})
+	})
+	return l.take(ctx, &l.layers, at, gathering)
+}
+
+// take has no deadline of its own: each stream under way has one.
+func (l *limit) take(ctx context.Context, q *queue, at place, notBefore time.Duration) (release func(), err error) {
+	l.Change(func() { q.waiting = append(q.waiting, &at) })
+	defer l.Change(func() { q.waiting = slices.DeleteFunc(q.waiting, func(p *place) bool { return p == &at }) })
+	if notBefore > 0 {
+		wake.After(ctx, notBefore)
+	}
 	if err := l.Await(ctx, func() bool {
-		if l.active >= l.streams || slices.ContainsFunc(l.waiting, func(p *place) bool { return slices.Compare(p[:], at[:]) < 0 }) {
+		if q.active >= q.size || slices.ContainsFunc(q.waiting, func(p *place) bool { return slices.Compare(p[:], at[:]) < 0 }) {
 			return false
 		}
-		l.active++
+		q.active++
 		return true
 	}); err != nil {
 		return nil, err
 	}
-	return sync.OnceFunc(func() { l.Change(func() { l.active-- }) }), nil
+	return sync.OnceFunc(func() { l.Change(func() { q.active-- }) }), nil
+}
+
+func (l *limit) hasFastRanges(host string) (fast bool) {
+	l.Look(func() { fast = l.fastRanges[host] })
+	return fast
 }
 
 // awaitPause waits for as long as the registry has asked, or fails if that is long.
@@ -75,8 +111,8 @@ func (l *limit) heed(err error) (fewer bool) {
 		return false
 	}
 	l.Change(func() {
-		if fewer = l.streams > 1; time.Now().After(l.notBefore) {
-			l.streams = max(1, l.streams/2)
+		if fewer = l.streams.size > 1; time.Now().After(l.notBefore) {
+			l.streams.size = max(1, l.streams.size/2)
 		}
 		if until := time.Now().Add(cmp.Or(throttled.RetryAfter, time.Second/2+rand.N(time.Second))); until.After(l.notBefore) {
 			l.pause, l.notBefore = *throttled, until

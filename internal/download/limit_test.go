@@ -12,12 +12,12 @@ import (
 func TestStreamsGoToTheMostUrgentFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLimit()
-		l.streams = 1
-		release, _ := l.take(t.Context(), place{})
+		l.streams.size = 1
+		release, _ := l.takeStream(t.Context(), place{})
 		order := make(chan place, 3)
 		for _, at := range []place{{2, 0, 0}, {1, 1, 0}, {1, 0, 9}} {
 			go func() {
-				release, _ := l.take(t.Context(), at)
+				release, _ := l.takeStream(t.Context(), at)
 				order <- at
 				release()
 			}()
@@ -36,11 +36,11 @@ func TestA429HalvesTheStreamsAndIsWaitedOut(t *testing.T) {
 		for range 5 {
 			l.heed(&Throttled{"r.example", 2 * time.Second})
 		}
-		if _, err := l.take(t.Context(), place{}); err != nil || l.streams != mostStreams/2 || time.Since(start) != 2*time.Second {
-			t.Errorf("got %v after %s, with %d streams", err, time.Since(start), l.streams)
+		if _, err := l.takeStream(t.Context(), place{}); err != nil || l.streams.size != mostStreams/2 || time.Since(start) != 2*time.Second {
+			t.Errorf("got %v after %s, with %d streams", err, time.Since(start), l.streams.size)
 		}
 		l.heed(&Throttled{"r.example", time.Minute})
-		_, err := l.take(t.Context(), place{})
+		_, err := l.takeStream(t.Context(), place{})
 		if throttled, ok := errors.AsType[*Throttled](err); !ok || throttled.RetryAfter != time.Minute {
 			t.Errorf("a long pause gives %v", err)
 		}

@@ -169,8 +169,7 @@ func (t *transfer) awaitFastRanges(ctx context.Context, helpers *sync.WaitGroup)
 		return err
 	}
 	t.Look(func() { host = t.source.host.Host })
-	var fast bool
-	if t.limit.Look(func() { fast = t.limit.fastRanges[host] }); fast {
+	if t.limit.hasFastRanges(host) {
 		return nil
 	}
 	began := t.offset.Load()
@@ -195,7 +194,7 @@ func (t *transfer) ask(ctx context.Context, p *part, helpers *sync.WaitGroup, an
 		return false
 	}
 	unreserve := sync.OnceFunc(func() { t.spool.room.Release(p.until - p.from) })
-	release, err := t.limit.take(ctx, place{t.rank, t.index, p.from})
+	release, err := t.limit.takeStream(ctx, t.placeAt(p.from))
 	if err != nil {
 		unreserve()
 		return false

@@ -24,14 +24,15 @@ type stream struct {
 }
 
 // whole opens the stream that containerd would: to the blob's end, from the first of the hosts that has it.
-func (r *repository) whole(ctx context.Context, blob oci.Descriptor, from int64) (*stream, error) {
-	s := &stream{patience: patience}
+// A host with fast ranges is asked only up to until, since what is on its way when a stream is closed is lost.
+func (r *repository) whole(ctx context.Context, blob oci.Descriptor, from, until int64, hasFastRanges func(host string) bool) (*stream, error) {
+	s := &stream{exchange: exchange{until: until, mayEnd: func(host string) bool { return until < blob.Size && hasFastRanges(host) }}, patience: patience}
 	return s, r.open(ctx, s, blob, from, r.hosts...)
 }
 
 // part opens a range at the host that has answered the whole stream.
 func (r *repository) part(ctx context.Context, blob oci.Descriptor, from, until int64, at source) (*stream, error) {
-	s := &stream{exchange: exchange{until: until, host: at.host, location: at.location}, patience: rangePatience}
+	s := &stream{exchange: exchange{isRange: true, until: until, host: at.host, location: at.location}, patience: rangePatience}
 	return s, r.open(ctx, s, blob, from, *at.host)
 }
 

@@ -36,8 +36,9 @@ type transfer struct {
 	repository *repository
 	limit      *limit
 	spool      *spool
-	// rank and index are those of its streams' place.
-	rank, index int64
+	place      place
+	// gathering is how long to wait for other images, one of which may come first.
+	gathering time.Duration
 
 	// own is the stream from the start, and releaseOwn gives its turn back.
 	own        *stream
@@ -46,8 +47,8 @@ type transfer struct {
 	offset atomic.Int64
 }
 
-// run takes the lock, calls begin, and downloads once that returns. containerd verifies the digest at the commit.
-func (t *transfer) run(ctx context.Context, store content.Store, begin func() error) error {
+// run takes the lock, calls locked, and downloads. containerd verifies the digest at the commit.
+func (t *transfer) run(ctx context.Context, store content.Store, locked func()) error {
 	// What has arrived when ctx ends is still written.
 	writing, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
@@ -71,9 +72,7 @@ func (t *transfer) run(ctx context.Context, store content.Store, begin func() er
 		return err
 	}
 	t.advance(status.Offset)
-	if err := begin(); err != nil {
-		return err
-	}
+	locked()
 
 	if err = t.copy(ctx, writer); err == nil {
 		err = writer.Commit(writing, t.Size, t.Digest, t.repository.sourceLabel())
@@ -90,12 +89,21 @@ func (t *transfer) run(ctx context.Context, store content.Store, begin func() er
 	return errors.Join(err, store.Abort(writing, ref))
 }
 
+func (t *transfer) placeAt(offset int64) place { return place{t.place[0], t.place[1], offset} }
+
 func (t *transfer) advance(to int64) {
 	t.offset.Store(to)
 	t.Change(func() { t.stored = to })
 }
 
 func (t *transfer) copy(ctx context.Context, to io.Writer) error {
+	if len(t.parts) > 1 {
+		release, err := t.limit.takeLayer(ctx, t.place, t.gathering)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 	ctx, stop := context.WithCancel(ctx)
 	helpers := t.help(ctx)
 	defer func() {
@@ -116,7 +124,9 @@ func (t *transfer) copy(ctx context.Context, to io.Writer) error {
 				return readErr
 			}
 		}
-		t.drop(p)
+		if t.drop(p); t.own != nil && t.own.ends {
+			t.closeOwn()
+		}
 	}
 	return nil
 }
@@ -127,7 +137,7 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 		next := buffer[filled:]
 		n, err := t.readSpooled(ctx, p, next)
 		if n == 0 && err == nil {
-			n, err = t.readOwn(ctx, next[:min(readSize, len(next))])
+			n, err = t.readOwn(ctx, p, next[:min(readSize, len(next))])
 		}
 		filled += n
 		if t.advance(t.offset.Load() + int64(n)); n > 0 {
@@ -146,14 +156,14 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 	return filled, nil
 }
 
-func (t *transfer) readOwn(ctx context.Context, into []byte) (int, error) {
+func (t *transfer) readOwn(ctx context.Context, p *part, into []byte) (int, error) {
 	opening := t.own == nil
 	if opening {
-		release, err := t.limit.take(ctx, place{t.rank, t.index, t.offset.Load()})
+		release, err := t.limit.takeStream(ctx, t.placeAt(t.offset.Load()))
 		if err != nil {
 			return 0, err
 		}
-		own, err := t.repository.whole(ctx, t.Descriptor, t.offset.Load())
+		own, err := t.repository.whole(ctx, t.Descriptor, t.offset.Load(), p.until, t.limit.hasFastRanges)
 		if err != nil {
 			release()
 			return 0, err

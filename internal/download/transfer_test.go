@@ -84,7 +84,7 @@ func (r *rig) run(ctx context.Context) error {
 		return err
 	}
 	t := &transfer{layer: r.layer, repository: repository, limit: r.limit, spool: &spool{r.TempDir(), semaphore.NewWeighted(8 * testRange)}}
-	return t.run(ctx, r.store, func() error { return nil })
+	return t.run(ctx, r.store, func() {})
 }
 
 func (r *rig) wantLayer() {
@@ -95,8 +95,8 @@ func (r *rig) wantLayer() {
 	if got, err := content.ReadBlob(r.Context(), r.store, r.layer.Descriptor); err != nil || !bytes.Equal(got, r.data) {
 		r.Fatalf("the store has %d other bytes: %v", len(got), err)
 	}
-	if r.limit.active != 0 {
-		r.Errorf("%d streams are still taken", r.limit.active)
+	if r.limit.streams.active != 0 {
+		r.Errorf("%d streams are still taken", r.limit.streams.active)
 	}
 }
 

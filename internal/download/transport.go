@@ -17,8 +17,12 @@ var errNoRanges = errors.New("it does not serve ranges")
 
 // An exchange passes through containerd's fetcher in a context, to tell the transport what to ask for and to learn how it was answered.
 type exchange struct {
-	// until is where a range ends. With 0, the request is left as containerd makes it.
-	until int64
+	// isRange accepts only the bytes up to until. Any other request is left as containerd makes it, unless mayEnd says so for the host.
+	isRange bool
+	until   int64
+	mayEnd  func(host string) bool
+	// ends says that the answer ends at until.
+	ends bool
 	// host is the last that was asked, and location where it redirected to. A range goes straight to a location that is given.
 	host     *docker.RegistryHost
 	location string
@@ -53,7 +57,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	x := request.Context().Value(exchangeKey{}).(*exchange)
 	request = request.Clone(request.Context())
 	switch first := request.Response == nil; {
-	case first && x.until > 0 && x.location != "":
+	case first && x.isRange && x.location != "":
 		x.authorization = request.Header.Get("Authorization")
 		return &http.Response{StatusCode: http.StatusTemporaryRedirect, Header: http.Header{"Location": {x.location}}, Body: http.NoBody, Request: request}, nil
 	case first:
@@ -71,7 +75,8 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 
 	var from int64
 	_, _ = fmt.Sscanf(request.Header.Get("Range"), "bytes=%d-", &from) // Without the header, it is 0.
-	if x.until > 0 {
+	bounded := x.isRange || x.mayEnd != nil && x.mayEnd(t.host.Host) && from < x.until
+	if bounded {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", from, x.until-1))
 	}
 	if request.Header.Get("Range") != "" {
@@ -83,17 +88,17 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	status := response.StatusCode
 	asAsked := status == http.StatusPartialContent && strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", from))
-	switch {
+	switch x.ends = bounded && asAsked; {
 	// S3 throttles with a 503. An error also keeps the fetcher from asking again at once.
-	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && x.until > 0:
+	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && x.isRange:
 		response.Body.Close()
 		x.throttled = &Throttled{request.URL.Host, retryAfter(response.Header.Get("Retry-After"), time.Now())}
 		return nil, x.throttled
-	case asAsked, status/100 == 3, status == http.StatusUnauthorized, x.until == 0 && (from == 0 || status == http.StatusOK):
+	case asAsked, status/100 == 3, status == http.StatusUnauthorized, !x.isRange && (request.Header.Get("Range") == "" || status == http.StatusOK):
 		return response, nil
 	}
 	response.Body.Close()
-	if x.until > 0 {
+	if x.isRange {
 		return nil, fmt.Errorf("%s answers %s: %w", request.URL.Host, response.Status, errNoRanges)
 	}
 	// The host cannot go on from an offset, but may serve the whole blob. The fetcher then skips what it has.

@@ -23,6 +23,8 @@ const (
 type Pull struct {
 	Ref      string
 	Priority Priority
+	// First puts it ahead of the others of its priority, since their pods cannot start without its pod.
+	First bool
 }
 
 // NodeImages are a node's images, by who names them.
@@ -31,6 +33,8 @@ type NodeImages struct {
 	StaticPods []string
 	// Awaited are those of the DaemonSets that the release waits for, the most urgent first.
 	Awaited, OtherDaemonSets []string
+	// Network are those of Awaited that may be a network plugin's.
+	Network []string
 	// InUse are those of the pods that are bound to the node. They raise the priority of the others, and add none.
 	InUse    []string
 	Released bool
@@ -44,9 +48,9 @@ func (n NodeImages) InOrder() (pulls []Pull) {
 	}
 	add := func(awaited bool, refs []string) {
 		for _, ref := range refs {
-			pull, name := Pull{ref, ForLater}, canonical(ref)
+			pull, name := Pull{Ref: ref, Priority: ForLater}, canonical(ref)
 			if awaited && !n.Released {
-				pull.Priority = ForRelease
+				pull.Priority, pull.First = ForRelease, slices.Contains(n.StaticPods, ref) || slices.Contains(n.Network, ref)
 			} else if inUse[name] {
 				pull.Priority = ForPod
 			}

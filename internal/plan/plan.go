@@ -110,6 +110,12 @@ func Targeting(all []*appsv1.DaemonSet, node *corev1.Node, transient []string) [
 	return targeting
 }
 
+// MayBeNetworkPlugin goes by what each of them has.
+func MayBeNetworkPlugin(ds *appsv1.DaemonSet) bool {
+	spec := &ds.Spec.Template.Spec
+	return spec.HostNetwork && spec.PriorityClassName == "system-node-critical"
+}
+
 // urgency ranks a DaemonSet by how much else is likely to wait for it. A
 // network plugin uses the host's network, is critical and has init containers,
 // and no pod with its own network starts before it.

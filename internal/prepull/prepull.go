@@ -95,6 +95,7 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	if !clock.Elapsed(settling, saved.ReleasedAt) {
 		images.StaticPods, list.Pins.Keep = imagesOf(seen.Files.StaticPods), true
 		images.Awaited, images.OtherDaemonSets = saved.ofDaemonSets(cfg, seen, in)
+		images.Network, _ = split(slices.Concat(in.FromCluster, in.FromFiles), seen.Pods, plan.MayBeNetworkPlugin)
 		// Until the release, a service may still be replaced.
 		if in.Released {
 			list.Pins.Used = imagesOf(slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning }))

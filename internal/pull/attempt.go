@@ -15,7 +15,7 @@ import (
 // attempt pulls or imports once and records the outcome, which frees the job's slot.
 func (p *Puller) attempt(ctx context.Context, j *job) {
 	p.mu.Lock()
-	t := task{name: j.Image, diskLimit: p.want.DiskLimit, rank: j.rank, foreground: p.opts.Foreground, downloader: p.downloader}
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, foreground: p.opts.Foreground, downloader: p.downloader}
 	keyring, secrets := p.keyring, j.secrets
 	p.mu.Unlock()
 	t.inTurn = func(ctx context.Context, work func(context.Context) error) error { return p.inTurn(ctx, j, work) }

@@ -52,7 +52,7 @@ func (j *job) priority() plan.Priority {
 	if j.sandbox {
 		return plan.ForRelease
 	}
-	return j.wantedFor
+	return j.as.Priority
 }
 
 // inTurn calls work in each of the job's turns, until it ends otherwise than with the turn. The pull's own deadline bounds the wait.

@@ -50,7 +50,7 @@ type task struct {
 	// auths are tried in order. With none, the pull is anonymous.
 	auths      []credentials.Auth
 	diskLimit  DiskLimit
-	rank       int
+	first      bool
 	foreground bool
 	// downloader is nil if containerd is to download.
 	downloader *download.Child
@@ -105,9 +105,9 @@ type job struct {
 	rank    int
 	sandbox bool
 	secrets []string
-	// wanted says that Want asks for it now, and after names the check that it waits for.
+	// wanted says that Want asks for it now, as says how, and after names the check that it waits for.
 	wanted    bool
-	wantedFor plan.Priority
+	as        plan.Pull
 	after     string
 	turn      turn
 	turnBegun chan struct{}
@@ -154,7 +154,7 @@ func (p *Puller) Follow(want Want) {
 		}
 		for i, image := range want.Images {
 			if j := p.jobFor(image.Ref); !j.wanted {
-				j.wanted, j.wantedFor, j.rank = true, image.Priority, i+1
+				j.wanted, j.as, j.rank = true, image.Pull, i+1
 				j.waitFor(image.After)
 				if len(image.Secrets) > 0 && !slices.Equal(image.Secrets, j.secrets) {
 					j.secrets = image.Secrets
