@@ -223,7 +223,8 @@ func (i *image) awaitFirst() error {
 	for _, t := range transfers {
 		<-t.locked
 	}
-	if len(transfers) == 0 {
+	// A small layer arrives while containerd resolves the name. For a large one, its pauses between looks at the lock would grow to seconds.
+	if len(transfers) == 0 || len(i.missing[0].parts) == 1 {
 		return nil
 	}
 	<-transfers[0].done

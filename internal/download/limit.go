@@ -28,8 +28,9 @@ type place [3]int64
 // A limit shares out what one registry will take.
 type limit struct {
 	wake.Guard
-	streams, layers queue
-	trial           sync.Once
+	// layers is for those with ranges. Each layer under way has a buffer.
+	streams, layers, smallLayers queue
+	trial                        sync.Once
 	// pause is the registry's last 429, which holds until notBefore.
 	pause     Throttled
 	notBefore time.Time
@@ -43,7 +44,7 @@ type queue struct {
 }
 
 func newLimit() *limit {
-	return &limit{streams: queue{size: mostStreams}, layers: queue{size: fewLayers}, fastRanges: map[string]bool{}}
+	return &limit{streams: queue{size: mostStreams}, layers: queue{size: fewLayers}, smallLayers: queue{size: mostStreams}, fastRanges: map[string]bool{}}
 }
 
 func (l *limit) takeStream(ctx context.Context, at place) (release func(), err error) {
@@ -53,8 +54,11 @@ func (l *limit) takeStream(ctx context.Context, at place) (release func(), err e
 	return l.take(ctx, &l.streams, at, 0)
 }
 
-// takeLayer leaves the layers that come at about the same time a moment to join the queue.
-func (l *limit) takeLayer(ctx context.Context, at place, gathering time.Duration) (release func(), err error) {
+// takeLayer leaves the large layers that come at about the same time a moment to join the queue.
+func (l *limit) takeLayer(ctx context.Context, at place, large bool, gathering time.Duration) (release func(), err error) {
+	if !large {
+		return l.take(ctx, &l.smallLayers, at, 0)
+	}
 	l.trial.Do(func() {
 		time.AfterFunc(rangeTrial, func() {
 			l.Change(func() {

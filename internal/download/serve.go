@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/rpc"
 	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 	"unsafe"
@@ -20,11 +21,15 @@ import (
 // hangLimit is how long a child that has stopped running can keep kubelet waiting for its locks.
 const hangLimit = 4 * time.Second
 
+// memoryLimit has the collector run sooner as the heap nears it.
+const memoryLimit = 96 << 20
+
 // Serve is the child's side. It returns when its parent closes the connection, or dies.
 func Serve(userAgent string, parent io.ReadWriteCloser) error {
 	if err := dieIfStopped(); err != nil {
 		return fmt.Errorf("cannot set a timer: %w", err)
 	}
+	debug.SetMemoryLimit(memoryLimit)
 	log.L.Logger.SetOutput(io.Discard)
 	server := rpc.NewServer()
 	d := &downloader{userAgent: userAgent, room: semaphore.NewWeighted(mostSpooled), limits: map[string]*limit{}, layers: map[layerKey]*sharedLayer{}}

@@ -97,13 +97,11 @@ func (t *transfer) advance(to int64) {
 }
 
 func (t *transfer) copy(ctx context.Context, to io.Writer) error {
-	if len(t.parts) > 1 {
-		release, err := t.limit.takeLayer(ctx, t.place, t.gathering)
-		if err != nil {
-			return err
-		}
-		defer release()
+	release, err := t.limit.takeLayer(ctx, t.place, len(t.parts) > 1, t.gathering)
+	if err != nil {
+		return err
 	}
+	defer release()
 	ctx, stop := context.WithCancel(ctx)
 	helpers := t.help(ctx)
 	defer func() {
