@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -218,17 +219,19 @@ func (i *image) started() []*sharedTransfer {
 }
 
 // awaitFirst returns when containerd could begin to unpack, and would find each of the other layers either there or locked.
+// Its pauses between looks at a lock double, up to 2 s. So it must not come before the first large layer, or before the last round of small ones.
 func (i *image) awaitFirst() error {
 	transfers := i.started()
-	for _, t := range transfers {
+	firstLarge := slices.IndexFunc(i.missing, func(l *sharedLayer) bool { return len(l.parts) > 1 })
+	for index, t := range transfers {
 		<-t.locked
+		if index == firstLarge || len(i.missing[index].parts) == 1 && index < len(transfers)-mostStreams {
+			if <-t.done; t.err != nil {
+				return t.err
+			}
+		}
 	}
-	// A small layer arrives while containerd resolves the name. For a large one, its pauses between looks at the lock would grow to seconds.
-	if len(transfers) == 0 || len(i.missing[0].parts) == 1 {
-		return nil
-	}
-	<-transfers[0].done
-	return transfers[0].err
+	return nil
 }
 
 // await returns the first failure in the layers' order. A layer that another pull has is none.
