@@ -5,7 +5,7 @@ E2E_FLAGS ?=
 # The tests that also run on containerd 1.7.
 PULL_TESTS := PrePull|Private|Archives|GoesOn|Download|NoByte|Mirror|OddRegistries|GivesWay
 # The benchmarks to run, after any flags for them: see bin/bench -help.
-BENCH ?= boot eks fast-registry slow-link pull release window ramp idle
+BENCH ?= pending-pod boot eks fast-registry slow-link pull release window ramp idle
 
 # The same flags everywhere, so that the dependencies are compiled once.
 export CGO_ENABLED := 0
@@ -91,7 +91,7 @@ bench: build lab
 	@$(LAB) bin/bench $(BENCH)
 
 bench-fleet:
-	@$(MAKE) --no-print-directory bench BENCH='small-fleet burst-control burst fleet nodes'
+	@$(MAKE) --no-print-directory bench BENCH='small-fleet pending-control pending-fleet burst-control burst fleet nodes'
 
 lint:
 	golangci-lint run ./...

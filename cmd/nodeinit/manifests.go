@@ -17,11 +17,13 @@ func manifestsCommand() *cli.Command {
 			"With --apply and --delete, each option that is not given, the config included, keeps the value that it has in the cluster.\n"+
 			"--delete refuses while a Node has one of nodeinit's taints.",
 			example{"Prepare the cluster, or upgrade what it has", "nodeinit manifests --apply"},
+			example{"Have a pending pod's image ready when its node opens", "nodeinit manifests --apply --pending-pods"},
 			example{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --apply --config config.yaml --pause-image registry.example/pause:3.10"},
 			example{"For a Git repository; run --apply once that is synced", "nodeinit manifests --no-grant > nodeinit.yaml"}),
 		Flags: append(clusterFlags(),
 			switchFlag("apply", "apply them, and bind each role only when its admission policy is in force"),
 			switchFlag("delete", "delete them, each role binding before its policy"),
+			switchFlag("pending-pods", "let a held node list the pending pods, to pull their images; --pending-pods=false takes that back"),
 			switchFlag("no-grant", "leave out the role bindings, for a tool that orders objects itself; --apply adds them"),
 
 			&cli.StringFlag{Name: "pause-image", Value: manifests.DefaultPauseImage, Usage: "the `REF` of the image for the token's pod"},
@@ -40,6 +42,9 @@ func runManifests(c *cli.Context) error {
 	given := func(o manifests.Options) manifests.Options {
 		if written != nil {
 			o.TaintKey, o.LiftedBy, o.ConfigMap = cfg.Taint.Key, cfg.Taint.LiftedBy, cfg.ConfigFrom.ConfigMap
+		}
+		if c.IsSet("pending-pods") {
+			o.PendingPods = c.Bool("pending-pods")
 		}
 		if c.IsSet("pause-image") {
 			o.PauseImage = c.String("pause-image")

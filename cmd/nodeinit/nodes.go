@@ -29,7 +29,7 @@ func nodesCommand() *cli.Command {
 			example{"What to speed up in one pool", "nodeinit nodes --boot-times -l pool=gpu"}),
 		Flags: append(clusterFlags(), selectorFlag(), outputFlag("wide"),
 			switchFlag("stuck", "show only held or degraded nodes, grouped by cause"),
-			switchFlag("boot-times", "sum up the nodes' first boots")),
+			switchFlag("boot-times", "sum up the nodes' first boots and first workloads, with and without nodeinit")),
 		Action: func(c *cli.Context) error {
 			if c.Bool("stuck") && c.Bool("boot-times") {
 				return invalid.Errorf("--stuck cannot go with --boot-times; give one of them")
@@ -43,7 +43,10 @@ func nodesCommand() *cli.Command {
 			case err != nil:
 				return err
 			case c.Bool("boot-times"):
-				times := fleet.SumUp(nodes)
+				times, err := target.BootTimes(c.Context, nodes)
+				if err != nil {
+					printLines(c.App.ErrWriter, "warning: the first workloads are left out: "+err.Error())
+				}
 				return output(c, times, times.Text())
 			case c.Bool("stuck"):
 				nodes = fleet.Stuck(nodes)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,8 @@ func planCommand() *cli.Command {
 			"with your kubeconfig, or on a node with kubelet's. Warnings go to stderr, and leave the exit status 0 unless --strict is given.",
 			example{"What a GPU node of your current cluster would get", "nodeinit plan --labels pool=gpu --taints nvidia.com/gpu:NoSchedule"},
 			example{"From a chart, with no cluster", "helm template cilium cilium/cilium -n kube-system | nodeinit plan -n kube-system -f -"},
-			example{"Fill the images and maxPods into a config", "nodeinit plan --config config.yaml -f daemonsets/ -o config > planned.yaml"}),
+			example{"Fill the images and maxPods into a config", "nodeinit plan --config config.yaml -f daemonsets/ -o config > planned.yaml"},
+			example{"With the images of a namespace's workloads, each for its own nodes", "nodeinit plan --config config.yaml --workloads-in shop -o config"}),
 		Flags: append(imaginedFlags(),
 			&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Value: corev1.NamespaceDefault, Usage: "the `NAME` of the namespace for objects in files that have none"},
 			pathFlag("kubeconfig", "ask the cluster of the kubeconfig `FILE`", "$KUBECONFIG, ~/.kube/config, or kubelet's"),
@@ -39,7 +41,9 @@ func planCommand() *cli.Command {
 				},
 			},
 			outputFlag("config"),
-			switchFlag("prune", "with -o config, drop the references in images.pull that no DaemonSet uses"),
+			&cli.StringSliceFlag{Name: "workloads", Usage: "with -o config, also list the images of the Deployments, StatefulSets, Jobs and CronJobs in `PATH`", TakesFile: true, KeepSpace: true},
+			&cli.StringSliceFlag{Name: "workloads-in", Usage: "the same for those in the cluster's `NAMESPACE`"},
+			switchFlag("prune", "with -o config, drop the references in images.pull that none of these uses"),
 			switchFlag("cluster-config", "with -o config, leave maxPods out, which may not come from the cluster"),
 			switchFlag("strict", "exit with 1 if there is a warning")),
 		Action: runPlan,
@@ -80,6 +84,10 @@ func runPlan(c *cli.Context) error {
 		return invalid.Errorf("-f cannot go with --kubeconfig or --context; plan reads either files or a cluster")
 	case (c.Bool("prune") || c.Bool("cluster-config")) && c.String("output") != "config":
 		return invalid.Errorf("--prune and --cluster-config are for -o config; add that")
+	case (c.IsSet("workloads") || c.IsSet("workloads-in")) && c.String("output") != "config":
+		return invalid.Errorf("--workloads and --workloads-in are for -o config; add that")
+	case slices.Contains(target.Paths, "-") && slices.Contains(c.StringSlice("workloads"), "-"):
+		return invalid.Errorf("-f and --workloads cannot both read standard input; save it in a file, and name that twice")
 	case len(content.IsDNS1123Label(target.Namespace)) > 0:
 		return invalid.Errorf("%q is not the name of a namespace; give one such as kube-system", target.Namespace)
 	case len(target.Paths) == 0 && c.IsSet("namespace"):
@@ -95,16 +103,22 @@ func runPlan(c *cli.Context) error {
 
 	text := report.PlanText(in, target.Labels, source, forecast)
 	if c.String("output") == "config" {
+		specs, unread, err := target.Workloads(c.Context, c.StringSlice("workloads"), c.StringSlice("workloads-in"), userAgent())
+		if err != nil {
+			return err
+		}
+		workloads, unlisted := plan.WorkloadImages(specs)
+		warnings = slices.Concat(warnings, unread, unlisted)
 		var unused map[string]bool
 		// An empty source is more likely a mistake than a cluster with no DaemonSet.
 		if c.Bool("prune") && len(in.DaemonSets) > 0 {
-			unused = in.Unused()
+			unused = in.Unused(workloads)
 		}
 		planned := forecast
 		if c.Bool("cluster-config") {
 			planned.MaxPods = 0
 		}
-		if text, err = plan.PlannedConfig(written, cfg, planned, unused); err != nil {
+		if text, err = plan.PlannedConfig(written, cfg, planned, workloads, unused); err != nil {
 			return err
 		}
 	}

@@ -160,3 +160,32 @@ func TestPlanPrunesAndIsStrictOnRequest(t *testing.T) {
 		t.Errorf("with no warning, got %+v", got)
 	}
 }
+
+func TestPlanListsWorkloadsImagesWithTheirSelectors(t *testing.T) {
+	sets, cfg := writeFile(t, "sets.json", plannedSets), writeFile(t, "c.yaml", configHead)
+	workloads := writeFile(t, "workloads.yaml", `apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec: {template: {spec: {nodeSelector: {pool: db}, containers: [{name: a, image: "db:1"}, {name: b, image: "logs:1"}]}}}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: report}
+spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: a, image: "report:1"}],
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [
+    {key: pool, operator: In, values: [batch]}, {key: spot, operator: Exists}]}]}}}}}}}}
+`)
+	want := []config.Image{
+		{Image: "docker.io/library/logs:1"}, {Image: "docker.io/library/db:1", NodeSelector: map[string]string{"pool": "db"}},
+		{Image: "docker.io/library/report:1", NodeSelector: map[string]string{"pool": "batch"}},
+	}
+	// A second run changes nothing.
+	for range 2 {
+		got := nodeinit(t, "plan", "--config", cfg, "-f", sets, "--workloads", workloads, "--prune", "-o", "config")
+		planned, err := config.Parse("planned", []byte(got.stdout))
+		if diff := cmp.Diff(want, planned.Images.Pull); err != nil || diff != "" || !strings.Contains(got.stderr, "report:1 is listed for more nodes") {
+			t.Fatalf("got %+v, %v: %s", got, err, diff)
+		}
+		cfg = writeFile(t, "planned.yaml", got.stdout)
+	}
+}

@@ -191,6 +191,7 @@ func (a *Agent) apply(ctx context.Context, t Turn) {
 	}
 	a.publish(ctx, t)
 	a.prepareToken(ctx, t)
+	a.pollPending(ctx, t)
 }
 
 // wake makes the loop turn again. It never blocks.

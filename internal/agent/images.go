@@ -78,7 +78,7 @@ func (a *Agent) applyContainerd(ctx context.Context, t Turn) {
 func (a *Agent) observeImages() map[string]observed.Source {
 	images := map[string]observed.Source{}
 	for _, pull := range a.sources.runtime.Statuses() {
-		images[pull.Image] = observed.Source{Current: pull.State == prepull.Pulled || pull.State == prepull.Present, Problem: observed.Problem{Reason: pull.Error}}
+		images[pull.Image] = observed.Source{Current: pull.State == prepull.Pulled && !pull.LayersOnly || pull.State == prepull.Present, Problem: observed.Problem{Reason: pull.Error}}
 	}
 	return images
 }

@@ -36,6 +36,7 @@ type sources struct {
 	responders  responders
 	stopWatches context.CancelFunc
 	grant       grantPoll
+	pending     pendingPoll
 
 	daemonSets  *cluster.View[*appsv1.DaemonSet]
 	slices      resourceSlices
@@ -87,6 +88,7 @@ func (a *Agent) observe(ctx context.Context) *observed.State {
 	s.client.SetPatient(a.saved.Report.Phase.Working())
 	s.responders.observe(seen)
 	seen.GrantFound = s.grant.foundFor(kubelet.Record)
+	seen.Pending = s.pending.seen()
 	seen.Connected = observed.Instant(s.connected.Load())
 
 	nodes, pods := s.node.Seen(), s.pods.Seen()

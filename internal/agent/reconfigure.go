@@ -20,7 +20,7 @@ func wiringOf(cfg state.Loaded) wiring {
 
 // pullerSettings leaves out what each decision reads afresh.
 func pullerSettings(images config.Images) config.Images {
-	images.Pull, images.PullSecrets = nil, false
+	images.Pull, images.PullSecrets, images.PendingPods, images.PendingLimit = nil, false, "", config.PendingLimit{}
 	return images
 }
 

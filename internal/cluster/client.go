@@ -12,6 +12,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -116,7 +117,7 @@ func (c *Client) connect() (*session, error) {
 var codecs = sync.OnceValue(func() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
 	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme,
-		batchv1.AddToScheme, nodev1.AddToScheme, rbacv1.AddToScheme, addResourceSlices)
+		batchv1.AddToScheme, nodev1.AddToScheme, rbacv1.AddToScheme, authorizationv1.AddToScheme, addResourceSlices)
 	utilruntime.Must(types.AddToScheme(scheme))
 	return serializer.NewCodecFactory(scheme).WithoutConversion()
 })

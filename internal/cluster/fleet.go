@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -95,6 +96,49 @@ func (u User) Deployments(ctx context.Context) (all []appsv1.Deployment, err err
 func (u User) CronJobs(ctx context.Context) (all []batchv1.CronJob, err error) {
 	err = eachPage(ctx, u, "/apis/batch/v1/cronjobs", "", func(page *batchv1.CronJobList) { all = append(all, page.Items...) })
 	return all, u.advise(explain("list the CronJobs", err, ""), "list CronJobs in all namespaces")
+}
+
+// EachBoundPod goes through those of all namespaces, a page at a time.
+func (u User) EachBoundPod(ctx context.Context, use func(*corev1.Pod)) error {
+	err := eachPage(ctx, u, "/api/v1/pods", "", func(page *corev1.PodList) {
+		for _, pod := range pointers(page.Items) {
+			if pod.Spec.NodeName != "" {
+				use(pod)
+			}
+		}
+	})
+	return u.advise(explain("list the pods", err, ""), "list pods in all namespaces")
+}
+
+// Workloads lists the Deployments, StatefulSets, Jobs and CronJobs of a namespace.
+func (u User) Workloads(ctx context.Context, namespace string) (specs []*corev1.PodSpec, err error) {
+	apps, batch := "/apis/apps/v1/namespaces/"+namespace, "/apis/batch/v1/namespaces/"+namespace
+	err = cmp.Or(
+		eachPage(ctx, u, apps+"/deployments", "", func(page *appsv1.DeploymentList) {
+			for _, d := range pointers(page.Items) {
+				specs = append(specs, &d.Spec.Template.Spec)
+			}
+		}),
+		eachPage(ctx, u, apps+"/statefulsets", "", func(page *appsv1.StatefulSetList) {
+			for _, s := range pointers(page.Items) {
+				specs = append(specs, &s.Spec.Template.Spec)
+			}
+		}),
+		eachPage(ctx, u, batch+"/cronjobs", "", func(page *batchv1.CronJobList) {
+			for _, c := range pointers(page.Items) {
+				specs = append(specs, &c.Spec.JobTemplate.Spec.Template.Spec)
+			}
+		}),
+		eachPage(ctx, u, batch+"/jobs", "", func(page *batchv1.JobList) {
+			for _, j := range pointers(page.Items) {
+				// One that has finished starts no other pod, and may have an image that is long out of date.
+				if j.Status.CompletionTime == nil {
+					specs = append(specs, &j.Spec.Template.Spec)
+				}
+			}
+		}),
+	)
+	return specs, u.advise(explain("list the workloads of the namespace "+namespace, err, ""), "list Deployments, StatefulSets, Jobs and CronJobs there")
 }
 
 func eachPage[L any, P interface {

@@ -33,7 +33,7 @@ func (u User) Installed(ctx context.Context, o manifests.Options) (manifests.Opt
 		getIfExists(ctx, u, reference("admissionregistration.k8s.io/v1", policyKind, "", manifests.Name), &policy),
 	)
 	if pod := ds.Spec.Template.Spec; len(pod.Containers) > 0 {
-		o.PauseImage = pod.Containers[0].Image
+		o.PauseImage, o.PendingPods = pod.Containers[0].Image, ds.Annotations[manifests.PendingPodsAnnotation] == "true"
 		if pod.ServiceAccountName != manifests.Name {
 			o.LiftedBy = config.ByKubeconfig
 		}

@@ -18,6 +18,7 @@ func (Then) choices() []string         { return names(ThenHold, ThenRelease) }
 func (LiftedBy) choices() []string     { return names(ByToken, ByKubeconfig, ByController) }
 func (Readiness) choices() []string    { return names(AutoReadiness, KubeletReadiness, ProbeReadiness) }
 func (Engine) choices() []string       { return names(AutoEngine, CRIEngine) }
+func (PendingPods) choices() []string  { return names(AutoPendingPods, NoPendingPods) }
 func (CordonWindow) choices() []string { return names(AutoWindow, NoWindow) }
 func (Start) choices() []string        { return names(StartAuto, StartAlways, StartNever) }
 func (ExitCodes) choices() []string    { return names(ProbeExitCodes, DetectorExitCodes) }

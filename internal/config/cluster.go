@@ -27,6 +27,7 @@ var sections = map[string]func(to *Config, from Config){
 	"rolloutLabels": func(to *Config, from Config) { to.RolloutLabels = from.RolloutLabels },
 	"images": func(to *Config, from Config) {
 		to.Images.Pull, to.Images.Engine, to.Images.StartContainerd = from.Images.Pull, from.Images.Engine, from.Images.StartContainerd
+		to.Images.PendingPods, to.Images.PendingLimit = from.Images.PendingPods, from.Images.PendingLimit
 	},
 }
 

@@ -210,6 +210,10 @@ type Images struct {
 	// Whether nodeinit starts a containerd that has not run in this boot, so that the pre-pull can begin: `auto`, `always` or `never`. `auto` does so
 	// under nodeadm, if no script can still change containerd's config or disk.
 	StartContainerd Start `yaml:"startContainerd"`
+	// With `auto`, a held node pulls the images of pending pods that would fit it, if the manifests have `--pending-pods`. With `never`, it does not list them.
+	PendingPods PendingPods `yaml:"pendingPods"`
+	// The most that a node pulls for pending pods.
+	PendingLimit PendingLimit `yaml:"pendingLimit"`
 	// Files, directories or globs of DaemonSet manifests. The images of those that target the node are pulled.
 	Manifests []string `yaml:"manifests"`
 	// Files or globs of OCI or Docker archives, which are imported before anything is pulled.
@@ -222,6 +226,14 @@ type Images struct {
 	PullSecrets bool `yaml:"pullSecrets"`
 	// Kubelet's credential providers, for a machine on which kubelet is not set up yet.
 	CredentialProviders CredentialProviders `yaml:"credentialProviders"`
+}
+
+// PendingLimit bounds what anyone who may create a pod can make a node pull.
+type PendingLimit struct {
+	// The number of images, from 1 to 64.
+	Images int `yaml:"images"`
+	// Their compressed size together, without the layers that the node has. At least `1Mi`.
+	Size Quantity `yaml:"size"`
 }
 
 // CredentialProviders stands in for kubelet's two flags.

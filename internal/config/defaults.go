@@ -13,7 +13,7 @@ func Default() Config {
 		MaxPods:    MaxPods{Startup: AutoMaxPods, RampTimeout: 30 * time.Second},
 		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
 		DaemonSets: DaemonSets{Discover: true, Readiness: AutoReadiness, CordonWindow: AutoWindow},
-		Images:     Images{Concurrency: 10, Engine: AutoEngine, StartContainerd: StartAuto},
+		Images:     Images{Concurrency: 10, Engine: AutoEngine, StartContainerd: StartAuto, PendingPods: AutoPendingPods, PendingLimit: PendingLimit{Images: 8, Size: 4 << 30}},
 		Drain:      Drain{Timeout: 10 * time.Minute},
 	}
 }

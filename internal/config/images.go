@@ -2,13 +2,22 @@ package config
 
 import "go.yaml.in/yaml/v3"
 
-// Engine says who downloads and unpacks a pre-pulled image.
+// Engine says who downloads a pre-pulled image.
 type Engine string
 
 // The choices for the engine.
 const (
 	AutoEngine Engine = "auto"
 	CRIEngine  Engine = "cri"
+)
+
+// PendingPods says whether a held node looks for the pods that may come to it.
+type PendingPods string
+
+// The choices for pending pods.
+const (
+	AutoPendingPods PendingPods = "auto"
+	NoPendingPods   PendingPods = "never"
 )
 
 // Image is an entry of images.pull. A file may give only the reference, with no keys around it.

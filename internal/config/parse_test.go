@@ -51,7 +51,7 @@ func everyValue() Config {
 		MaxPods:    MaxPods{Startup: 12, RampTimeout: 30 * time.Second},
 		Kubelet:    Kubelet{Unit: "snap.kubelet@eks.service", Start: StartNever},
 		DaemonSets: DaemonSets{Require: []string{"kube-system/cilium"}, Ignore: []string{"monitoring/*"}, Readiness: AutoReadiness, CordonWindow: AutoWindow},
-		Images:     Images{Pull: ImagesOf("busybox"), Engine: AutoEngine, StartContainerd: StartAuto, Concurrency: 8},
+		Images:     Images{Pull: ImagesOf("busybox"), Engine: AutoEngine, StartContainerd: StartAuto, Concurrency: 8, PendingPods: AutoPendingPods, PendingLimit: Default().Images.PendingLimit},
 		Drain:      Default().Drain,
 	}
 }

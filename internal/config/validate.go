@@ -59,6 +59,13 @@ func CheckConfigMap(key string) error {
 func (im Images) validate(r *report) {
 	r.check("images.engine", checkChoice(im.Engine))
 	r.check("images.startContainerd", checkChoice(im.StartContainerd))
+	r.check("images.pendingPods", checkChoice(im.PendingPods))
+	if n := im.PendingLimit.Images; n < 1 || n > maxConcurrency {
+		r.add("images.pendingLimit.images", "%d is out of range; use a number from 1 to %d, or set images.pendingPods: never", n, maxConcurrency)
+	}
+	if size := im.PendingLimit.Size; size < 1<<20 {
+		r.add("images.pendingLimit.size", "%d bytes is less than any image; write a size such as 4Gi, or set images.pendingPods: never", int64(size))
+	}
 	for i, entry := range im.Pull {
 		at := item("images.pull", i)
 		switch {

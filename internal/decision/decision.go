@@ -119,7 +119,12 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 	}
 
 	kubelet := seen.Kubelet
+	asReleased := plan.NewNode{MaxPods: kubelet.Capacity, Transient: next.transientTaints(cfg), DaemonSets: targeting}
+	if seen.Node != nil {
+		asReleased.Node = next.labeled(cfg, seen.Node)
+	}
 	d.Prepull, next.Prepull = prepull.Step(cfg, seen, prepull.Input{
+		Node:         asReleased,
 		FromCluster:  targeting,
 		FromFiles:    next.targeting(cfg, seen.Files.DaemonSets, cmp.Or(seen.Node, plan.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints))),
 		HoldingTaint: d.Startup.HoldingTaint, Checks: d.Health.Checks, Began: next.Startup.Launch.Began, HeldSince: next.Startup.Hold.Since, Released: next.Released(),

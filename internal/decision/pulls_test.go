@@ -7,9 +7,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
 )
 
 func (w *world) wantImages(refs ...string) {
@@ -69,4 +71,24 @@ func TestStartJitterPutsOffAnImageThatAReloadAdds(t *testing.T) {
 	if w.now = w.want.WakeAt; len(w.decide().Pulls.Images) != 2 {
 		t.Errorf("then it pulls %v", w.want.Pulls.Images)
 	}
+}
+
+func TestWorkloadsImagesHaveTheirTime(t *testing.T) {
+	w := newWorld(t).boot()
+	w.seen.Pending = []plan.PendingPods{{Count: 1, Images: []string{"guess"}}}
+	w.decide()
+	w.wantImages("nodeinit:1", "guess")
+	w.release()
+	arrive := func(name string) {
+		w.addWorkload(name)
+		pod := w.pod("work/" + name)
+		pod.Spec.Containers, pod.Status.Phase = []corev1.Container{{Image: name}}, corev1.PodPending
+		pod.Status.StartTime = &metav1.Time{Time: w.seen.WallTime(w.now)}
+		w.decide()
+	}
+	arrive("first")
+	w.wantImages("nodeinit:1", "first", "guess")
+	w.pass(6 * time.Minute)
+	arrive("late")
+	w.wantImages("nodeinit:1", "first")
 }

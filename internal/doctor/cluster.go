@@ -32,6 +32,7 @@ func ExamineCluster(ctx context.Context, user cluster.User, configMap string) (r
 		r.skip("override", err)
 	} else {
 		r.override(daemonSets)
+		r.pendingPods(ctx, user, installed, daemonSets)
 	}
 	if deployments, err := user.Deployments(ctx); err != nil {
 		r.skip("autoscaler", err)

@@ -19,6 +19,8 @@ type BootTimes struct {
 	LastPulls []Times `json:"lastPulls"`
 	// Causes counts the releases by their cause.
 	Causes map[string]int `json:"causes"`
+	// FirstWorkloads is empty if the pods could not be listed.
+	FirstWorkloads []FirstWorkloads `json:"firstWorkloads"`
 }
 
 // Times are percentiles, in seconds, of what took place in Count boots.
@@ -35,7 +37,7 @@ const total = "Total"
 
 // SumUp leaves out reboots and adopted nodes, which say nothing of how long a new node takes.
 func SumUp(nodes []Node) BootTimes {
-	t := BootTimes{Stages: []Times{}, Causes: map[string]int{}}
+	t := BootTimes{Stages: []Times{}, FirstWorkloads: []FirstWorkloads{}, Causes: map[string]int{}}
 	stages, waits, pulls := map[string][]float64{}, map[string][]float64{}, map[string][]float64{}
 	for _, n := range nodes {
 		b := n.Boot
@@ -84,7 +86,31 @@ func percentiles(name string, times []float64) Times {
 }
 
 // Text is the summary for a person.
-func (t BootTimes) Text() string {
+func (t BootTimes) Text() string { return t.bootsText() + t.workloadsText() }
+
+func (t Times) columns() (row []string) {
+	for _, seconds := range []float64{t.P50, t.P90, t.P99, t.Max} {
+		row = append(row, fmt.Sprintf("%.1fs", seconds))
+	}
+	return row
+}
+
+func (t BootTimes) workloadsText() string {
+	if len(t.FirstWorkloads) == 0 {
+		return ""
+	}
+	rows := [][]string{{"NODES", "COUNTED", "P50", "P90", "P99", "MAX", "STARTED BEFORE THE DAEMONSETS WERE READY"}}
+	for _, w := range t.FirstWorkloads {
+		figures := append(w.columns(), fmt.Sprintf("%d of %s", w.StartedEarly, count(w.Workloads, "workload")))
+		if w.Count == 0 {
+			figures = slices.Repeat([]string{"-"}, len(figures))
+		}
+		rows = append(rows, append([]string{w.Name, fmt.Sprintf("%d of %d", w.Count, w.Nodes)}, figures...))
+	}
+	return "\nFrom a Node's creation to its first workload Ready. A node counts if it still has a pod that was waiting while it started.\n\n" + table("", rows)
+}
+
+func (t BootTimes) bootsText() string {
 	if t.Boots == 0 {
 		return "No node has the record of a first boot.\n"
 	}
@@ -98,11 +124,7 @@ func (t BootTimes) Text() string {
 	section := func(title string, all []Times) {
 		rows := [][]string{{title, "BOOTS", "P50", "P90", "P99", "MAX"}}
 		for _, times := range all[:min(len(all), mostRows)] {
-			row := []string{times.Name, fmt.Sprint(times.Count)}
-			for _, seconds := range []float64{times.P50, times.P90, times.P99, times.Max} {
-				row = append(row, fmt.Sprintf("%.1fs", seconds))
-			}
-			rows = append(rows, row)
+			rows = append(rows, append([]string{times.Name, fmt.Sprint(times.Count)}, times.columns()...))
 		}
 		if len(all) > 0 {
 			text += "\n" + table("", rows)

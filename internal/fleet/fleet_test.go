@@ -162,7 +162,7 @@ func TestBootTimes(t *testing.T) {
 		add(other)
 	}
 	want := BootTimes{
-		Boots: 100, Causes: map[string]int{"Healthy": 100}, LastPulls: []Times{},
+		Boots: 100, Causes: map[string]int{"Healthy": 100}, LastPulls: []Times{}, FirstWorkloads: []FirstWorkloads{},
 		Stages:    []Times{{"Starting", 100, 2, 2, 2, 2}, {"Holding", 100, 50, 90, 99, 100}, {"Total", 100, 52, 92, 101, 102}},
 		LastWaits: []Times{{"DaemonSet ns/cni", 75, 3, 3, 3, 3}, {"check a", 25, 3, 3, 3, 3}},
 	}

@@ -28,6 +28,8 @@ const (
 	ObservingLabel = "nodeinit/observing"
 	// TaintKeysAnnotation lists, on the role's binding, the keys that the policy lets a node change.
 	TaintKeysAnnotation = "nodeinit/taint-keys"
+	// PendingPodsAnnotation, on the DaemonSet, tells nodes that their token may list pods.
+	PendingPodsAnnotation = "nodeinit/pending-pods"
 	// ProbeName names the Node and the Lease that the policies let no one create, which shows that they are in force.
 	ProbeName = "nodeinit-policy-probe"
 	// LifterGroup is the group of the identity in taint.kubeconfig.
@@ -45,6 +47,8 @@ type Options struct {
 	ConfigMap string
 	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
 	MaxTainted, MaxDraining int
+	// PendingPods lets the token list the pods of all namespaces.
+	PendingPods bool
 	// NoGrant leaves out the role bindings that only the policies make safe.
 	NoGrant bool
 }
@@ -65,6 +69,9 @@ func Render(o Options) ([]byte, error) {
 	}
 	if err := config.CheckConfigMap(cmp.Or(o.ConfigMap, DaemonSet)); err != nil {
 		return nil, fmt.Errorf("cannot use the ConfigMap: %w", err)
+	}
+	if o.PendingPods && cmp.Or(o.LiftedBy, config.ByToken) != config.ByToken {
+		return nil, fmt.Errorf("cannot grant the list of pending pods: only the token may have it, and taint.liftedBy is %s", o.LiftedBy)
 	}
 	for _, size := range []int{o.MaxTainted, o.MaxDraining} {
 		if size < 0 || size > LargestPool {
@@ -110,7 +117,8 @@ type values struct {
 	ObservingLabel, ProbeName                 string
 	CordonAnnotation, TaintKeysAnnotation     string
 	PauseImage, Key                           string
-	ByToken                                   bool
+	PendingPodsAnnotation                     string
+	ByToken, PendingPods                      bool
 	Keys                                      []string
 	Leases                                    []lease
 	ConfigMaps                                []configMap
@@ -126,6 +134,7 @@ func (o Options) values() values {
 		LeaseNamespace: LeaseNamespace, PoolLabel: PoolLabel, SizeAnnotation: SizeAnnotation,
 		ObservingLabel: ObservingLabel, ProbeName: ProbeName, CordonAnnotation: plan.CordonAnnotation, TaintKeysAnnotation: TaintKeysAnnotation,
 		PauseImage: o.PauseImage, Key: o.TaintKey, ByToken: o.LiftedBy != config.ByKubeconfig,
+		PendingPodsAnnotation: PendingPodsAnnotation, PendingPods: o.PendingPods,
 		Keys:   o.Keys(),
 		Leases: slices.Concat(TaintPool.leases(o.MaxTainted), DrainPool.leases(o.MaxDraining)),
 	}

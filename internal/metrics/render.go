@@ -158,7 +158,10 @@ func pullStates(status *report.Status) series {
 		counts[string(state)] = 0
 	}
 	for _, p := range status.Pulls {
-		counts[string(p.State)]++
+		// A workload's image that is missing is no fault of the node.
+		if !p.Reason.ForWorkload() {
+			counts[string(p.State)]++
+		}
 	}
 	return counts
 }
@@ -167,7 +170,7 @@ func pullStates(status *report.Status) series {
 func pullTimes(s snapshot) (pulling, slowest time.Duration) {
 	var counted time.Time
 	for _, p := range slices.SortedFunc(slices.Values(s.status.Pulls), func(a, b prepull.Status) int { return a.Started.Compare(b.Started) }) {
-		if p.Started.IsZero() {
+		if p.Started.IsZero() || p.Reason.ForWorkload() {
 			continue
 		}
 		end := cmp.Or(p.Finished, s.beat)

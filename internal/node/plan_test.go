@@ -23,7 +23,7 @@ func TestAnInvalidReferenceIsLeftToFail(t *testing.T) {
 	for _, image := range list.Images {
 		got = append(got, image.Ref)
 	}
-	if want := []string{"docker.io/library/good:1", "$SET", "$POD"}; err != nil || !slices.Equal(got, want) {
+	if want := []string{"docker.io/library/good:1", "$POD", "$SET"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
 }

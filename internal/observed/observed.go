@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/pods"
 )
 
@@ -43,6 +44,8 @@ type State struct {
 	DaemonSetSource Source
 	// DaemonSetsListed is when that list arrived.
 	DaemonSetsListed Instant
+	// Pending are the cluster's unschedulable pods, as they were last listed while the node was held.
+	Pending []plan.PendingPods
 	// Drivers has each DRA driver with a ResourceSlice on the node, and whether it has published them all.
 	Drivers      map[string]bool
 	DriverSource Source

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -13,13 +14,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/textfile"
 )
 
-// PlannedConfig is the config with the plan's images and maxPods. It edits the text as it was written, so that
+// PlannedConfig is the config with the plan's images and maxPods, and with these images of workloads. It edits the text as it was written, so that
 // comments stay and no default is spelt out. It leaves out the references in unused.
-func PlannedConfig(text []byte, cfg config.Config, f Forecast, unused map[string]bool) (string, error) {
+func PlannedConfig(text []byte, cfg config.Config, f Forecast, workloads []config.Image, unused map[string]bool) (string, error) {
 	doc := configTree(text)
 	root := doc.Content[0]
-	if len(f.Images) > 0 {
-		cfg.Images.Pull = addImages(valueAt(valueAt(root, "images"), "pull"), cfg.Images.Pull, f.Images, unused)
+	if planned := append(config.ImagesOf(f.Images...), workloads...); len(planned) > 0 {
+		cfg.Images.Pull = addImages(valueAt(valueAt(root, "images"), "pull"), cfg.Images.Pull, planned, unused)
 	}
 	// A number would reduce maxPods where that must not happen.
 	if f.MaxPods > 0 {
@@ -45,8 +46,8 @@ func PlannedConfig(text []byte, cfg config.Config, f Forecast, unused map[string
 	return string(whole), nil
 }
 
-// Unused returns the references in images.pull that no DaemonSet or static pod has, whichever nodes it targets. An entry with keys is meant for a workload.
-func (in Input) Unused() map[string]bool {
+// Unused returns the references in images.pull that no DaemonSet, static pod or workload has, whichever nodes it targets. An entry with keys is meant for a workload.
+func (in Input) Unused(workloads []config.Image) map[string]bool {
 	unused := map[string]bool{}
 	mark := func(refs []string, is bool) {
 		for _, ref := range refs {
@@ -55,6 +56,7 @@ func (in Input) Unused() map[string]bool {
 		}
 	}
 	mark(config.References(in.Config.Images.Pull), true)
+	mark(config.References(workloads), false)
 	for _, ds := range in.DaemonSets {
 		mark(Images(&ds.Spec.Template.Spec), false)
 	}
@@ -65,10 +67,10 @@ func (in Input) Unused() map[string]bool {
 }
 
 // addImages appends to a list, and to the entries that were read from it. An entry with keys stays as it is, since it may be for other nodes.
-func addImages(list *yaml.Node, entries []config.Image, images []string, unused map[string]bool) (all []config.Image) {
+func addImages(list *yaml.Node, entries, planned []config.Image, unused map[string]bool) (all []config.Image) {
 	written, listed := list.Content, map[string]bool{}
 	list.Kind, list.Tag, list.Style, list.Value, list.Content = yaml.SequenceNode, "", 0, "", nil
-	for i, entry := range slices.Concat(entries, config.ImagesOf(images...)) {
+	for i, entry := range slices.Concat(entries, planned) {
 		name, _ := Normalize(entry.Image) // All have been checked.
 		item := new(yaml.Node)
 		if i < len(written) {
@@ -80,6 +82,14 @@ func addImages(list *yaml.Node, entries []config.Image, images []string, unused 
 		case entry.Bare():
 			entry.Image, item.Content = name, nil
 			item.SetString(name)
+		case i < len(written):
+		case slices.ContainsFunc(all, func(other config.Image) bool {
+			return Canonical(other.Image) == name && (other.Bare() || maps.Equal(other.NodeSelector, entry.NodeSelector))
+		}):
+			continue
+		default:
+			_ = item.Encode(entry) // The result is read back.
+			item.Style = yaml.FlowStyle
 		}
 		listed[name] = true
 		list.Content, all = append(list.Content, item), append(all, entry)

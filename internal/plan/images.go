@@ -19,9 +19,26 @@ const (
 	ForLater
 )
 
+// A Reason says why an image is pulled. Its values are a public format.
+type Reason string
+
+// The reasons.
+const (
+	Sandbox    Reason = "sandbox"
+	StaticPod  Reason = "staticPod"
+	DaemonSet  Reason = "daemonSet"
+	Configured Reason = "config"
+	BoundPod   Reason = "boundPod"
+	PendingPod Reason = "pendingPod"
+)
+
+// ForWorkload reports whether the image is no part of the node's own start. Kubelet is in charge of such an image, so it is never pinned.
+func (r Reason) ForWorkload() bool { return r == BoundPod || r == PendingPod }
+
 // A Pull is an image's place in the order.
 type Pull struct {
 	Ref      string
+	Reason   Reason
 	Priority Priority
 	// First puts it ahead of the others of its priority, since their pods cannot start without its pod.
 	First bool
@@ -35,6 +52,8 @@ type NodeImages struct {
 	Awaited, OtherDaemonSets []string
 	// Network are those of Awaited that may be a network plugin's.
 	Network []string
+	// Pending are those of pods that may come to the node, the most wanted first, and Starting those of pods that have just come.
+	Pending, Starting []string
 	// InUse are those of the pods that are bound to the node. They raise the priority of the others, and add none.
 	InUse    []string
 	Released bool
@@ -44,11 +63,11 @@ type NodeImages struct {
 func (n NodeImages) InOrder() (pulls []Pull) {
 	inUse, seen := map[string]bool{}, map[string]bool{}
 	for _, ref := range n.InUse {
-		inUse[canonical(ref)] = true
+		inUse[Canonical(ref)] = true
 	}
-	add := func(awaited bool, refs []string) {
+	add := func(reason Reason, awaited bool, refs []string) {
 		for _, ref := range refs {
-			pull, name := Pull{Ref: ref, Priority: ForLater}, canonical(ref)
+			pull, name := Pull{Ref: ref, Reason: reason, Priority: ForLater}, Canonical(ref)
 			if awaited && !n.Released {
 				pull.Priority, pull.First = ForRelease, slices.Contains(n.StaticPods, ref) || slices.Contains(n.Network, ref)
 			} else if inUse[name] {
@@ -60,17 +79,19 @@ func (n NodeImages) InOrder() (pulls []Pull) {
 		}
 	}
 	// A static pod may be the node's way to the API server.
-	add(true, n.StaticPods)
-	add(true, n.Awaited)
-	add(true, config.References(slices.DeleteFunc(slices.Clone(n.Listed), func(entry config.Image) bool { return !entry.Required })))
-	add(false, config.References(n.Listed))
-	add(false, n.OtherDaemonSets)
+	add(StaticPod, true, n.StaticPods)
+	add(DaemonSet, true, n.Awaited)
+	add(Configured, true, config.References(slices.DeleteFunc(slices.Clone(n.Listed), func(entry config.Image) bool { return !entry.Required })))
+	add(Configured, false, config.References(n.Listed))
+	add(DaemonSet, false, n.OtherDaemonSets)
+	add(PendingPod, false, n.Pending)
+	add(BoundPod, false, n.Starting)
 	slices.SortStableFunc(pulls, func(a, b Pull) int { return int(a.Priority - b.Priority) })
 	return pulls
 }
 
-// canonical leaves a reference that cannot be read as it is, for the pull to report.
-func canonical(ref string) string {
+// Canonical leaves a reference that cannot be read as it is, for the pull to report.
+func Canonical(ref string) string {
 	if name, err := Normalize(ref); err == nil {
 		return name
 	}

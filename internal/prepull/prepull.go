@@ -31,6 +31,11 @@ type List struct {
 	StartContainerd bool
 	// Held says that the node is not released, so an image that has been given up is still worth another try.
 	Held bool
+	// InUse are the images of the pods on the node.
+	InUse []string
+	// ListPending asks for the cluster's pending pods, and PendingSize bounds the bytes of their images.
+	ListPending bool
+	PendingSize int64
 }
 
 // An Image is one to pre-pull.
@@ -38,6 +43,8 @@ type Image struct {
 	plan.Pull
 	// Secrets are the pull secrets to try, as namespace/name.
 	Secrets []string
+	// LayerSecrets may be used only to download the layers. Kubelet's own pull then makes the image, and records whose it is.
+	LayerSecrets []string
 	// After names a check that it waits for.
 	After string
 }
@@ -68,6 +75,8 @@ type Saved struct {
 type Input struct {
 	// FromCluster and FromFiles are the DaemonSets that target the node.
 	FromCluster, FromFiles []*appsv1.DaemonSet
+	// Node has no object until that has been read.
+	Node plan.NewNode
 	// HoldingTaint keeps off those that do not tolerate it, until the release.
 	HoldingTaint corev1.Taint
 	Checks       []health.CheckVerdict
@@ -103,9 +112,23 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	} else if seen.PodSource.Current {
 		saved.follow(imagesOf(services))
 	}
-	secrets := pullSecrets(cfg, services)
+	starting := saved.startingPods(cfg, seen, clock)
+	images.Starting, images.Pending = imagesOf(starting), saved.guess(cfg, seen, in, clock)
+	list.InUse, list.ListPending, list.PendingSize = images.InUse, listsPending(cfg, seen, in), int64(cfg.Images.PendingLimit.Size)
+	var secrets map[string][]string
+	if cfg.Images.PullSecrets {
+		secrets = pullSecrets(services)
+	}
+	layerSecrets := pullSecrets(starting)
+	// A required image counts only once it is whole.
+	for _, entry := range images.Listed {
+		if entry.Required {
+			delete(layerSecrets, plan.Canonical(entry.Image))
+		}
+	}
 	for _, pull := range images.InOrder() {
-		list.Images = append(list.Images, Image{Pull: pull, Secrets: secrets[pull.Ref]})
+		name := plan.Canonical(pull.Ref)
+		list.Images = append(list.Images, Image{Pull: pull, Secrets: secrets[name], LayerSecrets: layerSecrets[name]})
 	}
 	saved.MirrorsUp = saved.MirrorsUp || len(mirrors) == 0 && seen.Node != nil
 	if len(mirrors) > 0 && !saved.MirrorsUp && !in.Released && !clock.Elapsed(cfg.Deadline.Optional, in.HeldSince) {
@@ -209,15 +232,13 @@ func imagesOf(all []*corev1.Pod) (refs []string) {
 }
 
 // pullSecrets comes from pods, not templates: a node may read a Secret only once a pod on it names that.
-func pullSecrets(cfg config.Config, services []*corev1.Pod) map[string][]string {
-	if !cfg.Images.PullSecrets {
-		return nil
-	}
+func pullSecrets(bound []*corev1.Pod) map[string][]string {
 	secrets := map[string][]string{}
-	for _, pod := range services {
+	for _, pod := range bound {
 		for _, secret := range pod.Spec.ImagePullSecrets {
 			for _, ref := range plan.Images(&pod.Spec) {
-				secrets[ref] = unique(append(secrets[ref], pod.Namespace+"/"+secret.Name))
+				name := plan.Canonical(ref)
+				secrets[name] = unique(append(secrets[name], pod.Namespace+"/"+secret.Name))
 			}
 		}
 	}

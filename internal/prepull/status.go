@@ -1,6 +1,10 @@
 package prepull
 
-import "time"
+import (
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
 
 // Status describes the pre-pull of one image, or the import of one archive. Its JSON is a public format.
 type Status struct {
@@ -12,6 +16,11 @@ type Status struct {
 	Started  time.Time `json:"started,omitzero"`  // when the first attempt began
 	Finished time.Time `json:"finished,omitzero"` // when the state became final
 	Error    string    `json:"error,omitempty"`   // why it failed, or why it is still queued
+	// Reason says why it is pulled, and Used that a pod on the node has named it.
+	Reason plan.Reason `json:"reason,omitempty"`
+	Used   bool        `json:"used,omitempty"`
+	// LayersOnly says that nodeinit makes no image of it, and leaves that to kubelet's own pull.
+	LayersOnly bool `json:"layersOnly,omitempty"`
 	// Engine is who brought the layers in the last attempt, and EngineReason why that was not nodeinit.
 	Engine       Engine `json:"engine,omitempty"`
 	EngineReason string `json:"engineReason,omitempty"`

@@ -34,7 +34,7 @@ func (j *job) giveUp(reason string, retryAfter time.Duration) {
 
 // revivable leaves out a name that is no reference and a pattern that has matched no file, which were never tried.
 func (j *job) revivable() bool {
-	return j.State == prepull.Failed && j.givenUp > 0 && (j.wanted || j.Archive || j.sandbox)
+	return j.State == prepull.Failed && j.givenUp > 0 && !j.as.Reason.ForWorkload() && (j.wanted || j.Archive || j.sandbox)
 }
 
 // Retry queues each failed image again.

@@ -48,7 +48,7 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 		counted := &countingReader{Reader: file}
 		read := func(context.Context) usage {
 			done := min(counted.count.Load(), info.Size())
-			return usage{prepull.Progress{Downloaded: done, Size: info.Size()}, growth * (info.Size() - done)}
+			return usage{prepull.Progress{Downloaded: done, Size: info.Size()}, info.Size(), growth * (info.Size() - done)}
 		}
 		dir, err := imageDir(ctx, conn)
 		if err != nil {

@@ -30,10 +30,10 @@ type Threshold struct {
 	Free    int64
 }
 
-// usage is how far a pull has come, and how many bytes it has yet to write.
+// usage is how far a pull has come. missing is the size of the layers that are not unpacked, and toWrite what they have yet to take on the disk.
 type usage struct {
 	prepull.Progress
-	toWrite int64
+	missing, toWrite int64
 }
 
 func (l Threshold) percentOf(capacity int64) int {
@@ -76,7 +76,9 @@ func (b *diskBudget) release(name string) {
 func (r *Runtime) metered(ctx context.Context, dir string, t task, read func(context.Context) usage, work func(context.Context) error) error {
 	defer r.disk.release(t.name)
 	look := func(now usage) error {
-		t.progress(now.Progress)
+		if err := t.progress(now); err != nil {
+			return err
+		}
 		var fs unix.Statfs_t
 		if unix.Statfs(dir, &fs) != nil || fs.Blocks == 0 {
 			return nil

@@ -58,7 +58,7 @@ func (r *Runtime) pull(ctx context.Context, t task) error {
 		if p.imageDir, err = imageDir(ctx, conn); err != nil {
 			return err
 		}
-		if err := p.run(withLease(ctx, c, t)); err != nil || len(handlers) == 0 {
+		if err := p.run(withLease(ctx, c, t)); err != nil || len(handlers) == 0 || t.layersOnly {
 			return err
 		}
 		return r.serveOtherRuntimes(withLease(ctx, c, t), conn, t, handlers)
@@ -76,7 +76,7 @@ func (p *imagePull) run(ctx context.Context) error {
 		if layers, err = d.Resolve(ctx); err == nil {
 			p.meter.follow(layers)
 			p.meter.download.Store(d)
-			p.overlap = settings.version.Major() > 1
+			p.overlap = settings.version.Major() > 1 && !p.layersOnly
 		}
 	}
 	if err := p.leaveToCRI(ctx, err); err != nil {
@@ -92,9 +92,9 @@ func (p *imagePull) run(ctx context.Context) error {
 	return err
 }
 
-// leaveToCRI notes why nodeinit does not download the rest. It returns that error if a pull through CRI is pointless too.
+// leaveToCRI notes why nodeinit does not download the rest. It returns that error if no pull through CRI is to follow.
 func (p *imagePull) leaveToCRI(ctx context.Context, why error) error {
-	if _, throttled := errors.AsType[*download.Throttled](why); why == nil || throttled || ctx.Err() != nil {
+	if _, throttled := errors.AsType[*download.Throttled](why); why == nil || throttled || p.layersOnly || ctx.Err() != nil {
 		return why
 	}
 	p.meter.download.Store(nil)
@@ -126,7 +126,10 @@ func (p *imagePull) bring(ctx, turn context.Context) error {
 		stop()
 		return err
 	}
-	if stop(); !complete {
+	if stop(); p.layersOnly {
+		return nil
+	}
+	if !complete {
 		defer context.AfterFunc(turn, cancel)()
 	}
 	pull()

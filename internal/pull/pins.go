@@ -78,7 +78,7 @@ func (p *Puller) pinArrivals(ctx context.Context, release func(string) bool, pin
 	for _, j := range p.jobs {
 		for _, name := range j.names {
 			// containerd pins the sandbox image itself, and for good.
-			if !j.sandbox && !release(name) {
+			if !j.sandbox && !j.as.Reason.ForWorkload() && !release(name) {
 				arrived[name] = j.Finished
 			}
 		}

@@ -59,7 +59,7 @@ func (m *pullMeter) read(ctx context.Context) usage {
 	if len(m.pending) > 0 && arrived >= m.pending[0].Size {
 		toWrite -= (growth - 1) * m.pending[0].Size
 	}
-	return usage{prepull.Progress{Size: m.size, Downloaded: m.size - pending + arrived}, toWrite}
+	return usage{prepull.Progress{Size: m.size, Downloaded: m.size - pending + arrived}, pending, toWrite}
 }
 
 // arrived counts what has been downloaded of the pending layers.

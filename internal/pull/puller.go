@@ -55,8 +55,11 @@ type task struct {
 	// downloader is nil if containerd is to download.
 	downloader *download.Child
 	inTurn     func(ctx context.Context, work func(turn context.Context) error) error
-	progress   func(prepull.Progress)
-	pulledBy   func(prepull.Engine, string)
+	// layersOnly makes no image.
+	layersOnly bool
+	// progress fails if the pull must stop.
+	progress func(usage) error
+	pulledBy func(prepull.Engine, string)
 }
 
 // imageService is what a Puller needs of containerd.
@@ -102,9 +105,13 @@ type Puller struct {
 type job struct {
 	prepull.Status
 	// rank orders the queue. Those that Want did not ask for have 0.
-	rank    int
-	sandbox bool
-	secrets []string
+	rank                  int
+	sandbox               bool
+	secrets, layerSecrets []string
+	// refused says that the last attempt to make the image had no credentials for it.
+	refused bool
+	// missing is the size of the layers that it has had to download.
+	missing int64
 	// wanted says that Want asks for it now, as says how, and after names the check that it waits for.
 	wanted    bool
 	as        plan.Pull
@@ -149,24 +156,71 @@ func (p *Puller) Follow(want Want) {
 			}
 		}
 		p.want = want
+		var keptLayers []*job
 		for _, j := range p.jobs {
+			if j.keepsLayers() {
+				keptLayers = append(keptLayers, j)
+			}
 			j.wanted = false
 		}
 		for i, image := range want.Images {
 			if j := p.jobFor(image.Ref); !j.wanted {
-				j.wanted, j.as, j.rank = true, image.Pull, i+1
-				j.waitFor(image.After)
-				if len(image.Secrets) > 0 && !slices.Equal(image.Secrets, j.secrets) {
-					j.secrets = image.Secrets
-					j.retryIfDenied()
-				}
+				j.rank = i + 1
+				j.wantAs(image)
 			}
+		}
+		p.noteUse()
+		if slices.ContainsFunc(keptLayers, func(j *job) bool { return !j.keepsLayers() }) {
+			p.sweepAt = time.Now().Add(leftoversLife)
 		}
 		wake.Signal(p.repin)
 		wake.Signal(p.unsettled)
 		wake.Signal(p.lookForOthers)
 		return true
 	})
+}
+
+func (j *job) wantAs(image prepull.Image) {
+	j.wanted, j.as = true, image.Pull
+	// A pod that comes for an image does not change why that was pulled.
+	if !j.sandbox && (j.Reason == "" || image.Reason != plan.BoundPod) {
+		j.Reason = image.Reason
+	}
+	j.requeueIfImageIsWanted()
+	j.waitFor(image.After)
+	if len(image.Secrets) > 0 && !slices.Equal(image.Secrets, j.secrets) {
+		j.secrets = image.Secrets
+		j.retryIfDenied()
+	}
+	arrived := len(image.LayerSecrets) > 0 && !slices.Equal(image.LayerSecrets, j.layerSecrets)
+	if j.layerSecrets = image.LayerSecrets; arrived && j.refused && (j.State == prepull.Queued || j.State == prepull.Failed) {
+		j.State, j.Finished, j.notBefore = prepull.Queued, time.Time{}, time.Time{}
+	}
+}
+
+// onlyForPod reports whether all that can be done for the image is to download its layers for a bound pod.
+func (j *job) onlyForPod() bool {
+	return !j.sandbox && (j.as.Reason == plan.BoundPod || j.refused && len(j.layerSecrets) > 0)
+}
+
+// requeueIfImageIsWanted is for an image that was only a bound pod's when its download began.
+func (j *job) requeueIfImageIsWanted() {
+	if j.LayersOnly && j.State.Final() && j.wanted && j.as.Reason != plan.BoundPod && !j.refused {
+		j.requeue()
+	}
+}
+
+func (p *Puller) noteUse() {
+	for _, ref := range p.want.InUse {
+		if j := p.byImage[plan.Canonical(ref)]; j != nil {
+			j.Used = true
+		}
+	}
+}
+
+// keepsLayers reports whether the job's lease must outlast it, until kubelet has made the image.
+func (j *job) keepsLayers() bool {
+	return j.wanted && j.LayersOnly && j.State == prepull.Pulled && j.onlyForPod()
 }
 
 func (j *job) unwanted() bool { return !j.wanted && !j.Archive && !j.sandbox }
@@ -221,8 +275,8 @@ func (p *Puller) add(status prepull.Status) *job {
 
 // retryIfDenied is for when there may be new credentials.
 func (j *job) retryIfDenied() {
-	if j.failures[denied] > 0 && (j.State == prepull.Queued || j.State == prepull.Failed) {
-		j.State, j.Finished, j.notBefore, j.failures[denied] = prepull.Queued, time.Time{}, time.Time{}, 0
+	if j.failures[denied] > 0 && (j.State == prepull.Queued || j.State == prepull.Failed || j.State == prepull.Pulled && j.LayersOnly) {
+		j.State, j.Finished, j.notBefore, j.failures[denied], j.refused = prepull.Queued, time.Time{}, time.Time{}, 0, false
 	}
 }
 
@@ -230,9 +284,12 @@ func (j *job) retryIfDenied() {
 func (p *Puller) Statuses() []prepull.Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all := make([]prepull.Status, len(p.jobs))
-	for i, j := range p.jobs {
-		all[i] = j.Status
+	all := make([]prepull.Status, 0, len(p.jobs))
+	for _, j := range p.jobs {
+		// nodeinit has had nothing to do with such an image.
+		if j.Reason != plan.BoundPod || j.State != prepull.Present {
+			all = append(all, j.Status)
+		}
 	}
 	return all
 }

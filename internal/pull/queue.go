@@ -79,6 +79,7 @@ func (p *Puller) Run(ctx context.Context) {
 		attemptCtx, stop := context.WithCancel(ctx)
 		p.set(j, func() {
 			j.State, j.Error, j.Started, j.stop = prepull.Pulling, "", cmp.Or(j.Started, time.Now()), stop
+			j.LayersOnly = j.onlyForPod()
 			if j.Attempts++; j.unwanted() {
 				stop()
 			}
@@ -98,7 +99,7 @@ func (p *Puller) sweep(ctx context.Context) {
 	var keep []string
 	if due {
 		for _, j := range p.jobs {
-			if !j.State.Final() {
+			if !j.State.Final() || j.keepsLayers() {
 				keep = append(keep, j.Image)
 			}
 		}
@@ -140,7 +141,11 @@ func (p *Puller) listSandbox(ctx context.Context) {
 		image, err := p.images.sandboxImage(ctx)
 		switch waited := time.Since(start); {
 		case err == nil:
-			p.update(func() bool { p.jobFor(image).sandbox = true; return true })
+			p.update(func() bool {
+				j := p.jobFor(image)
+				j.sandbox, j.Reason = true, plan.Sandbox
+				return true
+			})
 			return
 		case p.opts.Foreground && (!absent(err) || waited >= impatience):
 			p.update(func() bool {
@@ -162,6 +167,8 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	importing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Archive && !j.State.Final() })
+	// One at a time, so that the most wanted comes first, and is the first to count against their limit.
+	guessing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.isGuess() && j.State == prepull.Pulling })
 	var due *job
 	pauses := p.reviveDue()
 	if !p.sweepAt.IsZero() {
@@ -175,7 +182,7 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 			if !j.sandbox {
 				running = append(running, j.priority())
 			}
-		case !j.startable(), importing && !j.Archive:
+		case !j.startable(), importing && !j.Archive, guessing && j.isGuess():
 		case pause > 0:
 			pauses = append(pauses, pause)
 		case j.sandbox: // It is tiny, and no pod starts without it.

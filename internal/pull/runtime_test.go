@@ -140,7 +140,7 @@ func TestCloseEndsCalls(t *testing.T) {
 		_ = r.Close()
 	}()
 	atOnce := func(ctx context.Context, work func(context.Context) error) error { return work(ctx) }
-	if err := r.pull(t.Context(), task{name: "hangs", inTurn: atOnce, progress: func(prepull.Progress) {}, pulledBy: func(prepull.Engine, string) {}}); status.Code(err) != codes.Canceled {
+	if err := r.pull(t.Context(), task{name: "hangs", inTurn: atOnce, progress: func(usage) error { return nil }, pulledBy: func(prepull.Engine, string) {}}); status.Code(err) != codes.Canceled {
 		t.Errorf("got %v, want Canceled", err)
 	}
 	if _, err := r.has(t.Context(), "present"); err == nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -57,6 +58,31 @@ func (i Imagined) Gather(ctx context.Context, cfg config.Config, userAgent strin
 	}
 	daemonSets, err := user.DaemonSets(ctx)
 	return Gathered{Input: i.Input(cfg, "", specs.Set{DaemonSets: daemonSets}), Source: "the context " + user.Context}, err
+}
+
+// Workloads reads the pod specs of those in these manifests, and in these namespaces of the user's cluster.
+func (i Imagined) Workloads(ctx context.Context, paths, namespaces []string, userAgent string) (all []*corev1.PodSpec, warnings []string, err error) {
+	set, err := specs.ReadWorkloads(i.Stdin, paths...)
+	if all = set.Workloads; err != nil || len(namespaces) == 0 {
+		return all, set.Warnings, invalid.Input(err)
+	}
+	user, err := cluster.FindUser(i.Kubeconfig, i.Context, userAgent)
+	if err != nil {
+		return nil, nil, invalid.Input(err)
+	}
+	for _, namespace := range namespaces {
+		if len(content.IsDNS1123Label(namespace)) > 0 {
+			return nil, nil, invalid.Errorf("%q is not the name of a namespace; give one such as shop", namespace)
+		}
+		found, err := user.Workloads(ctx, namespace)
+		if err != nil {
+			return nil, nil, err
+		}
+		if all = append(all, found...); len(found) == 0 {
+			set.Warnings = append(set.Warnings, "there is no workload in the namespace "+namespace)
+		}
+	}
+	return all, set.Warnings, nil
 }
 
 func nameOf(paths []string) string {

@@ -45,6 +45,16 @@ func (c Cluster) Nodes(ctx context.Context, selector string) ([]fleet.Node, erro
 	return c.read(objects...), err
 }
 
+// BootTimes returns what the Nodes alone show if the pods cannot be listed, together with that error.
+func (c Cluster) BootTimes(ctx context.Context, nodes []fleet.Node) (fleet.BootTimes, error) {
+	times, first := fleet.SumUp(nodes), fleet.NewFirstPods(nodes)
+	err := c.user.EachBoundPod(ctx, first.Add)
+	if err == nil {
+		times.FirstWorkloads = append(times.FirstWorkloads, first.SumUp()...)
+	}
+	return times, err
+}
+
 // Named reads these Nodes, and fails if any is missing.
 func (c Cluster) Named(ctx context.Context, names ...string) ([]fleet.Node, error) {
 	for _, name := range names {

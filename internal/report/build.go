@@ -60,7 +60,7 @@ func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r 
 		return observed.Instant(t.Sub(seen.BootTime))
 	}
 	for _, p := range pulls {
-		if !p.Started.IsZero() && p.State != prepull.Present {
+		if !p.Started.IsZero() && p.State != prepull.Present && !p.Reason.ForWorkload() {
 			add(pullSpan, p.Image, instant(p.Started), instant(p.Finished))
 		}
 	}

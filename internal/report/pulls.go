@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/plain"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/prepull"
 )
 
@@ -21,7 +22,7 @@ func PullsText(pulls []prepull.Status) string {
 			filled := int(barWidth * min(p.Downloaded, p.Size) / p.Size)
 			bar = fmt.Sprintf("[%-*s] %3d%% of %s  ", barWidth, strings.Repeat("#", filled), 100*p.Downloaded/p.Size, megabytes(p.Size))
 		}
-		b.WriteString(plain.Text(fmt.Sprintf("%-8s %s%s%s", verb(p), bar, p.Image, pullDetail(p))) + "\n")
+		b.WriteString(plain.Text(fmt.Sprintf("%-8s %s%s%s", verb(p), bar, p.Image, purpose(p)+pullDetail(p))) + "\n")
 	}
 	return b.String()
 }
@@ -47,6 +48,26 @@ func verb(p prepull.Status) string {
 		return "imported"
 	}
 	return string(p.State)
+}
+
+// purpose says why an image was pulled, and whether that was of use.
+func purpose(p prepull.Status) string {
+	why := map[plan.Reason]string{
+		plan.Sandbox: "for every pod's sandbox", plan.StaticPod: "for a static pod", plan.DaemonSet: "for a DaemonSet", plan.Configured: "in images.pull",
+		plan.BoundPod: "for a bound pod", plan.PendingPod: "for a pending pod",
+	}[p.Reason]
+	switch {
+	case why == "":
+		return ""
+	case p.LayersOnly:
+		why += ", layers only"
+	case p.Reason == plan.Sandbox:
+	case p.Used:
+		why += ", used"
+	default:
+		why += ", not used yet"
+	}
+	return " (" + why + ")"
 }
 
 func pullDetail(p prepull.Status) string {

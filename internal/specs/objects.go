@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,6 +58,7 @@ func (r *reader) object(at string, value json.RawMessage, implied string) {
 		r.fail(at, `the object has no kind; add one, such as "kind: DaemonSet"`)
 	case strings.Contains(kind, "{{"):
 		r.fail(at, renderFix)
+	case r.workloads && (group == appsv1.GroupName || group == batchv1.GroupName) && r.workload(at, value, kind):
 	case kind != "" && !slices.ContainsFunc(wantedKinds, func(want string) bool { return strings.EqualFold(kind, want) }), r.static && kind != "Pod":
 	case err != nil:
 		r.failDecoding(at, "the object", err)
@@ -82,6 +84,33 @@ func (r *reader) object(at string, value json.RawMessage, implied string) {
 	case head.Items != nil:
 		r.value(at, head.Items, strings.TrimSuffix(kind, "List"))
 	}
+}
+
+// workload reports whether the kind is one.
+func (r *reader) workload(at string, value json.RawMessage, kind string) bool {
+	add := func(object any, meta *metav1.ObjectMeta, spec *corev1.PodSpec) {
+		// A chart's hook runs once, when that is installed.
+		if r.decode(at, value, object, meta, spec) && meta.Annotations["helm.sh/hook"] == "" {
+			r.set.Workloads = append(r.set.Workloads, spec)
+		}
+	}
+	switch kind {
+	case "Deployment":
+		d := new(appsv1.Deployment)
+		add(d, &d.ObjectMeta, &d.Spec.Template.Spec)
+	case "StatefulSet":
+		s := new(appsv1.StatefulSet)
+		add(s, &s.ObjectMeta, &s.Spec.Template.Spec)
+	case "Job":
+		j := new(batchv1.Job)
+		add(j, &j.ObjectMeta, &j.Spec.Template.Spec)
+	case "CronJob":
+		c := new(batchv1.CronJob)
+		add(c, &c.ObjectMeta, &c.Spec.JobTemplate.Spec.Template.Spec)
+	default:
+		return false
+	}
+	return true
 }
 
 // put adds an object, or replaces its earlier copy.

@@ -26,7 +26,9 @@ const (
 type Set struct {
 	DaemonSets []*appsv1.DaemonSet
 	Pods       []*corev1.Pod
-	Warnings   []string
+	// Workloads are read only by ReadWorkloads.
+	Workloads []*corev1.PodSpec
+	Warnings  []string
 }
 
 // Read reads files, directories, globs and, for "-", stdin. Directories are searched at any depth for .yaml,
@@ -39,7 +41,17 @@ func Read(stdin io.Reader, paths ...string) (Set, error) {
 
 // ReadIn is Read, with the namespace of the objects that name none.
 func ReadIn(namespace string, stdin io.Reader, paths ...string) (Set, error) {
-	r := newReader(namespace)
+	return newReader(namespace).readPaths(stdin, paths)
+}
+
+// ReadWorkloads is Read, with the pod specs of Deployments, StatefulSets, Jobs and CronJobs too.
+func ReadWorkloads(stdin io.Reader, paths ...string) (Set, error) {
+	r := newReader(corev1.NamespaceDefault)
+	r.workloads = true
+	return r.readPaths(stdin, paths)
+}
+
+func (r *reader) readPaths(stdin io.Reader, paths []string) (Set, error) {
 	for _, path := range paths {
 		if path == "-" {
 			r.found = append(r.found, input{path: "standard input", named: true, stdin: true})
@@ -81,8 +93,9 @@ type reader struct {
 	// namespace is that of objects that name none.
 	namespace string
 	// static reads only the first object of each file, as kubelet does.
-	static  bool
-	classes []*nodev1.RuntimeClass
+	static    bool
+	workloads bool
+	classes   []*nodev1.RuntimeClass
 	// daemonSets and pods hold each object's index in the set.
 	daemonSets, pods map[string]int
 	// directories holds the real paths of those that have been walked.

@@ -2,7 +2,6 @@ package startup
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,7 +24,7 @@ type HookInput struct {
 type HookResult struct {
 	Taint   *corev1.Taint
 	MaxPods int
-	// ParallelPulls lasts until kubelet next starts after the hold.
+	// ParallelPulls lasts until kubelet next starts after the release, so that the first workloads have it too.
 	ParallelPulls bool
 	// CorrectNode asks for the Node's pod capacity to be corrected before kubelet starts. Kubelet admits
 	// pods against the Node's value until it has reported its own, and the last kubelet may have reduced that.
@@ -61,8 +60,7 @@ func Hook(cfg config.Config, in HookInput, saved Saved, now observed.Instant) Ho
 		result.MaxPods, result.Record.MaxPods = limit, limit
 	}
 	// A lower concurrency and a jitter are there to spare a registry.
-	held := saved.State == Registering || saved.State == Holding || slices.Contains(windowed, saved.State)
-	result.ParallelPulls = holds && !facts.Used && !facts.Doubt && held && !saved.Hold.Ramped &&
+	result.ParallelPulls = holds && !facts.Used && !facts.Doubt && saved.State != Released &&
 		cfg.Images.Concurrency >= config.Default().Images.Concurrency && cfg.Images.StartJitter == 0
 	result.CorrectNode = in.Record.MaxPods > 0 && result.MaxPods == 0 && saved.Launch.Began != 0 && !saved.NodeKnown
 	return result

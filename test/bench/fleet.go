@@ -2,12 +2,15 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -194,4 +197,59 @@ func (f *fleetRig) restartAPIServer(ctx context.Context) error {
 		}
 	}
 	return errors.New("not every watch came back after the API server's restart")
+}
+
+// pendingFleet boots 100 nodes among 2,000 pending pods, without the grant to list those and with it.
+func pendingFleet(granted bool) func(context.Context, *lab.Cluster, options) error {
+	return func(ctx context.Context, cluster *lab.Cluster, o options) error {
+		if err := cluster.ApplyManifests(ctx, fmt.Sprint("--pending-pods=", granted)); err != nil {
+			return err
+		}
+		cluster.StopControllers()
+		group, creating := errgroup.WithContext(ctx)
+		group.SetLimit(8)
+		for i := range 2000 {
+			group.Go(func() error { return createUnschedulable(creating, cluster, i) })
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		before, err := apiServerCPU(ctx, cluster)
+		if err != nil {
+			return err
+		}
+		return withFleet(ctx, cluster, o.nodes/10, o, func(context.Context, *fleetRig) error {
+			after, err := apiServerCPU(ctx, cluster)
+			fmt.Printf("\nThe API server took %.1f s of CPU time.\n", after-before)
+			return err
+		})
+	}
+}
+
+// createUnschedulable makes a pod of about a real one's size.
+func createUnschedulable(ctx context.Context, cluster *lab.Cluster, i int) error {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("pending-", i)}, Spec: lab.Crowd{}.ReplicaSet().Spec.Template.Spec}
+	container := &pod.Spec.Containers[0]
+	container.Image = fmt.Sprint(lab.RegistryHost, "/app-", i%20, ":1")
+	for j := range 30 {
+		container.Env = append(container.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", j), Value: rand.Text()})
+	}
+	pods := cluster.Client.CoreV1().Pods(metav1.NamespaceDefault)
+	pod, err := pods.Create(ctx, pod, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+	_, err = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	return err
+}
+
+func apiServerCPU(ctx context.Context, cluster *lab.Cluster) (seconds float64, err error) {
+	metrics, err := cluster.Kubectl(ctx, "get", "--raw", "/metrics")
+	if err != nil {
+		return 0, err
+	}
+	_, value, _ := strings.Cut(metrics, "\nprocess_cpu_seconds_total ")
+	_, err = fmt.Sscan(value, &seconds)
+	return seconds, err
 }

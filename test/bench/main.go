@@ -30,8 +30,8 @@ type benchmark struct {
 }
 
 func benchmarks() []benchmark {
-	return []benchmark{{"boot", bootTimes}, {"eks", eks}, {"fast-registry", fastRegistry}, {"slow-link", slowLink}, {"pull", pulls}, {"release", release}, {"window", window}, {"ramp", ramp}, {"idle", idle},
-		{"small-fleet", smallFleet}, {"burst-control", burst(true)}, {"burst", burst(false)}, {"fleet", fleet}, {"nodes", listNodes}}
+	return []benchmark{{"pending-pod", pendingPod}, {"boot", bootTimes}, {"eks", eks}, {"fast-registry", fastRegistry}, {"slow-link", slowLink}, {"pull", pulls}, {"release", release}, {"window", window}, {"ramp", ramp}, {"idle", idle},
+		{"small-fleet", smallFleet}, {"pending-control", pendingFleet(false)}, {"pending-fleet", pendingFleet(true)}, {"burst-control", burst(true)}, {"burst", burst(false)}, {"fleet", fleet}, {"nodes", listNodes}}
 }
 
 func main() {

@@ -113,10 +113,10 @@ grep -q '"image":"`+pattern+`"' && echo '{"apiVersion": "credentialprovider.kube
 `))
 	n.wantPull(provided, prepull.Pulled)
 	n.wantPull(docker, prepull.Pulled)
-	n.wantPull(secret.Image, prepull.Failed, "no basic auth credentials")
+	must(t, unless(n.wantPull(secret.Image, prepull.Pulled).LayersOnly && !strings.Contains(n.images(), secret.Image), "the pod's secret has made an image"))
 
 	n.writeConfig("images: {pullSecrets: true}")
-	n.wantPull(secret.Image, prepull.Pulled)
+	s.eventually("the image", func() error { return contains(n.images(), secret.Image) })
 	leaks := n.exec("sh", "-c", "journalctl -u nodeinit | grep hunter2; grep -r hunter2 /run/nodeinit /var/lib/nodeinit").Stdout
 	must(t, unless(leaks == "", "a password is in %s", leaks))
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
@@ -67,33 +68,81 @@ func (c *Cluster) HeavyServices(ctx context.Context) ([]Service, error) {
 
 // LargeImage pushes an image whose layers each hold the programs of a control plane, and returns its name and its compressed size.
 func (c *Cluster) LargeImage(ctx context.Context, layers int) (image string, size int, err error) {
-	programs, err := exec.CommandContext(ctx, "tar", slices.Concat([]string{"--create", "--dereference", "--directory", c.lab.kubernetes}, kubernetesPrograms)...).Output()
-	if err != nil {
-		return "", 0, fmt.Errorf("cannot archive the programs: %w", err)
-	}
-	shared, err := registry.NewLayer(programs)
+	name := fmt.Sprint("large-", layers)
+	all, err := c.largeLayers(ctx, name, layers)
 	if err != nil {
 		return "", 0, err
 	}
-	all := make([]registry.Layer, layers)
+	return RegistryHost + "/heavy/" + name + ":1", sizeOf(all), c.pusher.Push(ctx, "heavy/"+name, "1", "/kubelet", all...)
+}
+
+// WorkloadImage pushes an image of cmd/workload with so many of those layers, and one with a tree of libraries. With 3, it has about 520 MB.
+func (c *Cluster) WorkloadImage(ctx context.Context, name string, layers int) (image string, size int, err error) {
+	large, err := c.largeLayers(ctx, name, layers)
+	if err != nil {
+		return "", 0, err
+	}
+	libraries, err := c.lab.heavyLayers(ctx, "agent", []string{filepath.Join(c.lab.root, "usr/lib")})
+	if err != nil {
+		return "", 0, err
+	}
+	own, err := ownCopies(libraries[0], name+"-libraries", 1)
+	if err != nil {
+		return "", 0, err
+	}
+	all := append(own, large...)
+	image, err = c.push(ctx, "heavy/"+name, all...)
+	return image, sizeOf(all), err
+}
+
+func sizeOf(layers []registry.Layer) (size int) {
+	for _, layer := range layers {
+		size += len(layer.Data)
+	}
+	return size
+}
+
+func (c *Cluster) largeLayers(ctx context.Context, name string, count int) ([]registry.Layer, error) {
+	shared, err := c.lab.cachedLayers("programs", func() ([]registry.Layer, error) {
+		programs, err := exec.CommandContext(ctx, "tar", slices.Concat([]string{"--create", "--dereference", "--directory", c.lab.kubernetes}, kubernetesPrograms)...).Output()
+		if err != nil {
+			return nil, fmt.Errorf("cannot archive the programs: %w", err)
+		}
+		layer, err := registry.NewLayer(programs)
+		return []registry.Layer{layer}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ownCopies(shared[0], name, count)
+}
+
+// ownCopies makes layers that no other image has. A gzip file may have several members, so a header of its own makes each another, with no compressing.
+func ownCopies(shared registry.Layer, name string, count int) ([]registry.Layer, error) {
+	decompressed, err := gzip.NewReader(bytes.NewReader(shared.Data))
+	if err != nil {
+		return nil, err
+	}
+	archive, err := io.ReadAll(decompressed)
+	if err != nil {
+		return nil, err
+	}
+	all := make([]registry.Layer, count)
 	for i := range all {
-		// A gzip file may have several members, so a header of its own makes each layer another, for no more work.
 		var own bytes.Buffer
 		w := tar.NewWriter(&own)
-		if err := errors.Join(w.WriteHeader(&tar.Header{Name: fmt.Sprint("layer-", i, "-of-", layers)}), w.Flush()); err != nil {
-			return "", 0, err
+		if err := errors.Join(w.WriteHeader(&tar.Header{Name: fmt.Sprint(name, "-", i)}), w.Flush()); err != nil {
+			return nil, err
 		}
 		if all[i], err = registry.NewLayer(own.Bytes()); err != nil {
-			return "", 0, err
+			return nil, err
 		}
-		if all[i].DiffID, err = digest.FromReader(io.MultiReader(&own, bytes.NewReader(programs))); err != nil {
-			return "", 0, err
+		if all[i].DiffID, err = digest.FromReader(io.MultiReader(&own, bytes.NewReader(archive))); err != nil {
+			return nil, err
 		}
 		all[i].Data = append(all[i].Data, shared.Data...)
-		size += len(all[i].Data)
 	}
-	repository := fmt.Sprint("heavy/large-", layers)
-	return RegistryHost + "/" + repository + ":1", size, c.pusher.Push(ctx, repository, "1", "/kubelet", all...)
+	return all, nil
 }
 
 // SmallImages pushes images whose layers each hold another 4 MB of a real program, and returns their names and their compressed size.
@@ -122,21 +171,30 @@ func (c *Cluster) SmallImages(ctx context.Context, count, layers int) (images []
 }
 
 // heavyLayers makes a layer of each path, once.
-func (l *Lab) heavyLayers(ctx context.Context, name string, paths []string) (layers []registry.Layer, err error) {
-	path, err := l.cached("layers-"+name, func(path string) error {
-		var built []registry.Layer
+func (l *Lab) heavyLayers(ctx context.Context, name string, paths []string) ([]registry.Layer, error) {
+	return l.cachedLayers(name, func() (built []registry.Layer, err error) {
 		for _, source := range paths {
 			// Under a folder, so that no file of a layer is taken for part of the container's system.
 			archive, err := exec.CommandContext(ctx, "tar", "--create", "--hard-dereference", "--transform=s,^,payload/,S",
 				"--directory", filepath.Dir(source), filepath.Base(source)).Output()
 			if err != nil {
-				return fmt.Errorf("cannot archive %s: %w", source, err)
+				return nil, fmt.Errorf("cannot archive %s: %w", source, err)
 			}
 			layer, err := registry.NewLayer(archive)
 			if err != nil {
-				return err
+				return nil, err
 			}
 			built = append(built, layer)
+		}
+		return built, nil
+	})
+}
+
+func (l *Lab) cachedLayers(name string, build func() ([]registry.Layer, error)) (layers []registry.Layer, err error) {
+	path, err := l.cached("layers-"+name, func(path string) error {
+		built, err := build()
+		if err != nil {
+			return err
 		}
 		file, err := os.Create(path)
 		if err != nil {

@@ -6,6 +6,9 @@ taint:
 # The image of the pod that each node's token is bound to.
 pauseImage: @PAUSE_IMAGE@
 
+# Lets a held node list the pending pods, to pull their images before they come. That shows root on any node every pod's spec.
+pendingPods: false
+
 # At most so many nodes, and a fifth of all, taint themselves for failing checks. At most so many of those drain at a time.
 maxTainted: @MAX_TAINTED@
 maxDraining: @MAX_DRAINING@

@@ -20,6 +20,10 @@ metadata:
   namespace: {{.Namespace}}
   labels:
     app.kubernetes.io/name: {{.Name}}
+  {{- if .PendingPods}}
+  annotations:
+    {{.PendingPodsAnnotation}}: "true"
+  {{- end}}
 spec:
   selector:
     matchLabels:

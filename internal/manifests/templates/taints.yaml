@@ -162,3 +162,9 @@ rules:
     # The disruption limit is a share of the nodes.
     verbs: [list, patch]
     {{- end}}
+  {{- if .PendingPods}}
+  # A held node lists the pending pods, to pull their images. This shows root on any node every pod's spec, with any value written in it.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- end}}

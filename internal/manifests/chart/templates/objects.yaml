@@ -21,6 +21,10 @@
 {{- $_ = set $v "Keys" (list $key $constants.DefaultKey $constants.StatusKey | uniq) }}
 {{- $_ = set $v "ByToken" (ne $liftedBy "kubeconfig") }}
 {{- $_ = set $v "PauseImage" .Values.pauseImage }}
+{{- $_ = set $v "PendingPods" .Values.pendingPods }}
+{{- if and .Values.pendingPods (ne $liftedBy "token") }}
+  {{- fail "pendingPods needs taint.liftedBy: token, since only the token may list pods" }}
+{{- end }}
 {{- $_ = set $v "Leases" $leases }}
 {{- $_ = set $v "ConfigMaps" (uniq $maps) }}
 

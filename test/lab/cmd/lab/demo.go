@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	crowdSize = 30
+	crowdSize = 3
 	demoLimit = 10 * time.Minute
 )
 
@@ -42,12 +43,22 @@ func demo(ctx context.Context, cluster *lab.Cluster, plain bool) error {
 		}
 		recorder.Expect(service.ID())
 	}
-	crowd := lab.Crowd{Namespace: metav1.NamespaceDefault, Name: "app", Size: crowdSize, Burn: 300 * time.Millisecond}
-	if _, err := cluster.Client.AppsV1().ReplicaSets(crowd.Namespace).Create(ctx, crowd.ReplicaSet(), metav1.CreateOptions{}); err != nil {
+	replicaSet := lab.Crowd{Namespace: metav1.NamespaceDefault, Name: "app", Size: crowdSize}.ReplicaSet()
+	image, size, err := cluster.WorkloadImage(ctx, "app", 3)
+	if err != nil {
 		return err
 	}
+	replicaSet.Spec.Template.Spec.Containers[0].Image = image
+	if _, err := cluster.Client.AppsV1().ReplicaSets(replicaSet.Namespace).Create(ctx, replicaSet, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	if !plain {
+		if err := cluster.ApplyManifests(ctx, "--pending-pods"); err != nil {
+			return err
+		}
+	}
 
-	fmt.Printf("%d DaemonSets and %d pending pods are waiting for a node. Powering one on.\n\n", len(services), crowdSize)
+	fmt.Printf("%d DaemonSets, and %d pending pods with an image of %d MB, are waiting for a node. Powering one on.\n\n", len(services), crowdSize, size/1e6)
 	if err := node.PowerOn(ctx); err != nil {
 		return err
 	}
@@ -70,7 +81,7 @@ func demo(ctx context.Context, cluster *lab.Cluster, plain bool) error {
 	if err := story.conclude(recorder.Violations(), plain); err != nil || plain {
 		return err
 	}
-	for _, args := range [][]string{{"nodes"}, {"status", "--node", node.Name}} {
+	for _, args := range [][]string{{"nodes"}, {"nodes", "--boot-times"}} {
 		out, err := cluster.Nodeinit(ctx, args...)
 		if err != nil {
 			return err
@@ -85,8 +96,8 @@ type narrator struct {
 	start time.Time
 	told  map[string]bool
 	// services and workloads are those that have been Ready.
-	services, workloads        map[string]bool
-	servicesReady, firstWorkAt time.Time
+	services, workloads                    map[string]bool
+	servicesReady, firstWorkAt, firstReady time.Time
 }
 
 func (n *narrator) tell(requests []registry.Request, recorded history.History) {
@@ -126,32 +137,26 @@ func (n *narrator) count(entry history.Entry) string {
 		return "the first is bound: " + pod.Name
 	case pod.Workload && pod.Ready && !n.workloads[pod.UID]:
 		n.workloads[pod.UID] = true
-		if ready := len(n.workloads); ready == 1 || ready%10 == 0 {
-			return fmt.Sprintf("%d of %d Ready", ready, crowdSize)
-		}
+		n.firstReady = cmp.Or(n.firstReady, entry.At)
+		return fmt.Sprintf("%d of %d Ready", len(n.workloads), crowdSize)
 	}
 	return ""
 }
 
-// pullLines tells when each image was first asked for, and when each of its large layers had arrived.
+// pullLines tells when each image was first asked for.
 func pullLines(requests []registry.Request) []history.Line {
 	var lines []history.Line
 	for _, request := range requests {
-		name, heavy := strings.CutPrefix(request.Repository, lab.RemoteRegistry().Repository)
-		switch {
-		case !heavy:
-		case request.Kind == "manifests":
+		if name, heavy := strings.CutPrefix(request.Repository, lab.RemoteRegistry().Repository); heavy && request.Kind == "manifests" {
 			lines = append(lines, history.Line{At: request.Start, About: "pull", Text: name + " started"})
-		case request.Bytes > 5e6:
-			lines = append(lines, history.Line{At: request.End, About: "pull", Text: fmt.Sprintf("%s: a layer of %d MB fetched", name, request.Bytes/1e6)})
 		}
 	}
 	return lines
 }
 
 func (n *narrator) conclude(violations []history.Violation, plain bool) error {
-	fmt.Printf("\nKubelet had reported every service as Ready after %.1f s. The first workload was bound after %.1f s.\n",
-		n.servicesReady.Sub(n.start).Seconds(), n.firstWorkAt.Sub(n.start).Seconds())
+	fmt.Printf("\nKubelet had reported every service as Ready after %.1f s. The first workload was bound after %.1f s, and Ready after %.1f s.\n",
+		n.servicesReady.Sub(n.start).Seconds(), n.firstWorkAt.Sub(n.start).Seconds(), n.firstReady.Sub(n.start).Seconds())
 	if plain {
 		return nil
 	}
@@ -161,7 +166,7 @@ func (n *narrator) conclude(violations []history.Violation, plain bool) error {
 	}
 	if len(errs) == 0 {
 		fmt.Println("The Node was created tainted, had full capacity before the taint went, and took no workload early.")
-		fmt.Println("nodeinit runs the services' probes itself, so it can know that they pass before kubelet does.")
+		fmt.Println("nodeinit pulled the pending pods' image while it held the node. To compare with a node that has no gate: lab demo -plain")
 		fmt.Println("Raising the capacity restarts kubelet, which then reports each probed pod as not Ready for an instant.")
 	}
 	return errors.Join(errs...)

@@ -17,7 +17,7 @@ import (
 )
 
 const usage = `usage:
-  lab demo [-plain]           boot one node behind a crowd of pods, and show what happens
+  lab demo [-plain]           boot one node for some pending pods, and show what happens
   lab up [-plain] [-nodes N]  run a cluster until Ctrl-C or "lab down"
   lab add [OPTION]... NAME... boot more nodes in that cluster, with these options:
         -user-data FILE  -labels KEY=VALUE,...  -taints KEY[=VALUE]:EFFECT,...  -disk SIZE  -plain
@@ -138,9 +138,9 @@ func withCluster(ctx context.Context, plain bool, use func(*lab.Cluster) error) 
 
 func nodeOptions(name string, plain bool) lab.NodeOptions {
 	if plain {
-		return lab.NodeOptions{Name: name, WithoutBinary: true, UserData: lab.PlainUserData}
+		return lab.NodeOptions{Name: name, WithoutBinary: true, UserData: lab.PlainUserData, Igzip: true}
 	}
-	return lab.NodeOptions{Name: name}
+	return lab.NodeOptions{Name: name, Igzip: true}
 }
 
 // up stays in the foreground, since the registry's front is part of this process.

@@ -1,0 +1,34 @@
+package agent
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/plan"
+)
+
+// A pendingPoll lists the cluster's pending pods during the hold. The zero value has not begun.
+type pendingPoll struct {
+	last *atomic.Pointer[[]plan.PendingPods]
+	stop context.CancelFunc
+}
+
+func (p *pendingPoll) seen() []plan.PendingPods {
+	if p.last == nil || p.last.Load() == nil {
+		return nil
+	}
+	return *p.last.Load()
+}
+
+// pollPending begins once for each run of nodeinit, when the token is at hand.
+func (a *Agent) pollPending(ctx context.Context, t Turn) {
+	p, pod := &a.sources.pending, cluster.TokenPod(t.Seen.Pods)
+	switch {
+	case p.last != nil && !t.Prepull.ListPending:
+		p.stop()
+	case p.last == nil && t.Prepull.ListPending && pod != nil && pod.UID == a.taints.prepared:
+		ctx, p.stop = context.WithCancel(ctx)
+		p.last = a.sources.client.PollPendingPods(ctx, pod, a.wake)
+	}
+}
