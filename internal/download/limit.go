@@ -15,9 +15,9 @@ import (
 const (
 	// mostStreams is how many streams one registry is asked for at a time, until it complains.
 	mostStreams = 16
-	// fewLayers is how many large layers share those, so that containerd can unpack the first while the others arrive.
-	// After rangeTrial with no fast range, each stream is for a layer.
-	fewLayers, rangeTrial = 3, time.Second
+	// Large layers ask for their ranges one after another, so that containerd can unpack the first while the others arrive.
+	// Once one has gone without fast ranges for rangeTrial, each stream is for a layer.
+	rangeTrial = time.Second
 	// longestPause is the Retry-After that is still waited out here. Kubelet may be waiting for a layer's lock.
 	longestPause = 3 * time.Second
 )
@@ -30,7 +30,6 @@ type limit struct {
 	wake.Guard
 	// layers is for those with ranges. Each layer under way has a buffer.
 	streams, layers, smallLayers queue
-	trial                        sync.Once
 	// pause is the registry's last 429, which holds until notBefore.
 	pause     Throttled
 	notBefore time.Time
@@ -44,7 +43,7 @@ type queue struct {
 }
 
 func newLimit() *limit {
-	return &limit{streams: queue{size: mostStreams}, layers: queue{size: fewLayers}, smallLayers: queue{size: mostStreams}, fastRanges: map[string]bool{}}
+	return &limit{streams: queue{size: mostStreams}, layers: queue{size: 1}, smallLayers: queue{size: mostStreams}, fastRanges: map[string]bool{}}
 }
 
 func (l *limit) takeStream(ctx context.Context, at place) (release func(), err error) {
@@ -59,17 +58,10 @@ func (l *limit) takeLayer(ctx context.Context, at place, large bool, gathering t
 	if !large {
 		return l.take(ctx, &l.smallLayers, at, 0)
 	}
-	l.trial.Do(func() {
-		time.AfterFunc(rangeTrial, func() {
-			l.Change(func() {
-				if len(l.fastRanges) == 0 {
-					l.layers.size = mostStreams
-				}
-			})
-		})
-	})
 	return l.take(ctx, &l.layers, at, gathering)
 }
+
+func (l *limit) giveEachLayerAStream() { l.Change(func() { l.layers.size = mostStreams }) }
 
 // take has no deadline of its own: each stream under way has one.
 func (l *limit) take(ctx context.Context, q *queue, at place, notBefore time.Duration) (release func(), err error) {

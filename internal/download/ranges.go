@@ -135,8 +135,8 @@ func (t *transfer) readSpooled(ctx context.Context, p *part, into []byte) (int, 
 	return file.ReadAt(into[:min(have, int64(len(into)))], at)
 }
 
-// help asks for the layer's ranges until ctx ends.
-func (t *transfer) help(ctx context.Context) *sync.WaitGroup {
+// help asks for the layer's ranges until ctx ends. It calls asked when the next layer may ask for its own.
+func (t *transfer) help(ctx context.Context, asked func()) *sync.WaitGroup {
 	t.Change(func() {
 		t.source, t.failures = source{}, 0
 		for _, p := range t.parts {
@@ -144,6 +144,9 @@ func (t *transfer) help(ctx context.Context) *sync.WaitGroup {
 		}
 	})
 	helpers := new(sync.WaitGroup)
+	if len(t.parts) == 1 {
+		return helpers
+	}
 	helpers.Go(func() {
 		// The room of a layer that has given way is for those that go on.
 		defer t.Change(func() {
@@ -151,10 +154,13 @@ func (t *transfer) help(ctx context.Context) *sync.WaitGroup {
 				p.unreserve()
 			}
 		})
-		if t.awaitFastRanges(ctx, helpers) == nil {
+		trial := time.AfterFunc(rangeTrial, t.limit.giveEachLayerAStream)
+		err := t.awaitFastRanges(ctx, helpers)
+		if trial.Stop(); err == nil {
 			for _, p := range t.parts {
 				t.ask(ctx, p, helpers, func() {})
 			}
+			asked()
 		}
 		<-ctx.Done()
 	})

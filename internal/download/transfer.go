@@ -103,7 +103,7 @@ func (t *transfer) copy(ctx context.Context, to io.Writer) error {
 	}
 	defer release()
 	ctx, stop := context.WithCancel(ctx)
-	helpers := t.help(ctx)
+	helpers := t.help(ctx, release)
 	defer func() {
 		stop()
 		t.closeOwn()

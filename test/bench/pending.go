@@ -79,7 +79,7 @@ func pendingPod(ctx context.Context, cluster *lab.Cluster, o options) error {
 	for round := range o.rounds {
 		for i, r := range chosen {
 			// The other cases take long, and no target rests on them.
-			if round > 0 && (r.slow || r.unused || r.images[0] != "app") {
+			if round > 0 && (r.slow || r.unused || r.node.plain && !r.gated || r.images[0] != "app") {
 				continue
 			}
 			times, err := rig.race(ctx, r, images)
