@@ -7,9 +7,11 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"sigs.k8s.io/yaml"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/fleet"
 	"github.com/nodeinit/nodeinit/internal/invalid"
 	"github.com/nodeinit/nodeinit/internal/remote"
 )
@@ -73,6 +75,23 @@ func clusterOf(c *cli.Context) (remote.Cluster, error) {
 	return remote.Open(c.Context, user), nil
 }
 
+// chosenNodes are those that the arguments name, or else those that -l selects.
+func chosenNodes(c *cli.Context) (target remote.Cluster, nodes []fleet.Node, err error) {
+	if target, err = clusterOf(c); err != nil {
+		return target, nil, err
+	}
+	if c.Args().Present() {
+		nodes, err = target.Named(c.Context, c.Args().Slice()...)
+	} else {
+		nodes, err = target.Nodes(c.Context, c.String("selector"))
+	}
+	return target, nodes, err
+}
+
+func watchFlag(usage string) cli.Flag {
+	return &cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Usage: usage, DisableDefaultText: true}
+}
+
 // flagsFirst moves a command's flags in front of its arguments. The library would take "release NODE --dry-run" for two nodes.
 func flagsFirst(app *cli.App, args []string) []string {
 	at := 1
@@ -124,9 +143,9 @@ func requireConfigFlag() cli.Flag {
 	return switchFlag("require-config", "keep workloads off the node if there is no config file")
 }
 
-// outputFlag takes text, json, and any more.
+// outputFlag takes text, json, yaml, and any more.
 func outputFlag(more ...string) cli.Flag {
-	formats := append([]string{"text", "json"}, more...)
+	formats := append([]string{"text", "json", "yaml"}, more...)
 	choices := strings.Join(formats[:len(formats)-1], ", ") + " or " + formats[len(formats)-1]
 	return &cli.StringFlag{
 		Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: " + choices,
@@ -141,7 +160,11 @@ func outputFlag(more ...string) cli.Flag {
 
 // output prints a result in the format that was asked for.
 func output[T any](c *cli.Context, result T, text string) error {
-	if c.String("output") != "json" {
+	if c.String("output") == "yaml" {
+		document, err := yaml.Marshal(result)
+		return done(c, err, string(document))
+	}
+	if !printsData(c) {
 		_, err := fmt.Fprint(c.App.Writer, text)
 		return err
 	}
@@ -149,6 +172,11 @@ func output[T any](c *cli.Context, result T, text string) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(result)
+}
+
+// printsData reports whether stdout is for a program.
+func printsData(c *cli.Context) bool {
+	return c.String("output") == "json" || c.String("output") == "yaml"
 }
 
 // done prints text, unless the work has failed.

@@ -43,17 +43,6 @@ func hiddenCommands() []*cli.Command {
 			return download.Serve(n.UserAgent(), download.Pipes{Reader: os.Stdin, WriteCloser: os.Stdout})
 		}),
 	}, {
-		Name:  "reload",
-		Usage: "make the service read its config again; systemctl reload runs this",
-		// The file is checked first, because a signal cannot make systemctl reload fail.
-		Action: withConfig(func(*cli.Context, node.Node, config.Config, []byte) error {
-			pid, err := strconv.Atoi(os.Getenv("MAINPID"))
-			if err != nil || pid <= 1 {
-				return invalid.Errorf("run systemctl reload nodeinit instead")
-			}
-			return syscall.Kill(pid, syscall.SIGHUP)
-		}),
-	}, {
 		Name:  "package-installed",
 		Usage: "bring an installation up to this binary; the package runs this once it is unpacked",
 		Action: func(c *cli.Context) error {
@@ -88,4 +77,15 @@ func needArguments(c *cli.Context) error {
 		return invalid.Errorf("%s needs arguments: %s", c.Command.Name, c.Command.ArgsUsage)
 	}
 	return nil
+}
+
+// localReload checks the file first, because a signal cannot make systemctl reload fail.
+func localReload(c *cli.Context) error {
+	return withConfig(func(*cli.Context, node.Node, config.Config, []byte) error {
+		pid, err := strconv.Atoi(os.Getenv("MAINPID"))
+		if err != nil || pid <= 1 {
+			return invalid.Errorf("run systemctl reload nodeinit instead")
+		}
+		return syscall.Kill(pid, syscall.SIGHUP)
+	})(c)
 }

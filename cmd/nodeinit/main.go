@@ -100,7 +100,7 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		Version: buildVersion(),
 		Flags:   []cli.Flag{configFlag()},
 		Commands: append(nodeCommands(),
-			nodesCommand(), statusCommand(), releaseCommand(), holdCommand(), doctorCommand(),
+			nodesCommand(), statusCommand(), releaseCommand(), holdCommand(), reloadCommand(), doctorCommand(),
 			manifestsCommand(), cloudInitCommand(), planCommand(), validateCommand(), schemaCommand(), completionCommand(), manCommand(),
 		),
 		Action: func(c *cli.Context) error {

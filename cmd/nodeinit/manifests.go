@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"reflect"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -15,7 +17,7 @@ func manifestsCommand() *cli.Command {
 		Usage: "print, apply or delete the objects that the cluster needs",
 		Description: described("Give it the nodes' config if that sets taint.key, taint.liftedBy or configFrom. The objects start nothing on nodes without nodeinit.\n"+
 			"With --apply and --delete, each option that is not given, the config included, keeps the value that it has in the cluster.\n"+
-			"--delete refuses while a Node has one of nodeinit's taints.",
+			"--delete refuses while a Node has one of nodeinit's taints. Neither changes what Helm, Argo CD or Flux has applied.",
 			example{"Prepare the cluster, or upgrade what it has", "nodeinit manifests --apply"},
 			example{"Have a pending pod's image ready when its node opens", "nodeinit manifests --apply --pending-pods"},
 			example{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --apply --config config.yaml --pause-image registry.example/pause:3.10"},
@@ -41,7 +43,11 @@ func runManifests(c *cli.Context) error {
 	}
 	given := func(o manifests.Options) manifests.Options {
 		if written != nil {
-			o.TaintKey, o.LiftedBy, o.ConfigMap = cfg.Taint.Key, cfg.Taint.LiftedBy, cfg.ConfigFrom.ConfigMap
+			o.TaintKey, o.LiftedBy = cfg.Taint.Key, cfg.Taint.LiftedBy
+		}
+		// Each pool may have a ConfigMap of its own.
+		if key := cfg.ConfigFrom.ConfigMap; key != "" && !slices.Contains(o.ConfigMaps, key) {
+			o.ConfigMaps = append(slices.Clip(o.ConfigMaps), key)
 		}
 		if c.IsSet("pending-pods") {
 			o.PendingPods = c.Bool("pending-pods")
@@ -79,7 +85,15 @@ func runManifests(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	options := given(installed)
+	options := given(installed.Options)
+	// A tool that was given the output of --no-grant leaves the role bindings to this command.
+	switch owner := installed.Owner; {
+	case owner.Name == "":
+	case remove:
+		return fmt.Errorf("nothing is deleted, since the objects belong to %s; %s", owner.Name, owner.Delete)
+	case owner.Chart || !reflect.DeepEqual(options, installed.Options):
+		return fmt.Errorf("nothing is applied, since the objects belong to %s; make the change there, and %s", owner.Name, owner.Apply)
+	}
 	objects, err := manifests.Objects(options)
 	if err != nil {
 		return err

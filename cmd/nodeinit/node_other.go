@@ -19,6 +19,7 @@ func ownArguments(args []string) []string      { return args }
 func isNode() bool                             { return false }
 func serviceConfig(c *cli.Context) config.File { return configOf(c) }
 func localStatus(*cli.Context) error           { return errNoNode }
+func localReload(*cli.Context) error           { return errNoNode }
 func localDoctor(*cli.Context) error           { return errNoNode }
 func localOverride(*cli.Context, string) error { return errNoNode }
 

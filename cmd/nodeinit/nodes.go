@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -14,6 +16,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/fleet"
 	"github.com/nodeinit/nodeinit/internal/invalid"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/remote"
 	"github.com/nodeinit/nodeinit/internal/report"
 )
 
@@ -21,27 +24,31 @@ import (
 
 func nodesCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "nodes",
+		Name: "nodes", ArgsUsage: "[NODE]...",
 		Usage: "list the cluster's nodes, with each one's phase and what it waits for",
 		Description: described("It needs a kubeconfig that may list Nodes. With --stuck, the exit status is 1 if there are any.",
 			example{"Every node, with its version and its config's hash", "nodeinit nodes"},
 			example{"Those that are held or degraded, or whose nodeinit is dead, by cause", "nodeinit nodes --stuck"},
 			example{"What to speed up in one pool", "nodeinit nodes --boot-times -l pool=gpu"}),
 		Flags: append(clusterFlags(), selectorFlag(), outputFlag("wide"),
+			watchFlag("after the list, print each node that changes"),
 			switchFlag("stuck", "show only held or degraded nodes, grouped by cause"),
 			switchFlag("boot-times", "sum up the nodes' first boots and first workloads, with and without nodeinit")),
 		Action: func(c *cli.Context) error {
-			if c.Bool("stuck") && c.Bool("boot-times") {
+			switch {
+			case c.Bool("stuck") && c.Bool("boot-times"):
 				return invalid.Errorf("--stuck cannot go with --boot-times; give one of them")
+			case c.Bool("watch") && (c.Bool("stuck") || c.Bool("boot-times")):
+				return invalid.Errorf("--watch cannot go with --stuck or --boot-times; leave it out")
+			case c.Args().Present() && c.IsSet("selector"):
+				return invalid.Errorf("names and -l cannot go together; choose the nodes in one way")
 			}
-			target, err := clusterOf(c)
-			if err != nil {
-				return err
-			}
-			nodes, err := target.Nodes(c.Context, c.String("selector"))
+			target, nodes, err := chosenNodes(c)
 			switch wide := c.String("output") == "wide"; {
 			case err != nil:
 				return err
+			case c.Bool("watch"):
+				return watchNodes(c, target, wide)
 			case c.Bool("boot-times"):
 				times, err := target.BootTimes(c.Context, nodes)
 				if err != nil {
@@ -59,40 +66,97 @@ func nodesCommand() *cli.Command {
 	}
 }
 
+// watchNodes prints the table's head once, as kubectl does. It runs until it is interrupted.
+func watchNodes(c *cli.Context, target remote.Cluster, wide bool) (err error) {
+	defer catchSignals(c)()
+	var shown map[string]string
+	target.Watch(c.Context, c.String("selector"), "", func(nodes []fleet.Node) bool {
+		nodes = slices.DeleteFunc(nodes, func(n fleet.Node) bool { return c.Args().Present() && !slices.Contains(c.Args().Slice(), n.Name) })
+		before, lines := shown, strings.SplitAfter(fleet.Table(nodes, wide, time.Now()), "\n")
+		var text strings.Builder
+		if shown = map[string]string{}; before == nil {
+			text.WriteString(lines[0])
+		}
+		changed := []fleet.Node{}
+		for i, n := range nodes {
+			if shown[n.Name] = fmt.Sprint(n.Phase, n.State, n.Version, n.ConfigHash, n.WaitNames(), n.Notes); shown[n.Name] != before[n.Name] {
+				changed = append(changed, n)
+				text.WriteString(lines[i+1])
+			}
+		}
+		if text.Len() > 0 {
+			err = outputNext(c, map[string][]fleet.Node{"nodes": changed}, text.String())
+		}
+		return err == nil
+	})
+	return err
+}
+
+// outputNext is output for one of a stream of results.
+func outputNext[T any](c *cli.Context, result T, text string) error {
+	if c.String("output") == "yaml" {
+		fmt.Fprintln(c.App.Writer, "---")
+	}
+	return output(c, result, text)
+}
+
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "status",
+		Name: "status", ArgsUsage: "[NODE]",
 		Usage: "say where a node stands, what it waits for, and how its boot went",
 		Description: described("On the node, it needs neither root nor the API server. The exit status is 0 if the node is released, else 1.\n"+
 			"On a terminal, --watch redraws a live view, as run does. Piped, or under NO_COLOR, both print lines.",
 			example{"From anywhere, with a kubeconfig", "nodeinit status --node web-1"},
 			example{"On the node: wait for the release", "nodeinit status --watch"},
 			example{"List what is awaited, for a script", "nodeinit status -o json | jq -r '.waiting[].name'"}),
-		Flags: append(clusterFlags(), outputFlag(), switchFlag("watch", "show each change until this node is released"),
+		Flags: append(clusterFlags(), outputFlag(), watchFlag("show each change until the node is released"),
 			&cli.StringFlag{Name: "node", Usage: "read the Node `NAME` from the cluster"}),
 		Action: func(c *cli.Context) error {
+			name := cmp.Or(c.String("node"), c.Args().First())
 			switch {
-			case !c.IsSet("node") && !namesCluster(c):
+			case c.NArg() > 1 || c.Args().Present() && c.IsSet("node"):
+				return invalid.Errorf("status is for one node; for several, run nodeinit nodes")
+			case name == "" && !c.IsSet("node") && !namesCluster(c):
 				return localStatus(c)
-			case !c.IsSet("node"):
-				return invalid.Errorf("which node? Name it with --node, or list them with nodeinit nodes")
-			case c.Bool("watch"):
-				return invalid.Errorf("--watch is for the node itself; from here, run: kubectl wait node %s --for condition=NodeinitReady", c.String("node"))
+			case name == "":
+				return invalid.Errorf("which node? Name it, or list them with nodeinit nodes")
 			}
-			target, err := clusterOf(c)
-			if err != nil {
-				return err
-			}
-			nodes, err := target.Named(c.Context, c.String("node"))
-			if err != nil {
-				return err
-			}
-			if n := nodes[0]; n.Phase == "" && !n.Stuck {
-				return fmt.Errorf("nodeinit does not run on Node %s", n.Name)
-			}
-			return showStatus(c, nodes[0].Status())
+			return remoteStatus(c, name)
 		},
 	}
+}
+
+func remoteStatus(c *cli.Context, name string) error {
+	target, err := clusterOf(c)
+	if err != nil {
+		return err
+	}
+	nodes, err := target.Named(c.Context, name)
+	if err != nil {
+		return err
+	}
+	n := nodes[0]
+	if n.Phase == "" && !n.Stuck {
+		return fmt.Errorf("nodeinit does not run on Node %s", n.Name)
+	}
+	if c.Bool("watch") {
+		defer catchSignals(c)()
+		var shown string
+		target.Watch(c.Context, "", name, func(now []fleet.Node) bool {
+			if nodes = now; len(now) == 0 {
+				return false
+			}
+			if n = now[0]; n.Status().Line() != shown && !n.Released() {
+				shown = n.Status().Line()
+				printLines(c.App.ErrWriter, shown)
+			}
+			return !n.Released()
+		})
+		if len(nodes) == 0 {
+			return fmt.Errorf("the Node %s has been deleted", name)
+		}
+	}
+	return cmp.Or(output(c, n.Status(), n.Status().FullText(time.Now())), answer(n.Released()))
 }
 
 func showStatus(c *cli.Context, status report.Status) error {

@@ -79,19 +79,14 @@ func override(c *cli.Context, value string) error {
 		return invalid.Errorf("--timeout %s leaves no time; give one such as 30s", change.Timeout)
 	}
 	defer catchSignals(c)()
-	target, err := clusterOf(c)
-	if err != nil {
-		return err
-	}
 	if all {
+		target, err := clusterOf(c)
+		if err != nil {
+			return err
+		}
 		return releaseAll(c, target, change)
 	}
-	var nodes []fleet.Node
-	if named {
-		nodes, err = target.Named(c.Context, c.Args().Slice()...)
-	} else {
-		nodes, err = target.Nodes(c.Context, c.String("selector"))
-	}
+	target, nodes, err := chosenNodes(c)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -43,9 +44,10 @@ func planCommand() *cli.Command {
 			outputFlag("config"),
 			&cli.StringSliceFlag{Name: "workloads", Usage: "with -o config, also list the images of the Deployments, StatefulSets, Jobs and CronJobs in `PATH`", TakesFile: true, KeepSpace: true},
 			&cli.StringSliceFlag{Name: "workloads-in", Usage: "the same for those in the cluster's `NAMESPACE`"},
-			switchFlag("prune", "with -o config, drop the references in images.pull that none of these uses"),
+			switchFlag("prune", "with -o config, drop from images.pull the other versions of the images that these use"),
 			switchFlag("cluster-config", "with -o config, leave maxPods out, which may not come from the cluster"),
-			switchFlag("strict", "exit with 1 if there is a warning")),
+			switchFlag("strict", "exit with 1 if there is a warning"),
+			&cli.StringSliceFlag{Name: "accept", Usage: "leave out the warnings that contain `TEXT`", KeepSpace: true}),
 		Action: runPlan,
 	}
 }
@@ -99,6 +101,13 @@ func runPlan(c *cli.Context) error {
 	}
 	in, source, warnings := gathered.Input, gathered.Source, gathered.Warnings
 	in.Facts.KubeletVersion = cmp.Or(c.String("kubelet-version"), in.Facts.KubeletVersion)
+	// The config that is printed is the file's.
+	if gathered.ClusterConfig != "" && c.String("output") != "config" {
+		if in.Config, err = in.Config.WithCluster([]byte(gathered.ClusterConfig)); err != nil {
+			return err
+		}
+		source += ", with the config of ConfigMap " + cfg.ConfigFrom.ConfigMap
+	}
 	forecast := plan.Predict(in)
 
 	text := report.PlanText(in, target.Labels, source, forecast)
@@ -129,6 +138,9 @@ func runPlan(c *cli.Context) error {
 		warnings = append(warnings, "there is no DaemonSet in "+source)
 	}
 	warnings = append(warnings, report.PlanWarnings(forecast, c.String("output") != "text")...)
+	warnings = slices.DeleteFunc(warnings, func(warning string) bool {
+		return slices.ContainsFunc(c.StringSlice("accept"), func(text string) bool { return text != "" && strings.Contains(warning, text) })
+	})
 	for _, warning := range warnings {
 		printLines(c.App.ErrWriter, "warning: "+plain.Text(warning))
 	}

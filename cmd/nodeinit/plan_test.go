@@ -57,7 +57,7 @@ func TestPlanCommandLine(t *testing.T) {
 		{[]string{"--labels", "a=b", "--labels", "a=c"}, 2, "", "give it once"},
 		{[]string{"--taints", "a=b"}, 2, "", "with the effect"},
 		{[]string{"--taints", ":NoSchedule"}, 2, "", "a key is"},
-		{[]string{"-o", "yaml"}, 2, "", "text, json or config"},
+		{[]string{"-o", "xml"}, 2, "", "text, json, yaml or config"},
 	} {
 		got := nodeinit(t, append([]string{"plan", "--config", cfg}, c.args...)...)
 		if got.status != c.status || !strings.Contains(got.stdout, c.stdout) || !strings.Contains(got.stderr, c.stderr) ||

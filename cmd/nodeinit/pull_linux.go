@@ -81,7 +81,7 @@ func runPull(c *cli.Context, n node.Node, cfg config.Config, _ []byte) error {
 // showPulls follows the puller to its end, which its budgets bound.
 func showPulls(c *cli.Context, puller *pull.Puller) error {
 	progress := c.App.Writer
-	if c.String("output") == "json" {
+	if printsData(c) {
 		progress = c.App.ErrWriter
 	}
 	live := terminal.New(progress)

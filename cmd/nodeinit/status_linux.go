@@ -48,7 +48,7 @@ func follow(c *cli.Context, n node.Node, untilReleased bool) error {
 
 // liveScreen is nil where lines are wanted, plain or JSON.
 func liveScreen(c *cli.Context) *terminal.Screen {
-	if c.String("output") == "json" {
+	if printsData(c) {
 		return nil
 	}
 	return terminal.New(c.App.Writer)

@@ -46,6 +46,8 @@ type Options struct {
 	// Checker makes a check, which sees the cluster through the agent.
 	Checker func(config.Check, check.Cluster) check.Checker
 
+	// Metrics, if it is set, is told where they are to go whenever a config comes into force.
+	Metrics func(config.Metrics)
 	// Report is called after each decision.
 	Report func(report.Status)
 	// Alive is called at each turn, and every AliveEvery between turns if that is set.

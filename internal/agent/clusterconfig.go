@@ -10,8 +10,10 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plain"
+	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -24,6 +26,9 @@ type clusterConfig struct {
 	file config.Config
 	view *cluster.View[*corev1.ConfigMap]
 	soon chan struct{}
+	stop context.CancelFunc
+	// reloading is the last request on the Node to read it now, and reloaded the last for which that has been done.
+	reloading, reloaded string
 	// inForce says that the agent has a config from it. judged is the last version that was read, and problem why that is not used.
 	inForce bool
 	judged  *corev1.ConfigMap
@@ -49,10 +54,17 @@ func (a *Agent) use(cfg config.Config) {
 	a.Config.Config, a.configHash = cfg, cfg.Hash()
 	// A pass of the old check must not count for a new one of that name.
 	a.checks.KeepOnly(cfg.Checks)
+	if a.Metrics != nil {
+		a.Metrics(cfg.Metrics)
+	}
 }
 
 func (a *Agent) pollClusterConfig(ctx context.Context) {
 	if c := &a.clusterConfig; c.file.ConfigFrom.ConfigMap != "" && !a.uninstalling {
+		if c.stop != nil {
+			c.stop()
+		}
+		ctx, c.stop = context.WithCancel(ctx)
 		c.soon = make(chan struct{}, 1)
 		c.view = a.sources.client.PollConfigMap(ctx, c.file.ConfigFrom.ConfigMap, c.soon, a.wake)
 	}
@@ -61,6 +73,13 @@ func (a *Agent) pollClusterConfig(ctx context.Context) {
 // followClusterConfig takes a new version, if that is valid.
 func (a *Agent) followClusterConfig() observed.ClusterConfig {
 	c := &a.clusterConfig
+	// The kubelet hook may have read it first, and has gone by its mode.
+	if !c.inForce && c.file.ConfigFrom.ConfigMap != "" && !a.uninstalling {
+		if kept, found := a.Store.WithClusterConfig(c.file); found {
+			c.inForce = true
+			a.use(kept)
+		}
+	}
 	if c.view == nil {
 		return observed.ClusterConfig{InForce: c.inForce}
 	}
@@ -68,7 +87,7 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 	beat, now := a.publisher.nextHeartbeat, a.Now()
 	if !a.saved.Report.Phase.Working() || c.readAt == 0 {
 		c.readAt = now
-	} else if beat != c.readFor && beat != 0 && a.due(beat.Add(-readAhead)) || a.due(c.readAt.Add(heartbeat*6/5+2*readAhead)) {
+	} else if beat != c.readFor && beat != 0 && a.due(beat.Add(-readAhead)) || a.due(c.readAt.Add(a.longestWithoutReading())) {
 		c.readFor, c.readAt = beat, now
 		wake.Signal(c.soon)
 	}
@@ -79,6 +98,7 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 	} else if !seen.Current {
 		return observed.ClusterConfig{InForce: c.inForce, Source: source(seen)}
 	}
+	hash, wasInForce := a.configHash, c.inForce
 	if object := seen.Items[0]; c.judged == nil || c.judged.ResourceVersion != object.ResourceVersion {
 		c.judged, c.problem = object, observed.Problem{}
 		if err := a.takeClusterConfig(object); err != nil {
@@ -87,7 +107,41 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 			a.Log.Warn("the cluster's config is not used", "err", err)
 		}
 	}
-	return observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Current: c.problem == observed.Problem{}, Problem: c.problem}}
+	state := observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Current: c.problem == observed.Problem{}, Problem: c.problem}}
+	if wasInForce && a.configHash != hash {
+		state.Changed = a.configHash
+	}
+	return state
+}
+
+// longestWithoutReading is short on a degraded node, whose config may be what is wrong.
+func (a *Agent) longestWithoutReading() time.Duration {
+	if a.saved.Report.Phase == manifests.Degraded {
+		return 50 * time.Second
+	}
+	return heartbeat*6/5 + 2*readAhead
+}
+
+// followReloads reads the ConfigMap afresh for each request of nodeinit reload. It runs before followClusterConfig, which takes what has been read.
+func (a *Agent) followReloads(ctx context.Context) {
+	c, s := &a.clusterConfig, &a.sources
+	if s.client == nil {
+		return
+	}
+	for _, node := range s.node.Seen().Items {
+		asked := report.ReloadRequest(node)
+		switch {
+		case asked == c.reloading:
+		case asked == report.StandingOf(node).Reloaded:
+			c.reloading, c.reloaded = asked, asked
+		default:
+			c.reloading = asked
+			a.pollClusterConfig(ctx)
+		}
+	}
+	if c.view == nil || c.view.Seen().Current || c.view.Seen().Err != nil {
+		c.reloaded = c.reloading
+	}
 }
 
 func (a *Agent) takeClusterConfig(object *corev1.ConfigMap) error {

@@ -64,6 +64,7 @@ type identity struct {
 func (a *Agent) observe(ctx context.Context) *observed.State {
 	kubelet := a.Kubelet.Seen()
 	a.followCluster(ctx, kubelet.Process)
+	a.followReloads(ctx)
 	clusterConfig := a.followClusterConfig()
 	a.followRuntime(ctx, kubelet.Process)
 

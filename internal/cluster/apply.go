@@ -38,6 +38,11 @@ var guards = map[string]string{"ClusterRole": policyKind, "Role": policyKind, "C
 func (u User) Apply(ctx context.Context, objects []*unstructured.Unstructured, done func(string)) error {
 	applied := map[[2]string]*unstructured.Unstructured{}
 	for _, object := range objects {
+		if existing, err := u.send(ctx, http.MethodGet, pathOf(object), nil, nil); err == nil && ownerOf(existing).Name != "" {
+			applied[[2]string{object.GetKind(), object.GetName()}] = existing
+			done(describe(object) + " is left to " + ownerOf(existing).Name)
+			continue
+		}
 		if guard := applied[[2]string{guards[object.GetKind()], object.GetName()}]; guard != nil {
 			object.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: guard.GetAPIVersion(), Kind: guard.GetKind(), Name: guard.GetName(), UID: guard.GetUID()}})
 			if guard.GetKind() == bindingKind {

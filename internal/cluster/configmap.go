@@ -65,6 +65,15 @@ func ConfigText(object *corev1.ConfigMap) (string, error) {
 	return "", fmt.Errorf("ConfigMap %s has no key %s", key(object), config.ClusterKey)
 }
 
+// ClusterConfig reads that once.
+func (c *Client) ClusterConfig(ctx context.Context, key string) (string, error) {
+	object, err := c.configMap(ctx, key)
+	if err != nil {
+		return "", err
+	}
+	return ConfigText(object)
+}
+
 func (c *Client) configMap(ctx context.Context, key string) (*corev1.ConfigMap, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

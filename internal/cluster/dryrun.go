@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -24,12 +23,8 @@ func (c *Client) TryTaint(ctx context.Context, node *corev1.Node, key string, po
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for {
-		want, had := plan.MergeScheduling(node, []string{key}, nil, plan.Uncordon)
-		if !had {
-			want.Taints = append(want.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
-		}
 		// Without the version, a taint that someone else has just changed would be denied as if nodeinit had.
-		_, err := c.patchScheduling(ctx, node.ResourceVersion, want, pod, true)
+		_, err := c.patchScheduling(ctx, node.ResourceVersion, toggled(node, key), pod, true)
 		if !apierrors.IsConflict(err) {
 			return err
 		}

@@ -86,6 +86,11 @@ func (u User) ConfigMap(ctx context.Context, key string) (*corev1.ConfigMap, err
 	return object, u.advise(err, "get it")
 }
 
+// ClusterConfig reads the config that one holds.
+func (u User) ClusterConfig(ctx context.Context, key string) (string, error) {
+	return u.client.ClusterConfig(ctx, key)
+}
+
 // Deployments lists those of all namespaces.
 func (u User) Deployments(ctx context.Context) (all []appsv1.Deployment, err error) {
 	err = eachPage(ctx, u, "/apis/apps/v1/deployments", "", func(page *appsv1.DeploymentList) { all = append(all, page.Items...) })

@@ -30,7 +30,7 @@ const (
 	noManifests    = "nodeinit's manifests are not in the cluster"
 	forThisNode    = "with this node's config, " + ApplyManifests
 	rbacPath       = "/apis/rbac.authorization.k8s.io/v1/"
-	listRole       = manifests.Name + "-list-daemonsets"
+	listRole       = manifests.OptionsRole
 	controllerRule = "/apis/readiness.node.x-k8s.io/v1alpha1/nodereadinessrules/" + manifests.Name
 )
 
@@ -137,7 +137,7 @@ func (c *Client) AwaitGrant(ctx context.Context, taint config.Taint, changed fun
 }
 
 // CheckGrant asks as a new node would.
-func (u User) CheckGrant(ctx context.Context, installed manifests.Options) error {
+func (u User) CheckGrant(ctx context.Context, installed Installation) error {
 	taint := config.Taint{Key: installed.Keys()[0], LiftedBy: cmp.Or(installed.LiftedBy, config.ByToken)}
 	return u.advise(u.client.CheckGrant(ctx, taint), "read nodeinit's objects")
 }

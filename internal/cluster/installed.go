@@ -1,13 +1,16 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -15,8 +18,40 @@ import (
 	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
-// Installed reads back the options of the manifests that the cluster has. What it has none of keeps its value in o.
-func (u User) Installed(ctx context.Context, o manifests.Options) (manifests.Options, error) {
+// An Installation is what a cluster has of the manifests.
+type Installation struct {
+	manifests.Options
+	Owner Owner
+}
+
+// Installed reads back the options of the manifests that the cluster has. With none, they are o.
+func (u User) Installed(ctx context.Context, o manifests.Options) (Installation, error) {
+	var role rbacv1.ClusterRole
+	err := getIfExists(ctx, u, reference("rbac.authorization.k8s.io/v1", "ClusterRole", "", manifests.OptionsRole), &role)
+	if stored, found := role.Annotations[manifests.OptionsAnnotation]; found {
+		err = json.Unmarshal([]byte(stored), &o)
+	} else if err == nil && role.Name != "" {
+		o, err = u.optionsFromObjects(ctx, o)
+	}
+	return Installation{o, ownerOf(&role)}, u.advise(explain("read nodeinit's objects", err, ""), "administer the cluster")
+}
+
+func (c *Client) storedPoolSize(ctx context.Context, pool manifests.Pool) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var role rbacv1.ClusterRole
+	var o manifests.Options
+	if err := c.need(ctx, []neededObject{{"ClusterRole", rbacPath + "clusterroles/" + manifests.OptionsRole, &role}}); err != nil {
+		return 0, err
+	}
+	if json.Unmarshal([]byte(role.Annotations[manifests.OptionsAnnotation]), &o) != nil {
+		return 0, &Error{Reason: "the cluster has no Lease " + manifests.LeaseNamespace + "/" + pool.Lease(0), Fix: ApplyManifests}
+	}
+	return o.Size(pool), nil
+}
+
+// optionsFromObjects is the migration from manifests that did not store their options.
+func (u User) optionsFromObjects(ctx context.Context, o manifests.Options) (manifests.Options, error) {
 	var ds appsv1.DaemonSet
 	var leases coordinationv1.LeaseList
 	var policy struct {
@@ -33,7 +68,7 @@ func (u User) Installed(ctx context.Context, o manifests.Options) (manifests.Opt
 		getIfExists(ctx, u, reference("admissionregistration.k8s.io/v1", policyKind, "", manifests.Name), &policy),
 	)
 	if pod := ds.Spec.Template.Spec; len(pod.Containers) > 0 {
-		o.PauseImage, o.PendingPods = pod.Containers[0].Image, ds.Annotations[manifests.PendingPodsAnnotation] == "true"
+		o.PauseImage = pod.Containers[0].Image
 		if pod.ServiceAccountName != manifests.Name {
 			o.LiftedBy = config.ByKubeconfig
 		}
@@ -54,14 +89,13 @@ func (u User) Installed(ctx context.Context, o manifests.Options) (manifests.Opt
 			*option = size
 		}
 	}
-	return o, u.advise(explain("read nodeinit's objects", err, ""), "administer the cluster")
-}
-
-// Granted reports whether the role that changes Nodes is bound.
-func (u User) Granted(ctx context.Context) (bool, error) {
-	var binding struct{ Kind string }
-	err := getIfExists(ctx, u, reference("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", manifests.Name), &binding)
-	return binding.Kind != "", u.advise(explain("read nodeinit's role binding", err, ""), "get ClusterRoleBindings")
+	return o, cmp.Or(err, eachPage(ctx, u, rbacPath+"roles", "app.kubernetes.io/name="+manifests.Name, func(page *rbacv1.RoleList) {
+		for _, role := range page.Items {
+			if name, isForConfig := strings.CutPrefix(role.Name, manifests.Name+"-config-"); isForConfig {
+				o.ConfigMaps = append(o.ConfigMaps, role.Namespace+"/"+name)
+			}
+		}
+	}))
 }
 
 func getIfExists[T any](ctx context.Context, u User, object *unstructured.Unstructured, into *T) error {

@@ -177,7 +177,10 @@ func (k *Keeper) take(ctx context.Context, pod *corev1.Pod, wanted Interest, sig
 	}
 	size, found := poolSize(k.pool, leases)
 	if !found {
-		return Claim{}, &Error{Reason: "the cluster has no Lease " + manifests.LeaseNamespace + "/" + k.pool.Lease(0), Fix: ApplyManifests}
+		if size, err = k.client.storedPoolSize(ctx, k.pool); err != nil {
+			return Claim{}, err
+		}
+		leases = withMissing(leases, k.pool, size)
 	}
 	// Only a tainted node drains, so this limits both.
 	if k.pool == manifests.TaintPool {
@@ -253,8 +256,22 @@ func (c *Client) patchLease(ctx context.Context, lease *coordinationv1.Lease, po
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	if lease.ResourceVersion == "" {
+		return c.createLease(ctx, lease, pod, life)
+	}
 	err = c.asNodeinit(ctx, pod, http.MethodPatch, leasesPath+"/"+lease.Name, func(r *rest.Request) error {
 		return r.SetHeader("Content-Type", string(types.MergePatchType)).Body(body).Do(ctx).Error()
 	})
 	return explain("write to Lease "+lease.Name, err, ApplyManifests)
+}
+
+// createLease fails with a conflict if another node has been first.
+func (c *Client) createLease(ctx context.Context, missing *coordinationv1.Lease, pod *corev1.Pod, life time.Duration) error {
+	lease, now := missing.DeepCopy(), metav1.NowMicro()
+	lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: &c.nodeName, LeaseDurationSeconds: new(int32(life.Seconds())), AcquireTime: &now, RenewTime: &now}
+	err := c.asNodeinit(ctx, pod, http.MethodPost, leasesPath, func(r *rest.Request) error { return r.Body(lease).Do(ctx).Error() })
+	if apierrors.IsAlreadyExists(err) {
+		return apierrors.NewConflict(coordinationv1.Resource("leases"), lease.Name, err)
+	}
+	return explain("create Lease "+lease.Name, err, ApplyManifests)
 }

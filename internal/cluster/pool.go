@@ -8,6 +8,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/manifests"
 )
@@ -41,7 +42,7 @@ type sighting struct {
 	at, expired time.Time
 }
 
-// poolSize is how many Leases the manifests give the pool. It reports false if they are not a pool.
+// poolSize is what the pool's first Lease says. It reports false where the manifests were applied without their Leases.
 func poolSize(kind manifests.Pool, leases []coordinationv1.Lease) (int, bool) {
 	i := slices.IndexFunc(leases, func(l coordinationv1.Lease) bool { return l.Name == kind.Lease(0) })
 	if i < 0 {
@@ -49,6 +50,16 @@ func poolSize(kind manifests.Pool, leases []coordinationv1.Lease) (int, bool) {
 	}
 	size, err := strconv.Atoi(leases[i].Annotations[manifests.SizeAnnotation])
 	return min(max(size, 0), manifests.LargestPool), err == nil
+}
+
+// withMissing adds the Leases that are yet to be created, as free ones with no version.
+func withMissing(leases []coordinationv1.Lease, kind manifests.Pool, size int) []coordinationv1.Lease {
+	for i := range size {
+		if name := kind.Lease(i); !slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool { return l.Name == name }) {
+			leases = append(leases, coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{manifests.PoolLabel: string(kind)}}})
+		}
+	}
+	return leases
 }
 
 // readPool sorts a pool's Leases, of which size may be held at a time, and brings sightings up to date.

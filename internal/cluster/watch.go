@@ -39,6 +39,19 @@ func (c *Client) WatchNode(ctx context.Context, changed func()) *View[*corev1.No
 	return w.view
 }
 
+// WatchNodes does the same for those that match a label selector and, unless that is empty, a name.
+func (u User) WatchNodes(ctx context.Context, labels, name string, changed func()) *View[*corev1.Node] {
+	w := watcher[*corev1.Node]{
+		client: u.client, view: newView[*corev1.Node](changed), what: "the Nodes", path: "/api/v1/nodes", labels: labels,
+		newList: func() runtime.Object { return &corev1.NodeList{} },
+	}
+	if name != "" {
+		w.selector = "metadata.name=" + name
+	}
+	go w.run(ctx)
+	return w.view
+}
+
 // WatchPods does the same for the pods that are bound to the node.
 func (c *Client) WatchPods(ctx context.Context, changed func()) *View[*corev1.Pod] {
 	w := watcher[*corev1.Pod]{
@@ -51,10 +64,10 @@ func (c *Client) WatchPods(ctx context.Context, changed func()) *View[*corev1.Po
 }
 
 type watcher[T Object] struct {
-	client               *Client
-	view                 *View[T]
-	what, path, selector string
-	newList              func() runtime.Object
+	client                       *Client
+	view                         *View[T]
+	what, path, selector, labels string
+	newList                      func() runtime.Object
 	// optional is for a kind that the cluster may not serve. It is read as JSON, and run returns if it is not served.
 	optional bool
 	// version is the resource version that the view has reached.
@@ -99,6 +112,9 @@ func (w *watcher[T]) get(send func(*rest.Request) error) error {
 	return w.client.asNode(http.MethodGet, w.path, func(r *rest.Request) error {
 		if w.optional {
 			r.SetHeader("Accept", runtime.ContentTypeJSON)
+		}
+		if w.labels != "" {
+			r.Param("labelSelector", w.labels)
 		}
 		return send(r.Param("fieldSelector", w.selector))
 	})

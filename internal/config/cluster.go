@@ -19,6 +19,8 @@ type Cluster struct {
 var sections = map[string]func(to *Config, from Config){
 	"apiVersion":    func(*Config, Config) {},
 	"kind":          func(*Config, Config) {},
+	"mode":          func(to *Config, from Config) { to.Mode = from.Mode },
+	"metrics":       func(to *Config, from Config) { to.Metrics.Listen = from.Metrics.Listen },
 	"stableFor":     func(to *Config, from Config) { to.StableFor = from.StableFor },
 	"deadline":      func(to *Config, from Config) { to.Deadline = from.Deadline },
 	"daemonSets":    func(to *Config, from Config) { to.DaemonSets = from.DaemonSets },
@@ -45,13 +47,14 @@ func (f *file) refuseLocalKeys() {
 	}
 	const program, hook = "it names a program", "the kubelet hook needs it before there is a cluster"
 	for _, key := range f.keys {
-		why := map[string]string{"metrics": "it names a file to write or a port to open", "configFrom": "it says where the cluster's config is"}[key]
+		why := map[string]string{"configFrom": "it says where the cluster's config is"}[key]
 		if why == "" {
 			why = hook
 		}
 		refuse(sections[key] == nil, key, why)
 	}
 	images, defaults := f.config.Images, Default().Images
+	refuse(f.config.Metrics.Textfile != "", "metrics.textfile", "it names a file to write")
 	refuse(len(f.config.Deadline.Run) > 0, "deadline.run", program)
 	refuse(images.CredentialProviders != CredentialProviders{}, "images.credentialProviders", program)
 	refuse(len(images.Archives) > 0, "images.archives", "an archive can replace any image on the node")

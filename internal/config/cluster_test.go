@@ -21,7 +21,7 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 		"images: {pullSecrets: true}":                                "images.pullSecrets",
 		"images: {concurrency: 10}":                                  "kubelet hook",
 		"images: {<<: {startJitter: 1s}}":                            "kubelet hook",
-		"mode: enforce":                                              "mode: cannot come",
+		"mode: enforce":                                              "",
 		"<<: {taint: {key: a.example/b}}":                            "taint: cannot come",
 		"maxPods: {startup: 5}":                                      "maxPods: cannot come",
 		"kubelet: {start: never}":                                    "kubelet: cannot come",

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/fleet"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/report"
 	"github.com/nodeinit/nodeinit/internal/startup"
 )
@@ -27,8 +29,10 @@ func ExamineCluster(ctx context.Context, user cluster.User, configMap string) (r
 		r.fail("manifests", err, "check the kubeconfig")
 		return r
 	}
-	r.manifests(ctx, user, installed)
-	if daemonSets, err := user.DaemonSets(ctx); err != nil {
+	nodes, nodesErr := user.Nodes(ctx, "")
+	r.manifests(ctx, user, installed, nodes)
+	daemonSets, err := user.DaemonSets(ctx)
+	if err != nil {
 		r.skip("override", err)
 	} else {
 		r.override(daemonSets)
@@ -41,16 +45,26 @@ func ExamineCluster(ctx context.Context, user cluster.User, configMap string) (r
 		r.autoscalers(deployments, installed.Keys()[0])
 		r.deschedulers(ctx, user, deployments)
 	}
-	r.clusterConfig(ctx, user, configMap)
-	if nodes, err := user.Nodes(ctx, ""); err != nil {
-		r.skip("nodes", err)
+	r.clusterConfig(ctx, user, configMap, daemonSets)
+	for _, other := range installed.ConfigMaps {
+		if other != cmp.Or(configMap, manifests.DaemonSet) && other != manifests.DaemonSet {
+			r.clusterConfig(ctx, user, other, daemonSets)
+		}
+	}
+	if nodesErr != nil {
+		r.skip("nodes", nodesErr)
 	} else {
-		r.nodes(fleet.Read(nodes, installed.TaintKey, time.Now()))
+		all := fleet.Read(nodes, installed.TaintKey, time.Now())
+		r.nodes(all)
+		r.pools(all, time.Now())
+	}
+	for i := range r.Findings {
+		r.Findings[i].Fix = installed.Owner.Rephrase(r.Findings[i].Fix)
 	}
 	return r
 }
 
-func (r *Report) clusterConfig(ctx context.Context, user cluster.User, named string) {
+func (r *Report) clusterConfig(ctx context.Context, user cluster.User, named string, daemonSets []*appsv1.DaemonSet) {
 	const name = "cluster config"
 	key := cmp.Or(named, manifests.DaemonSet)
 	object, err := user.ConfigMap(ctx, key)
@@ -70,18 +84,27 @@ func (r *Report) clusterConfig(ctx context.Context, user cluster.User, named str
 		r.fail(name, err, "check it with nodeinit validate --cluster-config")
 		return
 	}
+	// A list that has failed has none, and a cluster with nodeinit has at least its own.
+	known := plan.Keys(daemonSets)
+	if i := slices.IndexFunc(parsed.DaemonSets.Require, func(key string) bool { return !known[key] }); i >= 0 && len(known) > 0 {
+		r.add(name, Problem, "ConfigMap "+key+" requires DaemonSet "+parsed.DaemonSets.Require[i]+", which does not exist, so every new node would be held",
+			"correct daemonSets.require there, unless that DaemonSet is of another API group")
+		return
+	}
 	r.add(name, OK, "ConfigMap "+key+" is valid, and has the hash "+parsed.Hash(), "")
 }
 
 func (r *Report) nodes(all []fleet.Node) {
 	const name = "nodes"
-	var running, stuck, silent, ungated int
+	var running, stuck, silent, ungated, unconfigured int
 	for _, n := range all {
 		switch {
 		case n.Silent:
 			silent++
 		case n.NoGrant:
 			ungated++
+		case n.WithoutConfig:
+			unconfigured++
 		case n.Stuck:
 			stuck++
 		case n.Phase != "":
@@ -93,6 +116,8 @@ func (r *Report) nodes(all []fleet.Node) {
 		r.add(name, Problem, fmt.Sprintf("nodeinit is dead or has never started on %d of %d", silent, len(all)), see)
 	case ungated > 0:
 		r.add(name, Problem, fmt.Sprintf("nodeinit only observes on %d of %d, since they found no grant", ungated, len(all)), see)
+	case unconfigured > 0:
+		r.add(name, Problem, fmt.Sprintf("%d of %d have no good config", unconfigured, len(all)), see)
 	case stuck > 0:
 		r.add(name, Warning, fmt.Sprintf("%d of %d are held or degraded", stuck, len(all)), see)
 	default:
@@ -107,38 +132,6 @@ func (r *Report) skip(name string, err error) {
 		return
 	}
 	r.add(name, Skipped, err.Error(), "")
-}
-
-func (r *Report) manifests(ctx context.Context, user cluster.User, installed manifests.Options) {
-	const name = "manifests"
-	if r.lacksGrant(name, user.CheckGrant(ctx, installed)) {
-		return
-	}
-	if installed.LiftedBy == config.ByController {
-		r.add(name, OK, "node-readiness-controller has its rule for "+installed.TaintKey, "")
-		return
-	}
-	inForce, probeErr := user.PoliciesInForce(ctx)
-	switch granted, err := user.Granted(ctx); {
-	case err != nil || probeErr != nil:
-		r.skip(name, cmp.Or(err, probeErr))
-	case granted && !inForce:
-		r.add(name, Problem, "an admission policy is not in force, so any node can change any Node", cluster.ApplyManifests)
-	case !granted || !inForce:
-		r.add(name, Problem, "the role is not bound, so a new node cannot remove its taint", cluster.ApplyManifests)
-	default:
-		r.add(name, OK, "the role is bound, and its admission policies are in force", "")
-	}
-}
-
-// lacksGrant adds a finding if the error of CheckGrant is a clear no.
-func (r *Report) lacksGrant(name string, err error) bool {
-	missing, explained := errors.AsType[*cluster.Error](err)
-	if !explained || !errors.Is(err, cluster.ErrNoGrant) {
-		return false
-	}
-	r.add(name, Problem, missing.Reason+", so a new node is not held, and one that is held cannot remove its taint", missing.Fix)
-	return true
 }
 
 func (r *Report) override(all []*appsv1.DaemonSet) {

@@ -15,21 +15,25 @@ import (
 var listPods = authorizationv1.ResourceAttributes{Verb: "list", Resource: "pods"}
 
 // pendingPods says whether nodes may list them and, if not, whether that would show root on a node anything new.
-func (r *Report) pendingPods(ctx context.Context, user cluster.User, installed manifests.Options, daemonSets []*appsv1.DaemonSet) {
-	const name, grant = "pending pods", "nodeinit manifests --apply --pending-pods, or the chart's pendingPods: true"
+func (r *Report) pendingPods(ctx context.Context, user cluster.User, installed cluster.Installation, daemonSets []*appsv1.DaemonSet) {
+	const name = "pending pods"
+	grant := "run: nodeinit manifests --apply --pending-pods"
+	if owner := installed.Owner; owner.Name != "" {
+		grant = "give " + owner.Name + " the chart's pendingPods: true, or the output of nodeinit manifests --pending-pods"
+	}
 	switch granted, err := user.May(ctx, cluster.ServiceAccount(manifests.Namespace, manifests.Name), listPods); {
 	case err != nil:
 		r.skip(name, err)
 	case granted && installed.PendingPods:
 		r.add(name, OK, "a held node may list them, and pulls the images of those that would fit it", "")
 	case installed.PendingPods:
-		r.add(name, Warning, "the manifests are for listing them, but nodeinit's token may not", "run "+grant)
+		r.add(name, Warning, "the manifests are for listing them, but nodeinit's token may not", grant)
 	default:
 		detail := "nodes do not list them, so a pod's image is downloaded only once the pod is bound"
 		if ds := listsPodsEverywhere(ctx, user, daemonSets); ds != nil {
 			detail += "; the token of DaemonSet " + plan.Key(ds) + " can already list all pods on every node"
 		}
-		r.add(name, OK, detail+"; to change that, use "+grant, "")
+		r.add(name, OK, detail+"; to change that, "+grant, "")
 	}
 }
 

@@ -27,6 +27,9 @@ const (
 	longestSilence = 8 * time.Minute
 	// firstWord is how long a new Node may go without one from nodeinit.
 	firstWord = 30 * time.Second
+	// catchingUp is for a write that is on its way, and for clocks that differ.
+	catchingUp = 5 * time.Second
+	deadFix    = "replace the node, or see systemctl status nodeinit there; nodeinit release and hold still work from here"
 	// longestText bounds each piece of text, and longestBoot each time in a boot's record.
 	longestText, longestBoot = 600, 1e7
 	mostEntries              = 20
@@ -41,6 +44,11 @@ type Node struct {
 	Waiting    []Wait          `json:"waiting"`
 	Version    string          `json:"version"`
 	ConfigHash string          `json:"configHash"`
+	// State is what the Node itself shows, whatever nodeinit has last said of it, and Heartbeat when that was.
+	State     State     `json:"state"`
+	Heartbeat time.Time `json:"reported,omitzero"`
+	// Notes are what an operator should know besides the waits.
+	Notes []string `json:"notes"`
 
 	Object *corev1.Node `json:"-"`
 	// Stuck says that it is held or degraded, or Silent: that nodeinit is dead there, or should have started and has not.
@@ -53,8 +61,13 @@ type Node struct {
 	// Reduced says that maxPods is reduced, or may be.
 	Reduced   bool `json:"-"`
 	Observing bool `json:"-"`
-	// Heartbeat, Reason and Message are those of the condition.
-	Heartbeat       time.Time    `json:"-"`
+	// WithoutConfig says that it lacks the config that it should have, which counts as Stuck too.
+	WithoutConfig bool `json:"-"`
+	// Reloaded is the last request of nodeinit reload that it has carried out.
+	Reloaded   string           `json:"-"`
+	Failing    []report.Check   `json:"-"`
+	PullErrors []prepull.Status `json:"-"`
+	// Reason and Message are those of the condition.
 	Reason, Message string       `json:"-"`
 	ConfigProblem   string       `json:"-"`
 	Boot            *report.Boot `json:"-"`
@@ -112,32 +125,42 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 		n.Reduced = capacity < 110 && !plan.LaunchedByKarpenter(object.Labels, object.Spec.Taints) && !n.Phase.Working()
 	}
 
-	n.noteSilence(condition, now)
-	for _, w := range standing.Waiting[:min(len(standing.Waiting), mostEntries)] {
-		n.Waiting = append(n.Waiting, Wait{text(w.Name), text(w.Reason), w.Since, text(w.Fix)})
+	n.State = n.state()
+	// What a dead nodeinit was waiting for may be long gone.
+	if n.noteSilence(condition, standing.TaintKey != "", now); !n.Silent {
+		for _, w := range standing.Waiting[:min(len(standing.Waiting), mostEntries)] {
+			n.Waiting = append(n.Waiting, Wait{text(w.Name), text(w.Reason), w.Since, text(w.Fix)})
+		}
 	}
+	n.readNotes(standing)
 	if missing := standing.NoGrant; missing.Reason != "" {
 		n.NoGrant, n.Waiting = true, append(n.Waiting, Wait{waits.Manifests, "is not held, since " + text(missing.Reason), n.Since, text(missing.Fix)})
 	}
 	// An observing node is open to workloads while it waits.
 	open := n.Phase == "" || n.Phase == manifests.Released || n.Observing && n.Phase != manifests.Degraded
-	if n.Stuck = n.Silent || n.NoGrant || n.Tainted || !open; n.Stuck && len(n.Waiting) == 0 {
+	if n.Stuck = n.Silent || n.NoGrant || n.WithoutConfig || n.Tainted || !open; n.Stuck && len(n.Waiting) == 0 {
 		n.Waiting = []Wait{{Name: manifests.Name, Reason: cmp.Or(n.Message, "has yet to report"), Since: n.Since}}
 	}
 	return n
 }
 
-func (n *Node) noteSilence(condition corev1.NodeCondition, now time.Time) {
-	wait := Wait{Name: manifests.Name}
+func (n *Node) noteSilence(condition corev1.NodeCondition, hadStartupTaint bool, now time.Time) {
+	wait, ready := Wait{Name: manifests.Name}, conditionOf(n.Object, corev1.NodeReady)
 	switch {
 	case condition.Type == "" && n.Tainted && now.Sub(n.Since) > firstWord:
 		wait.Since, wait.Reason, wait.Fix = n.Since, "has never started", "its download may have failed; see the machine's console log"
-	case condition.Type == "" || now.Sub(n.Heartbeat) <= longestSilence:
+	case condition.Type == "":
 		return
-	case conditionOf(n.Object, corev1.NodeReady).Status == corev1.ConditionUnknown:
-		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has stopped reporting, and so has kubelet", "see whether the machine is running"
+	case n.State == Unreachable && !n.Heartbeat.After(ready.LastTransitionTime.Time):
+		wait.Since, wait.Reason, wait.Fix = ready.LastTransitionTime.Time, "has stopped reporting, and so has kubelet", "see whether the machine is running"
+	// A nodeinit that runs says so at once when its taint has gone.
+	case hadStartupTaint && !n.Tainted && n.Held() && now.Sub(n.Heartbeat) > catchingUp:
+		n.Phase = manifests.Released
+		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has not reported since its taint was removed", deadFix
+	case now.Sub(n.Heartbeat) <= longestSilence:
+		return
 	default:
-		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has stopped reporting", "see systemctl status nodeinit on the node"
+		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has stopped reporting", deadFix
 	}
 	n.Silent, n.Waiting = true, []Wait{wait}
 }
@@ -172,11 +195,19 @@ func (n Node) Held() bool { return n.Tainted || n.Phase != "" && !n.Phase.Workin
 
 // WithoutTaints is the Node without nodeinit's taints and cordon, and whether that differs. A cordon stays if a drain may have begun under it.
 func (n Node) WithoutTaints() (plan.Scheduling, bool) {
-	cordon := plan.Uncordon
+	return plan.MergeScheduling(n.Object, n.TaintKeys, nil, n.cordonToLeave())
+}
+
+func (n Node) cordonToLeave() plan.Cordon {
 	if plan.HasCordonRecord(n.Object) && plan.OtherCordoner(n.Object)+plan.DrainTaintSinceCordon(n.Object) != "" {
-		cordon = plan.LeaveCordon
+		return plan.LeaveCordon
 	}
-	return plan.MergeScheduling(n.Object, n.TaintKeys, nil, cordon)
+	return plan.Uncordon
+}
+
+// Released goes by the Node too.
+func (n Node) Released() bool {
+	return n.Phase == manifests.Released && n.State != Tainted && n.State != Unreachable
 }
 
 // OnHold reports whether an operator has asked for the taint.
@@ -191,7 +222,8 @@ func (n Node) OnlyLacksPermission() bool {
 func (n Node) Status() report.Status {
 	s := report.Status{
 		Phase: n.Phase, Node: n.Name, Version: n.Version, ConfigHash: n.ConfigHash, Tainted: n.Tainted, Running: !n.Silent,
-		Waiting: []report.Wait{}, Timeline: []report.Span{}, Pulls: []prepull.Status{}, Checks: []report.Check{},
+		Waiting: []report.Wait{}, Timeline: []report.Span{}, Pulls: append([]prepull.Status{}, n.PullErrors...), Checks: append([]report.Check{}, n.Failing...),
+		State: string(n.State), Reported: n.Heartbeat, Warnings: n.Notes,
 	}
 	for _, w := range n.Waiting {
 		s.Waiting, s.Draining = append(s.Waiting, report.Wait{Name: w.Name, Reason: w.Reason, Since: w.Since, Fix: w.Fix}), s.Draining || w.Name == waits.Drain
@@ -202,11 +234,12 @@ func (n Node) Status() report.Status {
 	if n.Reduced && n.Phase != "" {
 		s.MaxPods = int(n.Object.Status.Capacity.Pods().Value())
 	}
-	if n.ConfigProblem != "" {
-		s.Warnings = []string{"the config in force is an earlier one: " + n.ConfigProblem}
-	}
 	if n.Boot != nil {
-		s.BootTime, s.ReleaseCause, s.Timeline = n.Boot.Time, n.Boot.Cause, append(s.Timeline, n.Boot.Timeline()...)
+		s.BootTime, s.ReleaseCause = n.Boot.Time, n.Boot.Cause
+	}
+	// Of an adopted node, the record would show the machine's uptime as its boot.
+	if n.Boot != nil && n.Boot.Cause != report.Adopted {
+		s.Timeline = append(s.Timeline, n.Boot.Timeline()...)
 	}
 	// The record ends at the node's last write, and what was under way then still is.
 	for i, span := range s.Timeline {

@@ -91,6 +91,33 @@ func TestWhichNodesAreStuck(t *testing.T) {
 	}
 }
 
+func TestTheNodeItselfComesFirst(t *testing.T) {
+	off := func(n *corev1.Node) {
+		n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(now)})
+	}
+	annotated := func(key, value string) edit { return func(n *corev1.Node) { n.Annotations[key] = value } }
+	boot := func(b report.Boot) edit { return annotated(report.BootAnnotation, b.JSON()) }
+	pullError := report.Standing{PullErrors: []report.PullError{{Image: "a:1", Error: "denied"}}}
+	for want, c := range map[string]struct {
+		node  *corev1.Node
+		stuck bool
+	}{
+		"Unknown 60m v1 abc Unreachable 6m":        {object("a", manifests.Released, off), true},
+		"Released 60m v1 abc Open 6m":              {object("a", manifests.Holding, standing(report.Standing{TaintKey: config.DefaultTaintKey})), true},
+		"unreadable,Missing":                       {object("a", manifests.Released, annotated(report.InfoAnnotation, "version=v0,config=unreadable")), true},
+		"(is held after a reboot)":                 {object("a", manifests.Holding, tainted(config.StatusTaintKey), boot(report.Boot{Reboot: true})), true},
+		"(released without something":              {object("a", manifests.Released, boot(report.Boot{Cause: report.GaveUp})), false},
+		"<none> Adopted":                           {object("a", manifests.Released, boot(report.Boot{Cause: report.Adopted, Stages: map[string]float64{"Starting": 9e5}})), false},
+		"(cannot pre-pull a:1)":                    {object("a", manifests.Released, standing(pullError)), false},
+		"(check disk fails, and is set aside by a": {object("a", manifests.Released, standing(report.Standing{Failing: []report.Check{{Name: "disk"}}})), false},
+	} {
+		n := read(c.node, "", now)
+		if row := strings.Join(strings.Fields(Table([]Node{n}, true, now)), " "); !strings.Contains(row, want) || n.Stuck != c.stuck {
+			t.Errorf("got %q, stuck %t; want %q", row, n.Stuck, want)
+		}
+	}
+}
+
 func TestWhatIsNotNodeinitsStaysOnTheNode(t *testing.T) {
 	claiming := read(object("a", manifests.Holding, tainted("dedicated"), standing(report.Standing{TaintKey: "dedicated"})), "", now)
 	if _, differs := claiming.WithoutTaints(); differs || !claiming.Held() {
@@ -113,15 +140,16 @@ func TestTheChartOfAHeldNodeRunsToNow(t *testing.T) {
 }
 
 func TestTheTables(t *testing.T) {
+	held := tainted(config.DefaultTaintKey)
 	nodes := Read([]*corev1.Node{
-		object("c", manifests.Holding, waiting("DaemonSet ns/cni", "check a", "check b")), object("b", manifests.Holding, waiting("check b")),
-		object("d", manifests.Holding, waiting("check a"), silent), object("a", ""),
+		object("c", manifests.Holding, held, waiting("DaemonSet ns/cni", "check a", "check b")), object("b", manifests.Holding, held, waiting("check b")),
+		object("d", manifests.Holding, held, waiting("check a"), silent), object("a", ""),
 	}, "", now)
-	const list = `NAME   PHASE     FOR   VERSION   CONFIG   WAITING FOR
-a      <none>    60m   <none>    <none>   <none>
-b      Holding   90s   v1        abc      check b
-c      Holding   90s   v1        abc      DaemonSet ns/cni, check a, 1 more
-d      Holding   90s   v1        abc      nodeinit, check a
+	const list = `NAME   PHASE     FOR   VERSION   CONFIG   NODE      REPORTED   WAITING FOR
+a      <none>    60m   <none>    <none>   Open      <none>     <none>
+b      Holding   90s   v1        abc      Tainted   6m         check b
+c      Holding   90s   v1        abc      Tainted   6m         DaemonSet ns/cni, check a, 1 more
+d      Holding   90s   v1        abc      Tainted   9m         nodeinit
 `
 	const causes = `Waiting for check b: 2 nodes
   b   Holding   90s   is late
@@ -138,13 +166,13 @@ Waiting for check a: 1 node
 
 Waiting for nodeinit: 1 node
   d   Holding   9m   has stopped reporting
-  For d: see systemctl status nodeinit on the node
-`
+  For d: ` + deadFix + "\n"
 	if diff := cmp.Diff(list+causes, Table(nodes, false, now)+ByCause(Stuck(nodes), false, now)); diff != "" {
 		t.Error(diff)
 	}
 	text, _ := json.Marshal(nodes[1])
-	if want := `{"name":"b","phase":"Holding","since":"2030-01-01T11:58:30Z","waiting":[{"name":"check b","reason":"is late"}],"version":"v1","configHash":"abc"}`; string(text) != want {
+	if want := `{"name":"b","phase":"Holding","since":"2030-01-01T11:58:30Z","waiting":[{"name":"check b","reason":"is late"}],"version":"v1","configHash":"abc",` +
+		`"state":"Tainted","reported":"2030-01-01T11:54:00Z","notes":[]}`; string(text) != want {
 		t.Errorf("got %s", text)
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/nodeinit/nodeinit/internal/plain"
+	"github.com/nodeinit/nodeinit/internal/report"
 )
 
 const (
@@ -32,6 +35,9 @@ func table(indent string, rows [][]string) string {
 func age(since, now time.Time) string { return duration.HumanDuration(max(now.Sub(since), 0)) }
 
 func (n Node) phaseText() string {
+	if n.Silent && n.State == Unreachable {
+		return "Unknown"
+	}
 	if n.Observing {
 		return string(n.Phase) + ",Observing"
 	}
@@ -40,9 +46,9 @@ func (n Node) phaseText() string {
 
 // Table has a row for each node.
 func Table(nodes []Node, wide bool, now time.Time) string {
-	rows := [][]string{{"NAME", "PHASE", "FOR", "VERSION", "CONFIG", "WAITING FOR"}}
+	rows := [][]string{{"NAME", "PHASE", "FOR", "VERSION", "CONFIG", "NODE", "REPORTED", "WAITING FOR"}}
 	if wide {
-		rows[0] = slices.Insert(rows[0], 5, "BOOT", "RELEASE")
+		rows[0] = slices.Insert(rows[0], 7, "BOOT", "RELEASE")
 	}
 	for _, n := range nodes {
 		waiting := n.WaitNames()
@@ -53,12 +59,22 @@ func Table(nodes []Node, wide bool, now time.Time) string {
 			}
 			waiting = strings.Join(reasons, "; ")
 		}
-		hash := cmp.Or(n.ConfigHash, none)
-		if n.ConfigProblem != "" {
+		if len(n.Notes) > 0 {
+			waiting += " (" + plain.Line(strings.Join(n.Notes, "; "), map[bool]int{false: 120, true: 10 * longestText}[wide]) + ")"
+		}
+		hash, reported := cmp.Or(n.ConfigHash, none), none
+		if n.WithoutConfig {
+			hash += ",Missing"
+		} else if n.ConfigProblem != "" {
 			hash += ",Stale"
 		}
-		row := []string{n.Name, n.phaseText(), age(n.Since, now), cmp.Or(n.Version, none), hash}
+		if !n.Heartbeat.IsZero() {
+			reported = age(n.Heartbeat, now)
+		}
+		row := []string{n.Name, n.phaseText(), age(n.Since, now), cmp.Or(n.Version, none), hash, string(n.State), reported}
 		switch {
+		case wide && n.Boot != nil && n.Boot.Cause == report.Adopted:
+			row = append(row, none, string(n.Boot.Cause))
 		case wide && n.Boot != nil && n.Boot.Cause != "":
 			row = append(row, fmt.Sprintf("%.1fs", n.Boot.Total()), string(n.Boot.Cause))
 		case wide:

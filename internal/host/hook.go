@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plan"
@@ -36,6 +37,8 @@ type Hook struct {
 	Facts func(ctx context.Context, s kubelet.Settings, unit string) (plan.Facts, error)
 	// CheckGrant asks the API server with the credentials that such a kubelet is about to use.
 	CheckGrant func(context.Context, kubelet.Settings) error
+	// ClusterConfig reads the text of the ConfigMap that configFrom names, in the same way.
+	ClusterConfig func(context.Context, kubelet.Settings) (string, error)
 	// SetPodCapacity writes to the Node's status, as that kubelet.
 	SetPodCapacity func(context.Context, kubelet.Settings, int) error
 }
@@ -50,7 +53,7 @@ func (h Hook) Run(ctx context.Context, argv []string) error {
 		// A taint flag replaces kubelet's own taints, so they must be known.
 		return fmt.Errorf("cannot add to kubelet's arguments: %w", err)
 	}
-	flags, doubt := h.decide(ctx, settings)
+	flags, doubt := h.decide(ctx, settings, true)
 	if err := h.Store.SaveRecord(flags.Record); err != nil {
 		doubt, flags.MaxPods = errors.Join(doubt, err), 0
 	}
@@ -88,29 +91,33 @@ func checkCommand(argv []string) error {
 
 // Preview returns the arguments that Run would add now.
 func (h Hook) Preview(ctx context.Context, settings kubelet.Settings) []string {
-	flags, _ := h.decide(ctx, settings) // Doubt shows as a missing --max-pods.
+	flags, _ := h.decide(ctx, settings, false) // Doubt shows as a missing --max-pods.
 	return arguments(settings, flags)
 }
 
-func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags startup.HookResult, doubt error) {
+func (h Hook) decide(ctx context.Context, settings kubelet.Settings, mayWrite bool) (flags startup.HookResult, doubt error) {
 	record, recordErr := h.Store.Record()
 	pods, podsErr := settings.PodsOnDisk()
 	launch := startup.HookInput{Configured: configured(settings), Startable: len(settings.Missing) == 0, PodsOnDisk: pods, Record: record}
 	doubt = errors.Join(h.Config.Err, recordErr, podsErr)
+	// The two questions to the API server share their time.
+	asks, cancel := context.WithTimeout(ctx, grantTimeout)
+	defer cancel()
+	cfg := h.withClusterConfig(asks, settings, mayWrite && record.FirstStart == 0 && launch.Startable)
 	var saved state.Saved
 	decide := func() {
 		var err error
 		saved, err = h.Store.Load()
 		doubt = errors.Join(doubt, err)
 		launch.Doubt = doubt != nil
-		flags = startup.Hook(h.Config.Config, launch, saved.Startup, Now())
+		flags = startup.Hook(cfg, launch, saved.Startup, Now())
 	}
 	decide()
 
 	// What takes time is asked only if it could change the result, and side by side.
 	var asking sync.WaitGroup
-	if startup.AsksForGrant(h.Config.Config, launch, saved.Startup, Now()) {
-		asking.Go(func() { launch.Record.Grant = h.askForGrant(ctx, settings) })
+	if startup.AsksForGrant(cfg, launch, saved.Startup, Now()) {
+		asking.Go(func() { launch.Record.Grant = h.askForGrant(asks, settings) })
 	}
 	if flags.MaxPods > 0 && record.MaxPods == 0 {
 		launch.Facts, doubt = h.Facts(ctx, settings, h.Config.Kubelet.Unit)
@@ -120,6 +127,28 @@ func (h Hook) decide(ctx context.Context, settings kubelet.Settings) (flags star
 	decide()
 	flags.Record.NodeName = settings.NodeName
 	return flags, doubt
+}
+
+// withClusterConfig returns the config whose mode counts. With no answer, that is the last good one from the cluster, or else the file's.
+func (h Hook) withClusterConfig(ctx context.Context, settings kubelet.Settings, read bool) config.Config {
+	file := h.Config.Config
+	if file.ConfigFrom.ConfigMap == "" {
+		return file
+	}
+	text := make(chan string, 1)
+	if read && briefly(ctx, func(ctx context.Context) error {
+		found, err := h.ClusterConfig(ctx, settings)
+		text <- found
+		return err
+	}) == nil {
+		// The service goes by the copy, so the two agree. It reports a config that is not valid.
+		found := <-text
+		if _, err := file.WithCluster([]byte(found)); err == nil {
+			_ = h.Store.KeepClusterConfig(file.ConfigFrom.ConfigMap, found) // Without the copy, both go by the file.
+		}
+	}
+	cfg, _ := h.Store.WithClusterConfig(file)
+	return cfg
 }
 
 func (h Hook) askForGrant(ctx context.Context, settings kubelet.Settings) observed.Grant {

@@ -12,7 +12,8 @@ import (
 )
 
 // Chart returns the files of a Helm chart, by path. Helm's templates are Go's too, so it has the very ones that Render executes.
-func Chart(version string) (map[string][]byte, error) {
+// reference is the manual's folder that has the alert rules and the dashboard.
+func Chart(version string, reference fs.FS) (map[string][]byte, error) {
 	var defines strings.Builder
 	names, err := fs.Glob(templates, "templates/*")
 	if err != nil {
@@ -44,7 +45,17 @@ func Chart(version string) (map[string][]byte, error) {
 	}
 
 	files := map[string][]byte{"templates/_objects.tpl": []byte(defines.String()), "constants.json": fixed}
-	fill := strings.NewReplacer("@VERSION@", version, "@PAUSE_IMAGE@", DefaultPauseImage,
+	for _, name := range []string{"alerts.yaml", "dashboard.json"} {
+		if files[name], err = fs.ReadFile(reference, name); err != nil {
+			return nil, err
+		}
+	}
+	schema, err := config.ClusterSchema()
+	if err != nil {
+		return nil, err
+	}
+	files["config.schema.json"] = schema
+	fill := strings.NewReplacer("@VERSION@", version, "@CONFIG_SCHEMA@", string(schema), "@PAUSE_IMAGE@", DefaultPauseImage,
 		"@MAX_TAINTED@", fmt.Sprint(DefaultMaxTainted), "@MAX_DRAINING@", fmt.Sprint(DefaultMaxDraining), "@LARGEST_POOL@", fmt.Sprint(LargestPool))
 	return files, fs.WalkDir(chart, "chart", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -56,5 +67,5 @@ func Chart(version string) (map[string][]byte, error) {
 	})
 }
 
-//go:embed chart
+//go:embed all:chart
 var chart embed.FS

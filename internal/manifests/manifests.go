@@ -30,6 +30,8 @@ const (
 	TaintKeysAnnotation = "nodeinit/taint-keys"
 	// PendingPodsAnnotation, on the DaemonSet, tells nodes that their token may list pods.
 	PendingPodsAnnotation = "nodeinit/pending-pods"
+	// OptionsAnnotation holds the Options, on the role OptionsRole.
+	OptionsAnnotation, OptionsRole = "nodeinit/options", Name + "-list-daemonsets"
 	// ProbeName names the Node and the Lease that the policies let no one create, which shows that they are in force.
 	ProbeName = "nodeinit-policy-probe"
 	// LifterGroup is the group of the identity in taint.kubeconfig.
@@ -38,19 +40,25 @@ const (
 	DefaultPauseImage = "registry.k8s.io/pause:3.10"
 )
 
-// Options are the parts that differ between clusters. An empty text means its default.
+// Options are the parts that differ between clusters. An empty text means its default. Its JSON is a stored format.
 type Options struct {
-	TaintKey   string
-	LiftedBy   config.LiftedBy
-	PauseImage string
-	// ConfigMap is one that nodes may read, besides the one that has nodeinit's name.
-	ConfigMap string
+	TaintKey   string          `json:"taintKey"`
+	LiftedBy   config.LiftedBy `json:"liftedBy"`
+	PauseImage string          `json:"pauseImage"`
+	// ConfigMaps are those that nodes may read, besides the one that has nodeinit's name.
+	ConfigMaps []string `json:"configMaps"`
 	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
-	MaxTainted, MaxDraining int
+	MaxTainted  int `json:"maxTainted"`
+	MaxDraining int `json:"maxDraining"`
 	// PendingPods lets the token list the pods of all namespaces.
-	PendingPods bool
+	PendingPods bool `json:"pendingPods"`
 	// NoGrant leaves out the role bindings that only the policies make safe.
-	NoGrant bool
+	NoGrant bool `json:"-"`
+}
+
+// Size is how many Leases the pool has.
+func (o Options) Size(pool Pool) int {
+	return min(max(map[Pool]int{TaintPool: o.MaxTainted, DrainPool: o.MaxDraining}[pool], 0), LargestPool)
 }
 
 //go:embed templates
@@ -67,8 +75,10 @@ func Render(o Options) ([]byte, error) {
 	if err := config.CheckImage(o.PauseImage); err != nil {
 		return nil, fmt.Errorf("cannot use the pause image: %w", err)
 	}
-	if err := config.CheckConfigMap(cmp.Or(o.ConfigMap, DaemonSet)); err != nil {
-		return nil, fmt.Errorf("cannot use the ConfigMap: %w", err)
+	for _, key := range o.ConfigMaps {
+		if err := config.CheckConfigMap(key); err != nil {
+			return nil, fmt.Errorf("cannot use the ConfigMap: %w", err)
+		}
 	}
 	if o.PendingPods && cmp.Or(o.LiftedBy, config.ByToken) != config.ByToken {
 		return nil, fmt.Errorf("cannot grant the list of pending pods: only the token may have it, and taint.liftedBy is %s", o.LiftedBy)
@@ -112,25 +122,31 @@ func (o Options) Keys() []string {
 
 // values is what the templates see.
 type values struct {
-	Namespace, Name, PhaseLabel, Group        string
-	LeaseNamespace, PoolLabel, SizeAnnotation string
-	ObservingLabel, ProbeName                 string
-	CordonAnnotation, TaintKeysAnnotation     string
-	PauseImage, Key                           string
-	PendingPodsAnnotation                     string
-	ByToken, PendingPods                      bool
-	Keys                                      []string
-	Leases                                    []lease
-	ConfigMaps                                []configMap
+	Namespace, Name, PhaseLabel, Group                 string
+	LeaseNamespace, PoolLabel, SizeAnnotation          string
+	ObservingLabel, ProbeName                          string
+	CordonAnnotation, TaintKeysAnnotation              string
+	PauseImage, Key                                    string
+	PendingPodsAnnotation, OptionsAnnotation, LiftedBy string
+	MaxTainted, MaxDraining                            int
+	ByToken, PendingPods                               bool
+	Keys                                               []string
+	Leases                                             []lease
+	ConfigMaps                                         []configMap
 }
 
 type configMap struct{ Namespace, Name string }
 
 func (o Options) values() values {
-	namespace, name, _ := strings.Cut(cmp.Or(o.ConfigMap, DaemonSet), "/")
+	maps := []configMap{{Namespace, Name}}
+	for _, key := range o.ConfigMaps {
+		if namespace, name, _ := strings.Cut(key, "/"); !slices.Contains(maps, configMap{namespace, name}) {
+			maps = append(maps, configMap{namespace, name})
+		}
+	}
 	return values{
-		ConfigMaps: slices.Compact([]configMap{{Namespace, Name}, {namespace, name}}),
-		Namespace:  Namespace, Name: Name, PhaseLabel: PhaseLabel, Group: LifterGroup,
+		ConfigMaps: maps, OptionsAnnotation: OptionsAnnotation, LiftedBy: string(cmp.Or(o.LiftedBy, config.ByToken)), MaxTainted: o.MaxTainted, MaxDraining: o.MaxDraining,
+		Namespace: Namespace, Name: Name, PhaseLabel: PhaseLabel, Group: LifterGroup,
 		LeaseNamespace: LeaseNamespace, PoolLabel: PoolLabel, SizeAnnotation: SizeAnnotation,
 		ObservingLabel: ObservingLabel, ProbeName: ProbeName, CordonAnnotation: plan.CordonAnnotation, TaintKeysAnnotation: TaintKeysAnnotation,
 		PauseImage: o.PauseImage, Key: o.TaintKey, ByToken: o.LiftedBy != config.ByKubeconfig,

@@ -85,7 +85,7 @@ func TestThePolicyBindsTheAccountAndFailsClosed(t *testing.T) {
 	}, spec.MatchConstraints.ResourceRules[0].RuleWithOperations)
 	same(t, "conditions", []admissionv1.MatchCondition{{
 		Name:       "nodeinit-only",
-		Expression: `request.operation == "CREATE" || request.userInfo.username == "system:serviceaccount:` + o.Account.Namespace + ":" + o.Account.Name + `"`,
+		Expression: `object.metadata.name == "nodeinit-policy-probe" || request.userInfo.username == "system:serviceaccount:` + o.Account.Namespace + ":" + o.Account.Name + `"`,
 	}}, spec.MatchConditions)
 	same(t, "binding", admissionv1.ValidatingAdmissionPolicyBindingSpec{
 		PolicyName: o.Policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
@@ -137,7 +137,7 @@ func TestThePoolsRecordTheirSizes(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s/%s %s %s", lease.Namespace, lease.Name, lease.Labels[PoolLabel], lease.Annotations[SizeAnnotation]))
 	}
 	same(t, "Leases", []string{"nodeinit/nodeinit-taint-0 taint 2", "nodeinit/nodeinit-taint-1 taint ", "nodeinit/nodeinit-drain-0 drain 0"}, got)
-	same(t, "rules", []rbacv1.PolicyRule{{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"list", "patch"}}}, o.LeaseRole.Rules)
+	same(t, "rules", []rbacv1.PolicyRule{{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"create", "list", "patch"}}}, o.LeaseRole.Rules)
 	same(t, "role's namespace", o.Namespace.Name, o.LeaseRole.Namespace)
 }
 
@@ -168,7 +168,7 @@ func TestTheTokensPod(t *testing.T) {
 		"is not root":       *pod.SecurityContext.RunAsNonRoot && !*c.SecurityContext.AllowPrivilegeEscalation,
 		"can write nothing": *c.SecurityContext.ReadOnlyRootFilesystem && len(pod.Volumes) == 0,
 		"has no capability": slices.Equal(c.SecurityContext.Capabilities.Drop, []corev1.Capability{"ALL"}),
-		"keeps its slot":    ds.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType,
+		"keeps its slot":    ds.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable.IntValue() == 0,
 	} {
 		if !holds {
 			t.Errorf("want a pod that %s", what)

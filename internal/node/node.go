@@ -145,15 +145,18 @@ func (n Node) hook(cfg state.Loaded, env []string) host.Hook {
 	client := func(s kubelet.Settings, kubeconfig string) *cluster.Client {
 		return cluster.New(s.NodeName, n.credentials(kubeconfig, env), cluster.NewRateLimit())
 	}
+	first := func(s kubelet.Settings) *cluster.Client {
+		// Kubelet falls back on the bootstrap kubeconfig in the same way.
+		if _, err := n.credentials(s.Kubeconfig, env)(); err != nil {
+			return client(s, s.BootstrapKubeconfig)
+		}
+		return client(s, s.Kubeconfig)
+	}
 	return host.Hook{
 		Store: n.Store, Config: cfg, Log: n.Log, LoopRuns: n.running, Facts: host.AllFacts,
-		CheckGrant: func(ctx context.Context, s kubelet.Settings) error {
-			// Kubelet falls back on the bootstrap kubeconfig in the same way.
-			kubeconfig := s.Kubeconfig
-			if _, err := n.credentials(kubeconfig, env)(); err != nil {
-				kubeconfig = s.BootstrapKubeconfig
-			}
-			return client(s, kubeconfig).CheckGrant(ctx, cfg.Taint)
+		CheckGrant: func(ctx context.Context, s kubelet.Settings) error { return first(s).CheckGrant(ctx, cfg.Taint) },
+		ClusterConfig: func(ctx context.Context, s kubelet.Settings) (string, error) {
+			return first(s).ClusterConfig(ctx, cfg.ConfigFrom.ConfigMap)
 		},
 		SetPodCapacity: func(ctx context.Context, s kubelet.Settings, pods int) error {
 			return client(s, s.Kubeconfig).SetPodCapacity(ctx, pods)

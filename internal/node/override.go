@@ -17,9 +17,10 @@ import (
 func (n Node) SetOverride(ctx context.Context, value string) (nodeName string, err error) {
 	// A config that cannot be read is one of the reasons to release a node by hand.
 	cfg, hold := n.Store.LoadConfig(n.Config).Config, value == startup.OverrideHold
+	inForce, _ := n.Store.WithClusterConfig(cfg)
 	status, _ := n.Status() // Without one, nodeinit counts as not running.
 	switch {
-	case hold && cfg.Mode == config.Observe:
+	case hold && inForce.Mode == config.Observe:
 		return "", errors.New("cannot hold this node: the mode is observe")
 	case hold && cfg.Taint.LiftedBy == config.ByController && status.Phase.Working():
 		return "", errors.New("cannot hold a released node: with taint.liftedBy: controller, nodeinit sets no taint")

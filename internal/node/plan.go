@@ -36,6 +36,9 @@ func (n Node) Plan(ctx context.Context, cfg config.Config, node remote.Imagined)
 		if in = (remote.Gathered{Input: node.Input(cfg, "", set), Source: "kubelet's cluster", Warnings: set.Warnings}); kubeletErr == nil {
 			in.Capacity = process.Settings.Capacity(runtime.NumCPU())
 		}
+		if err == nil {
+			in.ReadClusterConfig(ctx, n.client(process, cfg).ClusterConfig)
+		}
 	}
 	// On a node, the plan is for another like it.
 	if kubeletErr == nil && err == nil {

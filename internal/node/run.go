@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/metrics"
 	"github.com/nodeinit/nodeinit/internal/report"
@@ -98,8 +99,9 @@ func (n Node) runConfig(ctx context.Context, systemd *service.Manager, notifier 
 	cfg := n.Store.LoadConfig(n.Config)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	exporter := metrics.Start(ctx, cfg.Metrics, n.Log)
-	defer exporter.Close()
+	var exporting config.Metrics
+	exporter := metrics.Start(ctx, exporting, n.Log)
+	defer func() { exporter.Close() }()
 	if notifier.Supervised() {
 		go n.tellConsole(ctx, cfg.Deadline.Optional)
 	}
@@ -112,6 +114,12 @@ func (n Node) runConfig(ctx context.Context, systemd *service.Manager, notifier 
 		if exporter.Update(status); status.Phase.Working() {
 			wake.Signal(changes.working)
 			tidy()
+		}
+	}
+	options.Metrics = func(to config.Metrics) {
+		if to != exporting {
+			exporter.Close()
+			exporter, exporting = metrics.Start(ctx, to, n.Log), to
 		}
 	}
 	options.Alive = func() { notifier.Alive(); exporter.Beat() }

@@ -122,6 +122,8 @@ type Source struct {
 type ClusterConfig struct {
 	// InForce says that the node has had a good config from it.
 	InForce bool
+	// Changed is the new hash, in the one decision that follows a change of it.
+	Changed string
 	// Source is current if that is the latest.
 	Source
 }

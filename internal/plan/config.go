@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/distribution/reference"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -46,22 +47,28 @@ func PlannedConfig(text []byte, cfg config.Config, f Forecast, workloads []confi
 	return string(whole), nil
 }
 
-// Unused returns the references in images.pull that no DaemonSet, static pod or workload has, whichever nodes it targets. An entry with keys is meant for a workload.
+// Unused returns the references in images.pull that are other versions of an image that a DaemonSet, a static pod or a workload has, whichever nodes
+// that targets. Any other may have been listed by hand, as has an entry with keys.
 func (in Input) Unused(workloads []config.Image) map[string]bool {
-	unused := map[string]bool{}
-	mark := func(refs []string, is bool) {
-		for _, ref := range refs {
-			name, _ := Normalize(ref) // What cannot be read is in no config.
-			unused[name] = is
-		}
-	}
-	mark(config.References(in.Config.Images.Pull), true)
-	mark(config.References(workloads), false)
+	used := config.References(workloads)
 	for _, ds := range in.DaemonSets {
-		mark(Images(&ds.Spec.Template.Spec), false)
+		used = append(used, Images(&ds.Spec.Template.Spec)...)
 	}
 	for _, pod := range in.StaticPods {
-		mark(Images(&pod.Spec), false)
+		used = append(used, Images(&pod.Spec)...)
+	}
+	repository := func(ref string) string {
+		if named, err := reference.ParseDockerRef(ref); err == nil {
+			return named.Name()
+		}
+		return ref
+	}
+	unused := map[string]bool{}
+	for _, ref := range config.References(in.Config.Images.Pull) {
+		unused[Canonical(ref)] = slices.ContainsFunc(used, func(other string) bool { return repository(other) == repository(ref) })
+	}
+	for _, ref := range used {
+		delete(unused, Canonical(ref))
 	}
 	return unused
 }

@@ -56,7 +56,7 @@ func (c Cluster) Override(ctx context.Context, nodes []fleet.Node, change Change
 		}
 	}
 	_ = writes.Wait() // Each has put its error in its result.
-	return c.await(ctx, nodes, results, change, nodeAnswers)
+	return c.await(ctx, nodes, results, change.Timeout, c.following(change, nodeAnswers))
 }
 
 // ReleaseAll sets the fleet's override until a time, and waits for the nodes that it frees now.
@@ -75,7 +75,7 @@ func (c Cluster) ReleaseAll(ctx context.Context, until time.Time, change Change)
 	for i, n := range nodes {
 		results[i] = change.withoutWriting(n)
 	}
-	return c.await(ctx, nodes, results, change, fleetAnswers), nil
+	return c.await(ctx, nodes, results, change.Timeout, c.following(change, fleetAnswers)), nil
 }
 
 // EndReleaseAll removes the fleet's override.
@@ -91,7 +91,7 @@ func (change Change) withoutWriting(n fleet.Node) *Result {
 		return say(true, "is not held")
 	case !release && !hold && !n.OnHold():
 		return say(true, "is not on hold")
-	case hold && (n.Phase == "" || n.Silent):
+	case hold && n.Phase == "":
 		return say(false, "cannot be held, since nodeinit is not running there; run: kubectl cordon "+n.Name)
 	case hold && n.Observing:
 		return say(false, "cannot be held, since nodeinit only observes it")
@@ -112,15 +112,25 @@ func (change Change) withoutWriting(n fleet.Node) *Result {
 const deadAndReduced = "nodeinit does not answer, and maxPods may still be reduced. An autoscaler would take the node for full and add another; " +
 	"start nodeinit there, delete the Node, or give --force"
 
+// A follower returns a node's result, or nil while there is more to wait for.
+type follower func(ctx context.Context, was, now fleet.Node) *Result
+
+func (c Cluster) following(change Change, answers time.Duration) follower {
+	began := time.Now()
+	return func(ctx context.Context, was, now fleet.Node) *Result {
+		return c.follow(ctx, was, now, change, time.Since(began) > answers)
+	}
+}
+
 // await follows the nodes that have no result yet, until each has or the time is up.
-func (c Cluster) await(ctx context.Context, nodes []fleet.Node, results []*Result, change Change, answers time.Duration) (all []Result) {
+func (c Cluster) await(ctx context.Context, nodes []fleet.Node, results []*Result, timeout time.Duration, follow follower) (all []Result) {
 	began, open, standing := time.Now(), map[string]int{}, map[string]string{}
 	for i, n := range nodes {
 		if results[i] == nil {
 			open[n.Name] = i
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, change.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for pause := 250 * time.Millisecond; len(open) > 0 && wake.After(ctx, pause); {
 		asked := time.Now()
@@ -136,7 +146,7 @@ func (c Cluster) await(ctx context.Context, nodes []fleet.Node, results []*Resul
 				results[i] = &Result{name, false, "has been deleted"}
 			default:
 				now := c.read(found[name])[0]
-				results[i], standing[name] = c.follow(ctx, nodes[i], now, change, time.Since(began) > answers), "it waits for "+now.WaitNames()
+				results[i], standing[name] = follow(ctx, nodes[i], now), "it waits for "+now.WaitNames()
 			}
 			if results[i] != nil {
 				delete(open, name)
@@ -144,7 +154,7 @@ func (c Cluster) await(ctx context.Context, nodes []fleet.Node, results []*Resul
 		}
 	}
 	for name, i := range open {
-		results[i] = &Result{name, false, fmt.Sprintf("has its override, but has not followed in %s: %s", time.Since(began).Round(time.Second), standing[name])}
+		results[i] = &Result{name, false, fmt.Sprintf("has been asked, but has not followed in %s: %s", time.Since(began).Round(time.Second), standing[name])}
 	}
 	all = []Result{}
 	for _, result := range results {
@@ -162,11 +172,15 @@ func (c Cluster) follow(ctx context.Context, was, n fleet.Node, change Change, o
 	case startup.OverrideHold:
 		if n.Tainted {
 			return say(true, "is held")
+		} else if dead {
+			return c.setStatusTaint(ctx, n, true, "is held: its taint was set from here, since nodeinit does not answer")
 		}
 		return nil
 	case "":
 		if !n.Tainted {
 			return say(true, "is open to workloads again")
+		} else if dead {
+			return c.setStatusTaint(ctx, n, false, "is no longer on hold: its taint was removed from here, since nodeinit does not answer")
 		} else if n.Phase != "" && !n.WaitsFor(waits.Override) && !n.OnlyLacksPermission() && !n.Heartbeat.Equal(was.Heartbeat) {
 			return say(true, "is no longer on hold, and waits for "+n.WaitNames())
 		}
@@ -191,4 +205,15 @@ func (c Cluster) follow(ctx context.Context, was, n fleet.Node, change Change, o
 		return say(false, "keeps its taint: "+err.Error())
 	}
 	return say(true, "is released: its taint was removed from here, since nodeinit did not do that")
+}
+
+func (c Cluster) setStatusTaint(ctx context.Context, n fleet.Node, with bool, message string) *Result {
+	want, _ := n.WithStatusTaint(with)
+	switch err := c.user.SetScheduling(ctx, n.Object, want); {
+	case errors.Is(err, cluster.ErrStale):
+		return nil
+	case err != nil:
+		return &Result{n.Name, false, "keeps its taints as they are: " + err.Error()}
+	}
+	return &Result{n.Name, true, message}
 }

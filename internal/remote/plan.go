@@ -43,6 +43,8 @@ type Gathered struct {
 	plan.Input
 	Source   string
 	Warnings []string
+	// ClusterConfig is the text of the ConfigMap that configFrom names, if that could be read.
+	ClusterConfig string
 }
 
 // Gather reads the manifests, or else the user's cluster.
@@ -50,14 +52,28 @@ func (i Imagined) Gather(ctx context.Context, cfg config.Config, userAgent strin
 	if len(i.Paths) > 0 {
 		// No plan is made from a part of the input, which would pass for the whole.
 		set, err := specs.ReadIn(i.Namespace, i.Stdin, i.Paths...)
-		return Gathered{i.Input(cfg, "", set), nameOf(i.Paths), set.Warnings}, invalid.Input(err)
+		return Gathered{Input: i.Input(cfg, "", set), Source: nameOf(i.Paths), Warnings: set.Warnings}, invalid.Input(err)
 	}
 	user, err := cluster.FindUser(i.Kubeconfig, i.Context, userAgent)
 	if err != nil {
 		return Gathered{}, invalid.Input(err)
 	}
 	daemonSets, err := user.DaemonSets(ctx)
-	return Gathered{Input: i.Input(cfg, "", specs.Set{DaemonSets: daemonSets}), Source: "the context " + user.Context}, err
+	gathered := Gathered{Input: i.Input(cfg, "", specs.Set{DaemonSets: daemonSets}), Source: "the context " + user.Context}
+	if err == nil {
+		gathered.ReadClusterConfig(ctx, user.ClusterConfig)
+	}
+	return gathered, err
+}
+
+// ReadClusterConfig follows configFrom.
+func (g *Gathered) ReadClusterConfig(ctx context.Context, read func(ctx context.Context, key string) (string, error)) {
+	if key := g.Config.ConfigFrom.ConfigMap; key != "" {
+		var err error
+		if g.ClusterConfig, err = read(ctx, key); err != nil {
+			g.Warnings = append(g.Warnings, "the plan is for the file's config alone, and a new node without its ConfigMap is held: "+err.Error())
+		}
+	}
 }
 
 // Workloads reads the pod specs of those in these manifests, and in these namespaces of the user's cluster.

@@ -17,6 +17,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/fleet"
 	"github.com/nodeinit/nodeinit/internal/invalid"
 	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // mostSingly is the number of Nodes above which one list costs less than a request for each.
@@ -27,13 +28,14 @@ type Cluster struct {
 	user cluster.User
 	// taintKey is the one that its manifests are for.
 	taintKey string
+	owner    cluster.Owner
 }
 
 // Open reads the taint's key from the manifests.
 func Open(ctx context.Context, user cluster.User) Cluster {
 	// A person who may only read Nodes still sees those that have a default key. Any other error comes again with the Nodes.
 	installed, _ := user.Installed(ctx, manifests.Options{})
-	return Cluster{user, installed.Keys()[0]}
+	return Cluster{user, installed.Keys()[0], installed.Owner}
 }
 
 // Nodes lists those that match a label selector.
@@ -43,6 +45,24 @@ func (c Cluster) Nodes(ctx context.Context, selector string) ([]fleet.Node, erro
 	}
 	objects, err := c.user.Nodes(ctx, selector)
 	return c.read(objects...), err
+}
+
+// Watch calls show with the Nodes that match a label selector, or with the one of that name, at first and at most once a second after a change.
+// It has no deadline: it ends when show returns false, or ctx ends.
+func (c Cluster) Watch(ctx context.Context, selector, name string, show func([]fleet.Node) (more bool)) {
+	changed := make(chan struct{}, 1)
+	view := c.user.WatchNodes(ctx, selector, name, func() { wake.Signal(changed) })
+	for {
+		select {
+		case <-changed:
+		case <-time.After(10 * time.Second): // A node that falls silent changes nothing.
+		case <-ctx.Done():
+			return
+		}
+		if seen := view.Seen(); seen.Current && (!show(c.read(seen.Items...)) || !wake.After(ctx, time.Second)) {
+			return
+		}
+	}
 }
 
 // BootTimes returns what the Nodes alone show if the pods cannot be listed, together with that error.
@@ -96,5 +116,11 @@ func (c Cluster) existing(ctx context.Context, names []string) (map[string]*core
 }
 
 func (c Cluster) read(objects ...*corev1.Node) []fleet.Node {
-	return fleet.Read(objects, c.taintKey, time.Now())
+	nodes := fleet.Read(objects, c.taintKey, time.Now())
+	for _, n := range nodes {
+		for i := range n.Waiting {
+			n.Waiting[i].Fix = c.owner.Rephrase(n.Waiting[i].Fix)
+		}
+	}
+	return nodes
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -26,10 +27,25 @@ func (w *writer) diagnose(wait waits.Wait, problem observed.Problem) observed.Pr
 		return problem
 	}
 	ds := w.d.Health.DaemonSets[slices.IndexFunc(w.d.Health.DaemonSets, func(ds health.DaemonSetVerdict) bool { return ds.Name == wait.Name })]
-	switch {
-	case len(ds.Pods) > 0:
+	problem = w.diagnoseDaemonSet(ds, wait, problem)
+	if !w.cfg.DaemonSets.Requires(ds.Key) && problem.Fix != "" {
+		problem.Fix += "; if nodes need not wait for it, add " + ds.Key + " to daemonSets.ignore"
+	}
+	return problem
+}
+
+func (w *writer) diagnoseDaemonSet(ds health.DaemonSetVerdict, wait waits.Wait, problem observed.Problem) observed.Problem {
+	if len(ds.Pods) > 0 {
 		return w.diagnosePod(ds, problem)
-	case wait.Code != waits.NoPod || !w.clock.Elapsed(relisted, since):
+	}
+	if wait.Code != waits.NoPod {
+		return problem
+	}
+	if port, holder := pods.TakenHostPort(&ds.Object.Spec.Template.Spec, w.seen.Pods); holder != nil {
+		return say(fmt.Sprintf("has no pod on this node: its host port %d is taken by pod %s/%s", port, holder.Namespace, holder.Name), "give one of the two another port")
+	}
+	switch {
+	case !w.clock.Elapsed(relisted, w.was.WaitingSince[wait.Name]):
 		return problem
 	// A node cannot see a pod that is not bound to it, but the DaemonSet's counts tell something.
 	case ds.Object.Status.DesiredNumberScheduled == 0 || ds.Object.Status.CurrentNumberScheduled < ds.Object.Status.DesiredNumberScheduled:

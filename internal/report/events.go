@@ -43,12 +43,18 @@ func (w *writer) events() {
 	}
 	w.overrideEvents()
 	if p := w.seen.ClusterConfig.Problem; p.Reason != "" && w.seen.NodeSource.Current {
-		message := "The last good config stays in force: " + p.Reason + " (" + p.Fix + ")"
+		message := "The node has no good config from the cluster: " + p.Reason + " (" + p.Fix + ")"
+		if w.seen.ClusterConfig.InForce {
+			message = "The last good config stays in force: " + p.Reason + " (" + p.Fix + ")"
+		}
 		w.Warnings = append(w.Warnings, message)
 		w.sendOnce(p.Reason, warning("ClusterConfigIgnored", "%s.", message))
 	} else if w.seen.ClusterConfig.Current {
 		// A node reads the ConfigMap for months, and each new fault is worth its event.
 		w.Sent = slices.DeleteFunc(slices.Clone(w.Sent), func(id string) bool { return strings.HasPrefix(id, "ClusterConfigIgnored ") })
+	}
+	if hash := w.seen.ClusterConfig.Changed; hash != "" {
+		w.send(normal("ConfigChanged", "The config of ConfigMap %s has changed, and the node's hash is now %s.", w.cfg.ConfigFrom.ConfigMap, hash))
 	}
 	w.serviceEvents()
 	w.cordonEvents()

@@ -7,9 +7,12 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/internal/observed"
 	"github.com/nodeinit/nodeinit/internal/plain"
+	"github.com/nodeinit/nodeinit/internal/prepull"
 	"github.com/nodeinit/nodeinit/internal/waits"
 )
 
@@ -21,6 +24,22 @@ const (
 	StandingAnnotation = "nodeinit/status"
 	BootAnnotation     = "nodeinit/boot"
 )
+
+// ReloadAnnotation is set by nodeinit reload. Each new value asks the node to read its ConfigMap now.
+const ReloadAnnotation = "nodeinit/reload"
+
+// ReloadRequest returns that annotation's value, as a Standing repeats it.
+func ReloadRequest(node *corev1.Node) string {
+	return plain.Line(node.Annotations[ReloadAnnotation], 64)
+}
+
+// StandingOf returns the zero value for a Node whose annotation cannot be read.
+func StandingOf(node *corev1.Node) (s Standing) {
+	if json.Unmarshal([]byte(node.Annotations[StandingAnnotation]), &s) != nil {
+		return Standing{}
+	}
+	return s
+}
 
 // Standing is what the condition says, for a program. Its JSON is a stored format.
 type Standing struct {
@@ -34,6 +53,20 @@ type Standing struct {
 	ConfigProblem string `json:"configProblem,omitempty"`
 	// NoGrant is why nodeinit only observes, if the cluster lacks what it takes to remove a taint.
 	NoGrant observed.Problem `json:"noGrant,omitzero"`
+	// WithoutConfig says that there is no earlier one either.
+	WithoutConfig bool `json:"withoutConfig,omitempty"`
+	// Reloaded is the last ReloadRequest that has been carried out.
+	Reloaded string `json:"reloaded,omitempty"`
+	// Failing are the checks that fail on a released node, whether or not they count against it.
+	Failing    []Check     `json:"failing,omitempty"`
+	PullErrors []PullError `json:"pullErrors,omitempty"`
+}
+
+// A PullError is why a pre-pull has failed, or is to be tried again.
+type PullError struct {
+	Image string        `json:"image"`
+	State prepull.State `json:"state"`
+	Error string        `json:"error"`
 }
 
 // Boot is the record of one boot, up to its release. Its JSON is a stored format, of at most largestBoot bytes.

@@ -34,6 +34,9 @@ type Status struct {
 	Version    string    `json:"version"`
 	ConfigHash string    `json:"configHash,omitempty"`
 	BootTime   time.Time `json:"bootTime"`
+	// State and Reported are set from a Node: what its taints and Ready condition show, and when nodeinit last wrote to it.
+	State    string    `json:"state,omitempty"`
+	Reported time.Time `json:"reported,omitzero"`
 	// PID is the process that wrote the report, and Running whether that is still there.
 	PID     int  `json:"pid,omitempty"`
 	Running bool `json:"running"`

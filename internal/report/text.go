@@ -51,6 +51,9 @@ func (s Status) Text(now time.Time) string {
 	var b strings.Builder
 	line := func(format string, args ...any) { b.WriteString(plain.Text(fmt.Sprintf(format, args...)) + "\n") }
 
+	if s.State != "" && !s.Reported.IsZero() {
+		line("The Node is %s. nodeinit last reported %s ago.", s.State, max(0, now.Sub(s.Reported).Truncate(time.Second)))
+	}
 	line("Phase: %s", s.phaseText())
 	if s.Message != "" {
 		line("%s", s.Message)
@@ -58,7 +61,7 @@ func (s Status) Text(now time.Time) string {
 	if s.MaxPodsReason != "" {
 		line("maxPods is not reduced: %s.", s.MaxPodsReason)
 	}
-	if !s.Running && len(s.Timeline) > 0 {
+	if !s.Running && len(s.Timeline) > 0 && s.State == "" {
 		line("Warning: nodeinit is not running, and this is its last report (systemctl start nodeinit)")
 	}
 	for _, label := range s.PendingLabels {

@@ -80,8 +80,9 @@ func (s *step) awaitNode() (all []awaited) {
 	add := func(name string, code waits.Code, optional bool, behind *corev1.Taint) {
 		all = append(all, awaited{Wait: waits.Wait{Name: name, Reason: waits.Reason{Code: code}}, optional: optional, behind: behind})
 	}
+	// A new node must not open without the checks that its config may have.
 	if from := s.seen.ClusterConfig; s.cfg.ConfigFrom.ConfigMap != "" && !from.InForce {
-		all = append(all, awaited{Wait: waits.Wait{Name: waits.ClusterConfig, Reason: waits.FromSource(from.Problem)}, optional: true})
+		all = append(all, awaited{Wait: waits.Wait{Name: waits.ClusterConfig, Reason: waits.FromSource(from.Problem)}, optional: s.usedBefore()})
 	}
 	for _, label := range s.cfg.RolloutLabels {
 		if value, set := node.Labels[label.Key]; !s.usedBefore() && (!set || value != label.Value) {

@@ -14,7 +14,8 @@ func (o Options) cloudConfig(c content) string {
 		text += "write_files:\n  - path: " + config.DefaultPath + "\n    permissions: \"0600\"\n" + c.yaml()
 	}
 	return text + "runcmd:\n  - |\n" + indent(o.commands(c), "    ") +
-		"  # Add what joins the node or starts kubelet here. It runs even if the above fails.\n"
+		"  # Add what joins the node or starts kubelet here. It runs even if the above fails.\n" +
+		"  # Another part's runcmd would replace this one. To combine parts, use --format mime.\n"
 }
 
 // yaml is written by hand because the YAML library gives up on a literal block at a tab or a trailing space.

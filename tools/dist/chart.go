@@ -2,6 +2,7 @@ package main
 
 import (
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 
 // chart writes the Helm chart, as helm package would.
 func (r release) chart(out string) (string, error) {
-	contents, err := manifests.Chart(r.semver())
+	contents, err := manifests.Chart(r.semver(), os.DirFS("docs/reference"))
 	if err != nil {
 		return "", err
 	}

@@ -14,8 +14,19 @@ maxTainted: @MAX_TAINTED@
 maxDraining: @MAX_DRAINING@
 
 # The config.yaml of ConfigMap kube-system/nodeinit, for nodes that have configFrom: as text, or as keys.
-# Empty means no ConfigMap. Check it with: nodeinit validate --cluster-config
+# Empty means no ConfigMap. Helm checks its keys and values. For the rules between them, run: nodeinit validate --cluster-config
 config: null
 
 # More ConfigMaps that nodes may read, each as namespace/name.
 otherConfigMaps: []
+
+# The alert rules, as a PrometheusRule of the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# The dashboard, in a ConfigMap with the label that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

@@ -1,6 +1,6 @@
 {{range $i, $map := .ConfigMaps}}{{if $i}}---
 {{end -}}
-# A node whose config has configFrom reads this one ConfigMap.
+# A node whose config has configFrom reads this one ConfigMap. It does so before kubelet registers too, to know its mode.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -29,4 +29,7 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: system:nodes
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:bootstrappers
 {{end -}}

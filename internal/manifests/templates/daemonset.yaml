@@ -28,9 +28,12 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: {{.Name}}
-  # The pod runs nothing that an upgrade could improve, and on a full node its replacement would find no slot.
+  # A pod goes only once its successor is there. On a full node, that could otherwise lose its slot to another pod.
   updateStrategy:
-    type: OnDelete
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 100%
+      maxUnavailable: 0
   template:
     metadata:
       labels:

@@ -1,4 +1,4 @@
-# The grants come after the policies that confine them. As a hook, each does so under Helm and Argo CD too.
+# The grants come after the policies that confine them. For Argo CD, those have an earlier sync wave.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -6,8 +6,6 @@ metadata:
   namespace: {{.LeaseNamespace}}
   labels:
     app.kubernetes.io/name: {{.Name}}
-  annotations:
-    helm.sh/hook: post-install,post-upgrade,post-rollback
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -22,7 +20,6 @@ metadata:
   labels:
     app.kubernetes.io/name: {{.Name}}
   annotations:
-    helm.sh/hook: post-install,post-upgrade,post-rollback
     {{.TaintKeysAnnotation}}: "{{range $i, $key := .Keys}}{{if $i}} {{end}}{{$key}}{{end}}"
 roleRef:
   apiGroup: rbac.authorization.k8s.io

@@ -13,6 +13,8 @@ metadata:
   name: {{.Name}}-leases
   labels:
     app.kubernetes.io/name: {{.Name}}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -22,13 +24,8 @@ spec:
     resourceRules:
       - apiGroups: [coordination.k8s.io]
         apiVersions: [v1]
-        operations: [UPDATE]
+        operations: [CREATE, UPDATE]
         resources: [leases]
-      - apiGroups: [coordination.k8s.io]
-        apiVersions: [v1]
-        operations: [CREATE]
-        resources: [leases]
-        resourceNames: [{{.ProbeName}}]
   matchConditions:
     - name: nodeinit-only
       expression: {{template "nodeinit.isSubject" .}}
@@ -36,7 +33,7 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
     - name: oldHolder
-      expression: oldObject.?spec.?holderIdentity.orValue("")
+      expression: 'request.operation == "CREATE" ? "" : oldObject.?spec.?holderIdentity.orValue("")'
     - name: newHolder
       expression: object.?spec.?holderIdentity.orValue("")
   validations:
@@ -48,8 +45,15 @@ spec:
     {{- end}}
     - message: nodeinit may not change a Lease's metadata
       expression: |-
-        [dyn(oldObject), dyn(object)].all(lease, lease.metadata.all(field,
+        request.operation == "CREATE" || [dyn(oldObject), dyn(object)].all(lease, lease.metadata.all(field,
           field == "managedFields" || dyn(oldObject).metadata[?field] == dyn(object).metadata[?field]))
+    # Argo CD does not sync Leases, so a node creates the one that it takes.
+    - message: nodeinit may create only the Leases of its pools, with their labels and no other metadata
+      expression: |-
+        request.operation != "CREATE" || [["taint", "{{.MaxTainted}}"], ["drain", "{{.MaxDraining}}"]].exists(pool,
+          object.metadata.name.matches("^{{.Name}}-" + pool[0] + "-(0|[1-9][0-9]{0,2})$") && int(object.metadata.name.split("-")[2]) < int(pool[1]) &&
+          object.metadata.?labels.orValue({}) == {"{{.PoolLabel}}": pool[0]}) &&
+        !has(object.metadata.annotations) && !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences)
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -57,6 +61,8 @@ metadata:
   name: {{.Name}}-leases
   labels:
     app.kubernetes.io/name: {{.Name}}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: {{.Name}}-leases
   validationActions: [Deny]
@@ -71,7 +77,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, patch]
+    verbs: [create, list, patch]
 
 {{- range .Leases}}
 ---

@@ -6,6 +6,12 @@ metadata:
   name: {{.Name}}-list-daemonsets
   labels:
     app.kubernetes.io/name: {{.Name}}
+  annotations:
+    # What these manifests were made with. Every installation has this role, and nodes may read it.
+    {{.OptionsAnnotation}}: >-
+      {"taintKey": {{quote .Key}}, "liftedBy": {{quote .LiftedBy}}, "pauseImage": {{quote .PauseImage}},
+      "maxTainted": {{.MaxTainted}}, "maxDraining": {{.MaxDraining}}, "pendingPods": {{.PendingPods}},
+      "configMaps": [{{range $i, $map := .ConfigMaps}}{{if $i}}, {{end}}"{{.Namespace}}/{{.Name}}"{{end}}]}
 rules:
   - apiGroups: [apps]
     resources: [daemonsets]

@@ -12,10 +12,10 @@
 
 {{define "nodeinit.probe"}}
     - message: {{.ProbeName}} is always denied, to show that this policy is in force
-      expression: request.operation != "CREATE"
+      expression: object.metadata.name != "{{.ProbeName}}"
 {{- end}}
 
-{{define "nodeinit.isSubject"}}request.operation == "CREATE" || {{""}}
+{{define "nodeinit.isSubject"}}object.metadata.name == "{{.ProbeName}}" || {{""}}
 {{- if .ByToken}}request.userInfo.username == "system:serviceaccount:{{.Namespace}}:{{.Name}}"
 {{- else}}request.userInfo.groups.exists(group, group == "{{.Group}}")
 {{- end}}

@@ -10,13 +10,15 @@
 {{- end}}
 #
 # The role alone allows any patch of any Node, so it must never be bound without this policy. --apply sees to that.
-# For Kustomize or another tool that orders objects itself, give it the output of --no-grant, and then run --apply.
+# With another tool, run nodeinit doctor afterwards: it fails if the role is bound and the policy is not in force.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{.Name}}
   labels:
     app.kubernetes.io/name: {{.Name}}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -132,6 +134,8 @@ metadata:
   name: {{.Name}}
   labels:
     app.kubernetes.io/name: {{.Name}}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: {{.Name}}
   validationActions: [Deny]

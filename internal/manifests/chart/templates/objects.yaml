@@ -25,32 +25,36 @@
 {{- if and .Values.pendingPods (ne $liftedBy "token") }}
   {{- fail "pendingPods needs taint.liftedBy: token, since only the token may list pods" }}
 {{- end }}
+{{- $_ = set $v "LiftedBy" $liftedBy }}
+{{- $_ = set $v "MaxTainted" (int .Values.maxTainted) }}
+{{- $_ = set $v "MaxDraining" (int .Values.maxDraining) }}
 {{- $_ = set $v "Leases" $leases }}
 {{- $_ = set $v "ConfigMaps" (uniq $maps) }}
 
-{{- /* The policy would follow the new identity before the binding, which is a hook, has let go of the old one. */ -}}
-{{- range (lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" $v.Name).subjects }}
-  {{- if ne $liftedBy (eq .kind "Group" | ternary "kubeconfig" "token") }}
-    {{- fail "taint.liftedBy cannot be changed in place: uninstall the chart while no node is held, and install it again" }}
+{{- /* Helm sorts objects by kind, with role bindings before admission policies, but keeps the order within a List. */ -}}
+{{- $policiesThenGrants := list }}
+{{- range $part := get $constants.Parts $liftedBy }}
+  {{- range include (printf "nodeinit.%s" $part) $v | splitList "\n---\n" }}
+    {{- $object := fromYaml . }}
+    {{- if or (eq $part "grants.yaml") (hasPrefix "ValidatingAdmissionPolicy" $object.kind) }}
+      {{- $policiesThenGrants = append $policiesThenGrants $object }}
+    {{- else }}
+---
+{{ . }}
+    {{- end }}
   {{- end }}
 {{- end }}
-
-{{- range get $constants.Parts $liftedBy }}
+{{- with $policiesThenGrants }}
 ---
-{{ include (printf "nodeinit.%s" .) $v }}
+{{ dict "apiVersion" "v1" "kind" "List" "items" . | toYaml }}
 {{- end }}
-
-{{- if ne $liftedBy "controller" }}
-{{- /* Helm never deletes a hook. So before it deletes the policies, it replaces each binding with an empty one, which it does delete. */ -}}
-{{- range include "nodeinit.grants.yaml" $v | splitList "\n---\n" }}
-{{- $binding := omit (fromYaml .) "subjects" }}
-{{- $_ = set $binding.metadata "annotations" (dict "helm.sh/hook" "pre-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded") }}
 ---
-{{ toYaml $binding }}
-{{- end }}
-{{- end }}
+{{ include "nodeinit.uninstall" $v }}
 
 {{- with .Values.config }}
+{{- if kindIs "string" . }}
+  {{- include "nodeinit.checkText" (dict "text" . "schema" ($.Files.Get "config.schema.json" | fromJson)) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
