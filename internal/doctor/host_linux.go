@@ -106,7 +106,7 @@ func (e *exam) containerd(ctx context.Context) {
 	}
 	e.add(name, OK, fmt.Sprintf("%s answers, and runs %d containers", cmp.Or(settings.RuntimeEndpoint, pull.DefaultEndpoint), len(running)), "")
 	if lacks, _ := runtime.LacksIgzip(ctx); lacks { // Only root can tell.
-		e.add("igzip", Warning, "containerd has no igzip, with which it unpacks layers about twice as fast; a new node is then released about 15% sooner",
+		e.add("igzip", Warning, "containerd has no igzip, with which it unpacks layers about twice as fast",
 			"install the package isal or isa-l-tools in the node's image")
 	}
 }
