@@ -21,6 +21,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kubelet"
 	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/plan"
 	"github.com/nodeinit/nodeinit/internal/probe"
 	"github.com/nodeinit/nodeinit/internal/pull"
 	"github.com/nodeinit/nodeinit/internal/report"
@@ -108,6 +109,10 @@ func (a *Agent) decide(seen *observed.State) Turn {
 	cfg := a.Config.Config
 	if a.saved.Startup.Cause == startup.Rebooted {
 		cfg = cfg.AfterReboot(a.clusterConfig.file)
+	}
+	// The hook has found no good config in the cluster. The file's mode must not undo the hold for that.
+	if cfg.ConfigFrom.ConfigMap != "" && !seen.ClusterConfig.InForce && !seen.Uninstalling && plan.HasTaint(seen.NodeTaints(), cfg.Taint.Key) {
+		cfg.Mode = config.Enforce
 	}
 	d := decision.Make(cfg, seen, a.saved.State, a.Now())
 	return Turn{seen, d, report.Changes(cfg, seen, d, a.saved.Report)}

@@ -139,7 +139,7 @@ func (a *Agent) followReloads(ctx context.Context) {
 			a.pollClusterConfig(ctx)
 		}
 	}
-	if c.view == nil || c.view.Seen().Current || c.view.Seen().Err != nil {
+	if c.view == nil || c.view.Seen().Current || c.view.Seen().Err != nil && cluster.TakesAPerson(c.view.Seen().Err) {
 		c.reloaded = c.reloading
 	}
 }

@@ -56,7 +56,7 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 	change, urgent := changeOf(t, labels)
 	// nodeinit reload waits for its answer, and --stuck must show a node that has no config.
 	standing := report.StandingOf(t.Seen.Node)
-	urgent = urgent || standing.Reloaded != a.clusterConfig.reloaded || standing.WithoutConfig != a.withoutConfig(t)
+	urgent = urgent || standing.Reloaded != a.clusterConfig.reloaded || (standing.WithoutConfig != nil && *standing.WithoutConfig) != a.withoutConfig(t)
 	beat := a.due(p.nextHeartbeat)
 	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(t.Report)))) && a.due(p.notBefore) {
 		a.annotate(change.Annotations, t)

@@ -23,7 +23,7 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 	standing := report.Standing{
 		Since: t.Seen.WallTime(t.Report.PhaseSince).UTC().Truncate(time.Second), Waiting: status.Waiting[:min(len(status.Waiting), mostWaits)],
 		TaintKey: saved.TaintKey, ConfigProblem: t.Seen.ClusterConfig.Reason, NoGrant: t.Startup.NoGrant,
-		WithoutConfig: a.withoutConfig(t), Reloaded: a.clusterConfig.reloaded,
+		WithoutConfig: new(a.withoutConfig(t)), Reloaded: a.clusterConfig.reloaded,
 	}
 	for _, check := range status.Checks {
 		if !check.Healthy && t.Next.Released() && len(standing.Failing) < mostWaits {

@@ -65,13 +65,21 @@ func ConfigText(object *corev1.ConfigMap) (string, error) {
 	return "", fmt.Errorf("ConfigMap %s has no key %s", key(object), config.ClusterKey)
 }
 
+// ErrNoConfig is a clear answer: there is no such ConfigMap, or it lacks the key.
+var ErrNoConfig = errors.New("there is no config")
+
 // ClusterConfig reads that once.
-func (c *Client) ClusterConfig(ctx context.Context, key string) (string, error) {
+func (c *Client) ClusterConfig(ctx context.Context, key string) (text string, err error) {
 	object, err := c.configMap(ctx, key)
-	if err != nil {
+	if err == nil {
+		text, err = ConfigText(object)
+	} else if !apierrors.IsNotFound(err) {
 		return "", err
 	}
-	return ConfigText(object)
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrNoConfig, err)
+	}
+	return text, nil
 }
 
 func (c *Client) configMap(ctx context.Context, key string) (*corev1.ConfigMap, error) {

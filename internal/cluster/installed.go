@@ -36,18 +36,20 @@ func (u User) Installed(ctx context.Context, o manifests.Options) (Installation,
 	return Installation{o, ownerOf(&role)}, u.advise(explain("read nodeinit's objects", err, ""), "administer the cluster")
 }
 
-func (c *Client) storedPoolSize(ctx context.Context, pool manifests.Pool) (int, error) {
+// poolSize prefers the stored options to what the Leases say, since Argo CD never updates those.
+func (c *Client) poolSize(ctx context.Context, pool manifests.Pool, leases []coordinationv1.Lease) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var role rbacv1.ClusterRole
 	var o manifests.Options
-	if err := c.need(ctx, []neededObject{{"ClusterRole", rbacPath + "clusterroles/" + manifests.OptionsRole, &role}}); err != nil {
-		return 0, err
+	err := c.need(ctx, []neededObject{{"ClusterRole", rbacPath + "clusterroles/" + manifests.OptionsRole, &role}})
+	if json.Unmarshal([]byte(role.Annotations[manifests.OptionsAnnotation]), &o) == nil {
+		return o.Size(pool), nil
 	}
-	if json.Unmarshal([]byte(role.Annotations[manifests.OptionsAnnotation]), &o) != nil {
-		return 0, &Error{Reason: "the cluster has no Lease " + manifests.LeaseNamespace + "/" + pool.Lease(0), Fix: ApplyManifests}
+	if size, found := poolSize(pool, leases); found {
+		return size, nil
 	}
-	return o.Size(pool), nil
+	return 0, cmp.Or(err, error(&Error{Reason: "the cluster has no Lease " + manifests.LeaseNamespace + "/" + pool.Lease(0), Fix: ApplyManifests}))
 }
 
 // optionsFromObjects is the migration from manifests that did not store their options.

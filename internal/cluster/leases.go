@@ -175,13 +175,11 @@ func (k *Keeper) take(ctx context.Context, pod *corev1.Pod, wanted Interest, sig
 	if err != nil {
 		return Claim{}, err
 	}
-	size, found := poolSize(k.pool, leases)
-	if !found {
-		if size, err = k.client.storedPoolSize(ctx, k.pool); err != nil {
-			return Claim{}, err
-		}
-		leases = withMissing(leases, k.pool, size)
+	size, err := k.client.poolSize(ctx, k.pool, leases)
+	if err != nil {
+		return Claim{}, err
 	}
+	leases = withMissing(leases, k.pool, size)
 	// Only a tainted node drains, so this limits both.
 	if k.pool == manifests.TaintPool {
 		if size, err = k.client.disruptionLimit(ctx, size); err != nil {

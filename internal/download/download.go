@@ -23,6 +23,8 @@ type Request struct {
 	Lease string
 	// First has it get its streams before the images without. Otherwise the largest does.
 	First bool
+	// ForPod says that a pod waits for this image alone. Of such images, the smallest comes first.
+	ForPod bool
 	Settings
 }
 

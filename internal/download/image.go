@@ -169,9 +169,13 @@ func (i *image) start() {
 	for _, l := range i.missing {
 		rank -= l.Size
 	}
+	// Each pod waits only for its own.
+	if i.ForPod {
+		rank = -rank
+	}
 	for index, l := range i.missing {
 		if l.current == nil {
-			l.current = i.transfer(l.layer, place{rank, int64(index)})
+			l.current = i.transfer(l.layer, place{rank: rank, layer: int64(index), forPod: i.ForPod})
 		}
 		l.current.wanted++
 		i.transfers = append(i.transfers, l.current)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/wake"
@@ -22,8 +21,16 @@ const (
 	longestPause = 3 * time.Second
 )
 
-// A place orders those that wait: by the image, the layer's index and the offset.
-type place [3]int64
+// A place orders those that wait: by the image's rank, the layer's index and the offset.
+type place struct {
+	rank, layer, offset int64
+	// forPod gives an image that has nothing under way its turn at once. Kubelet would not make one pod wait for another's image either.
+	forPod bool
+}
+
+func (p place) before(other place) bool {
+	return cmp.Or(cmp.Compare(p.rank, other.rank), cmp.Compare(p.layer, other.layer), cmp.Compare(p.offset, other.offset)) < 0
+}
 
 // A limit shares out what one registry will take.
 type limit struct {
@@ -38,8 +45,8 @@ type limit struct {
 }
 
 type queue struct {
-	size, active int
-	waiting      []*place
+	size            int
+	active, waiting []*place
 }
 
 func newLimit() *limit {
@@ -71,15 +78,20 @@ func (l *limit) take(ctx context.Context, q *queue, at place, notBefore time.Dur
 		wake.After(ctx, notBefore)
 	}
 	if err := l.Await(ctx, func() bool {
-		if q.active >= q.size || slices.ContainsFunc(q.waiting, func(p *place) bool { return slices.Compare(p[:], at[:]) < 0 }) {
+		ahead := slices.DeleteFunc(slices.Clone(q.waiting), func(p *place) bool { return !p.before(at) })
+		sameImage := func(p *place) bool { return p.rank == at.rank }
+		owed := at.forPod && l.streams.size == mostStreams && !slices.ContainsFunc(q.active, sameImage) && !slices.ContainsFunc(ahead, sameImage)
+		if !owed && (len(q.active) >= q.size || len(ahead) > 0) {
 			return false
 		}
-		q.active++
+		q.active = append(q.active, &at)
 		return true
 	}); err != nil {
 		return nil, err
 	}
-	return sync.OnceFunc(func() { l.Change(func() { q.active-- }) }), nil
+	return func() {
+		l.Change(func() { q.active = slices.DeleteFunc(q.active, func(p *place) bool { return p == &at }) })
+	}, nil
 }
 
 func (l *limit) hasFastRanges(host string) (fast bool) {

@@ -15,7 +15,7 @@ func TestStreamsGoToTheMostUrgentFirst(t *testing.T) {
 		l.streams.size = 1
 		release, _ := l.takeStream(t.Context(), place{})
 		order := make(chan place, 3)
-		for _, at := range []place{{2, 0, 0}, {1, 1, 0}, {1, 0, 9}} {
+		for _, at := range []place{{rank: 2}, {rank: 1, layer: 1}, {rank: 1, offset: 9}} {
 			go func() {
 				release, _ := l.takeStream(t.Context(), at)
 				order <- at
@@ -24,8 +24,23 @@ func TestStreamsGoToTheMostUrgentFirst(t *testing.T) {
 		}
 		synctest.Wait()
 		release()
-		if got := []place{<-order, <-order, <-order}; !slices.Equal(got, []place{{1, 0, 9}, {1, 1, 0}, {2, 0, 0}}) {
+		if got := []place{<-order, <-order, <-order}; !slices.Equal(got, []place{{rank: 1, offset: 9}, {rank: 1, layer: 1}, {rank: 2}}) {
 			t.Errorf("the order is %v", got)
+		}
+	})
+}
+
+func TestEachPodsImageGetsOneStreamAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimit()
+		for _, rank := range []int64{2000, 3} {
+			for offset := range int64(mostStreams + 1) {
+				go l.takeStream(t.Context(), place{rank: rank, offset: offset, forPod: true}) //nolint:errcheck // The test counts them.
+			}
+			synctest.Wait()
+		}
+		if small := slices.DeleteFunc(slices.Clone(l.streams.active), func(p *place) bool { return p.rank != 3 }); len(small) != 1 || len(l.streams.active) != mostStreams+1 {
+			t.Errorf("the small image has %d of %d streams", len(small), len(l.streams.active))
 		}
 	})
 }

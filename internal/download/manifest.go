@@ -85,11 +85,26 @@ func (r *repository) fetchManifest(ctx context.Context, c *client.Client) ([]Lay
 	if slices.ContainsFunc(manifest.Layers, func(l oci.Descriptor) bool { return len(l.URLs) > 0 || images.IsNonDistributable(l.MediaType) }) {
 		return nil, errors.New("it has a foreign layer")
 	}
-	if i := slices.IndexFunc(manifest.Layers, func(l oci.Descriptor) bool { return l.Size <= 0 || l.Digest.Validate() != nil }); i >= 0 {
+	if i := slices.IndexFunc(manifest.Layers, func(l oci.Descriptor) bool { return l.Size <= 0 || l.Size > largestImage || l.Digest.Validate() != nil }); i >= 0 {
 		return nil, fmt.Errorf("its layer %d has no valid size or digest", i+1)
 	}
-	return Layers(ctx, store, manifest)
+	layers, err := Layers(ctx, store, manifest)
+	if size := Size(layers); size > largestImage {
+		return nil, fmt.Errorf("its manifest claims %d bytes", size)
+	}
+	return layers, err
 }
+
+// Size is that of the layers together, compressed.
+func Size(layers []Layer) (size int64) {
+	for _, layer := range layers {
+		size += layer.Size
+	}
+	return size
+}
+
+// largestImage bounds the memory for an image's list of ranges, which is made before the disk is looked at.
+const largestImage = 1 << 40
 
 // largestDocument bounds what is read into memory. It is the limit that registries set for a manifest.
 const largestDocument = 4 << 20

@@ -31,11 +31,7 @@ const (
 
 // rangeSize keeps an image's requests within about five times containerd's, which sends one for each layer and three more.
 func rangeSize(layers []Layer, atCDN bool) int64 {
-	var total int64
-	for _, l := range layers {
-		total += l.Size
-	}
-	size := min(max(total/int64(13+3*len(layers))+1, smallestRange), largestRange)
+	size := min(max(Size(layers)/int64(13+3*len(layers))+1, smallestRange), largestRange)
 	if atCDN {
 		return min(size, largestRangeAtCDN)
 	}
@@ -52,6 +48,8 @@ type layer struct {
 	// source is where the layer's own stream has last been answered, and failures counts the ranges that have failed there.
 	source   source
 	failures int
+	// noRanges says that the source has answered one with something else.
+	noRanges bool
 }
 
 type source struct {
@@ -93,7 +91,7 @@ func (l *layer) downloaded() (bytes int64) {
 }
 
 func (l *layer) refusesRanges() (refuses bool) {
-	l.Look(func() { refuses = l.failures >= rangeFailures })
+	l.Look(func() { refuses = l.noRanges })
 	return refuses
 }
 
@@ -138,7 +136,7 @@ func (t *transfer) readSpooled(ctx context.Context, p *part, into []byte) (int, 
 // help asks for the layer's ranges until ctx ends. It calls asked when the next layer may ask for its own.
 func (t *transfer) help(ctx context.Context, asked func()) *sync.WaitGroup {
 	t.Change(func() {
-		t.source, t.failures = source{}, 0
+		t.source, t.failures, t.noRanges = source{}, 0, false
 		for _, p := range t.parts {
 			p.reached = p.from <= t.offset.Load()
 		}
@@ -225,11 +223,11 @@ func (t *transfer) ask(ctx context.Context, p *part, helpers *sync.WaitGroup, an
 		t.Change(func() {
 			switch p.stop = nil; {
 			case !failed:
+			case errors.Is(err, errNoRanges):
+				t.failures, t.noRanges = rangeFailures, true
 			// A signed URL expires.
 			case t.source.location != "":
 				t.source.location = ""
-			case errors.Is(err, errNoRanges):
-				t.failures = rangeFailures
 			default:
 				t.failures++
 			}

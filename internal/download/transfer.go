@@ -89,7 +89,11 @@ func (t *transfer) run(ctx context.Context, store content.Store, locked func()) 
 	return errors.Join(err, store.Abort(writing, ref))
 }
 
-func (t *transfer) placeAt(offset int64) place { return place{t.place[0], t.place[1], offset} }
+func (t *transfer) placeAt(offset int64) place {
+	at := t.place
+	at.offset = offset
+	return at
+}
 
 func (t *transfer) advance(to int64) {
 	t.offset.Store(to)
@@ -135,7 +139,7 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 		next := buffer[filled:]
 		n, err := t.readSpooled(ctx, p, next)
 		if n == 0 && err == nil {
-			n, err = t.readOwn(ctx, p, next[:min(readSize, len(next))])
+			n, err = t.readOwn(ctx, p, next[:min(readSize, len(next))], failures > 0)
 		}
 		filled += n
 		if t.advance(t.offset.Load() + int64(n)); n > 0 {
@@ -154,7 +158,7 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 	return filled, nil
 }
 
-func (t *transfer) readOwn(ctx context.Context, p *part, into []byte) (int, error) {
+func (t *transfer) readOwn(ctx context.Context, p *part, into []byte, again bool) (int, error) {
 	opening := t.own == nil
 	if opening {
 		release, err := t.limit.takeStream(ctx, t.placeAt(t.offset.Load()))
@@ -166,6 +170,7 @@ func (t *transfer) readOwn(ctx context.Context, p *part, into []byte) (int, erro
 			release()
 			return 0, err
 		}
+		own.again = again
 		// The ranges start as soon as it is known which host has the layer.
 		t.own, t.releaseOwn, into = own, release, into[:1]
 	}

@@ -95,8 +95,8 @@ func (r *rig) wantLayer() {
 	if got, err := content.ReadBlob(r.Context(), r.store, r.layer.Descriptor); err != nil || !bytes.Equal(got, r.data) {
 		r.Fatalf("the store has %d other bytes: %v", len(got), err)
 	}
-	if r.limit.streams.active != 0 {
-		r.Errorf("%d streams are still taken", r.limit.streams.active)
+	if len(r.limit.streams.active) != 0 {
+		r.Errorf("%d streams are still taken", len(r.limit.streams.active))
 	}
 }
 

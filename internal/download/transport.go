@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ type exchange struct {
 	isRange bool
 	until   int64
 	mayEnd  func(host string) bool
+	// again says that the last try has failed, so that any error may be one that the host gives for a range alone.
+	again bool
 	// ends says that the answer ends at until.
 	ends bool
 	// host is the last that was asked, and location where it redirected to. A range goes straight to a location that is given.
@@ -93,13 +96,23 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && x.isRange:
 		response.Body.Close()
 		x.throttled = &Throttled{request.URL.Host, retryAfter(response.Header.Get("Retry-After"), time.Now())}
+		// A mirror gets fewer streams, but its pause must not keep the registry behind it from being asked.
+		if hosts := t.repository.hosts; t.host != &hosts[len(hosts)-1] {
+			x.throttled.RetryAfter = 0
+		}
 		return nil, x.throttled
 	case asAsked, status/100 == 3, status == http.StatusUnauthorized, !x.isRange && (request.Header.Get("Range") == "" || status == http.StatusOK):
 		return response, nil
 	}
+	noRanges := status/100 == 2 || slices.Contains([]int{http.StatusRequestedRangeNotSatisfiable, http.StatusNotImplemented, http.StatusNotFound}, status)
+	if !x.isRange && !noRanges && !x.again {
+		return response, nil
+	}
 	response.Body.Close()
-	if x.isRange {
+	if x.isRange && noRanges {
 		return nil, fmt.Errorf("%s answers %s: %w", request.URL.Host, response.Status, errNoRanges)
+	} else if x.isRange {
+		return nil, fmt.Errorf("%s answers %s", request.URL.Host, response.Status)
 	}
 	// The host cannot go on from an offset, but may serve the whole blob. The fetcher then skips what it has.
 	request.Header.Del("Range")

@@ -210,6 +210,13 @@ func (n Node) Released() bool {
 	return n.Phase == manifests.Released && n.State != Tainted && n.State != Unreachable
 }
 
+// HasStartupTaint reports whether the Node has one of nodeinit's other than the status taint.
+func (n Node) HasStartupTaint() bool {
+	return slices.ContainsFunc(n.Object.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key != config.StatusTaintKey && slices.Contains(n.TaintKeys, t.Key)
+	})
+}
+
 // OnHold reports whether an operator has asked for the taint.
 func (n Node) OnHold() bool { return startup.NodeOverride(n.Object) == startup.OverrideHold }
 

@@ -50,8 +50,8 @@ func (n *Node) readNotes(standing report.Standing) {
 			n.Notes = append(n.Notes, what)
 		}
 	}
-	// A nodeinit that cannot read its file says so in place of the hash. That is all that an earlier one says.
-	n.WithoutConfig = standing.WithoutConfig || n.ConfigHash == "unreadable" && standing.ConfigProblem == ""
+	// An earlier release does not say whether it has a last good config, as it would not after a rollback.
+	n.WithoutConfig = *cmp.Or(standing.WithoutConfig, new(n.ConfigHash == "unreadable" || n.ConfigProblem != ""))
 	if n.WithoutConfig && !n.Silent && !n.WaitsFor(waits.Config) && !n.WaitsFor(waits.ClusterConfig) {
 		n.Waiting = append(n.Waiting, Wait{waits.Config, "runs without its config: " + cmp.Or(n.ConfigProblem, "this version cannot read it"), n.Since,
 			"correct the config, or give the node the version that it was written for"})

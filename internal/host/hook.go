@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/cluster"
@@ -100,10 +101,12 @@ func (h Hook) decide(ctx context.Context, settings kubelet.Settings, mayWrite bo
 	pods, podsErr := settings.PodsOnDisk()
 	launch := startup.HookInput{Configured: configured(settings), Startable: len(settings.Missing) == 0, PodsOnDisk: pods, Record: record}
 	doubt = errors.Join(h.Config.Err, recordErr, podsErr)
-	// The two questions to the API server share their time.
-	asks, cancel := context.WithTimeout(ctx, grantTimeout)
-	defer cancel()
-	cfg := h.withClusterConfig(asks, settings, mayWrite && record.FirstStart == 0 && launch.Startable)
+	cfg, _ := h.Store.WithClusterConfig(h.Config.Config)
+	// Until the ConfigMap has been read, the hook prepares for the mode that needs the most.
+	readsConfig := mayWrite && cfg.ConfigFrom.ConfigMap != "" && record.FirstStart == 0 && launch.Startable
+	if readsConfig {
+		cfg.Mode = config.Enforce
+	}
 	var saved state.Saved
 	decide := func() {
 		var err error
@@ -117,37 +120,42 @@ func (h Hook) decide(ctx context.Context, settings kubelet.Settings, mayWrite bo
 	// What takes time is asked only if it could change the result, and side by side.
 	var asking sync.WaitGroup
 	if startup.AsksForGrant(cfg, launch, saved.Startup, Now()) {
-		asking.Go(func() { launch.Record.Grant = h.askForGrant(asks, settings) })
+		asking.Go(func() { launch.Record.Grant = h.askForGrant(ctx, settings) })
+	}
+	fromCluster := cfg
+	if readsConfig {
+		asking.Go(func() { fromCluster = h.readClusterConfig(ctx, settings) })
 	}
 	if flags.MaxPods > 0 && record.MaxPods == 0 {
 		launch.Facts, doubt = h.Facts(ctx, settings, h.Config.Kubelet.Unit)
 		doubt = errors.Join(doubt, h.awaitLoop(ctx))
 	}
 	asking.Wait()
+	if cfg = fromCluster; cfg.Mode == config.Observe {
+		launch.Record.Grant = record.Grant
+	}
 	decide()
 	flags.Record.NodeName = settings.NodeName
 	return flags, doubt
 }
 
-// withClusterConfig returns the config whose mode counts. With no answer, that is the last good one from the cluster, or else the file's.
-func (h Hook) withClusterConfig(ctx context.Context, settings kubelet.Settings, read bool) config.Config {
+// readClusterConfig returns the config whose mode counts. It keeps a copy of a good one, by which the service goes, so that the two agree.
+func (h Hook) readClusterConfig(ctx context.Context, settings kubelet.Settings) config.Config {
 	file := h.Config.Config
-	if file.ConfigFrom.ConfigMap == "" {
-		return file
-	}
-	text := make(chan string, 1)
-	if read && briefly(ctx, func(ctx context.Context) error {
-		found, err := h.ClusterConfig(ctx, settings)
-		text <- found
-		return err
-	}) == nil {
-		// The service goes by the copy, so the two agree. It reports a config that is not valid.
-		found := <-text
-		if _, err := file.WithCluster([]byte(found)); err == nil {
-			_ = h.Store.KeepClusterConfig(file.ConfigFrom.ConfigMap, found) // Without the copy, both go by the file.
+	var bad atomic.Bool
+	_ = briefly(ctx, func(ctx context.Context) error { // With no answer, the last good one counts, or else the file.
+		text, err := h.ClusterConfig(ctx, settings)
+		if _, invalid := file.WithCluster([]byte(text)); invalid != nil {
+			bad.Store(err == nil || errors.Is(err, cluster.ErrNoConfig))
+			return invalid
 		}
+		return h.Store.KeepClusterConfig(file.ConfigFrom.ConfigMap, text)
+	})
+	cfg, found := h.Store.WithClusterConfig(file)
+	// As with a bad file, the mode that was meant is not known.
+	if !found && bad.Load() {
+		cfg.Mode = config.Enforce
 	}
-	cfg, _ := h.Store.WithClusterConfig(file)
 	return cfg
 }
 

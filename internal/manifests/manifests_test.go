@@ -84,8 +84,9 @@ func TestThePolicyBindsTheAccountAndFailsClosed(t *testing.T) {
 		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"nodes"}},
 	}, spec.MatchConstraints.ResourceRules[0].RuleWithOperations)
 	same(t, "conditions", []admissionv1.MatchCondition{{
-		Name:       "nodeinit-only",
-		Expression: `object.metadata.name == "nodeinit-policy-probe" || request.userInfo.username == "system:serviceaccount:` + o.Account.Namespace + ":" + o.Account.Name + `"`,
+		Name: "nodeinit-only",
+		Expression: `object.metadata.name == "nodeinit-policy-probe" || request.userInfo.username == "system:serviceaccount:` + o.Account.Namespace + ":" + o.Account.Name + `"` +
+			` || request.userInfo.groups.exists(group, group == "` + LifterGroup + `")`,
 	}}, spec.MatchConditions)
 	same(t, "binding", admissionv1.ValidatingAdmissionPolicyBindingSpec{
 		PolicyName: o.Policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},

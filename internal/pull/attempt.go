@@ -18,7 +18,7 @@ import (
 // attempt pulls or imports once and records the outcome, which frees the job's slot.
 func (p *Puller) attempt(ctx context.Context, j *job) {
 	p.mu.Lock()
-	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, foreground: p.opts.Foreground, downloader: p.downloader}
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, forPod: j.priority() == plan.ForPod && !p.opts.Foreground, foreground: p.opts.Foreground, downloader: p.downloader}
 	keyring, secrets, given := p.keyring, j.secrets, len(j.secrets)
 	if t.layersOnly = j.LayersOnly; t.layersOnly {
 		secrets = slices.Concat(j.layerSecrets, secrets)

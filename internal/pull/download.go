@@ -31,7 +31,7 @@ func (p *imagePull) openDownload(ctx context.Context, settings daemonSettings) (
 		return nil, err
 	}
 	return p.downloader.Open(daemon, download.Request{
-		Image: p.name, Auths: p.auths, Lease: leaseFor(p.name).ID, First: p.first,
+		Image: p.name, Auths: p.auths, Lease: leaseFor(p.name).ID, First: p.first, ForPod: p.forPod,
 		Settings: download.Settings{
 			Socket: p.runtimeSocket, Snapshotter: settings.snapshotter, Major: settings.version.Major(), Minor: settings.version.Minor(), ImageDir: p.imageDir,
 			HostDirs: filepath.SplitList(settings.registry.ConfigPath), UnsureHostDirs: settings.unsureHostDirs, Headers: settings.registry.Headers,

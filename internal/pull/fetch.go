@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
-	"github.com/containerd/containerd/v2/core/leases"
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -87,7 +86,7 @@ func (p *imagePull) run(ctx context.Context) error {
 	})
 	// A download that cannot be gone on with would make each later pull fail, kubelet's too.
 	if err != nil && ctx.Err() == nil && !mayResume(err) {
-		_ = p.client.LeasesService().Delete(ctx, leaseFor(p.name), leases.SynchronousDelete) // Otherwise it goes when the image is given up.
+		abortIngests(ctx, p.client, leaseFor(p.name))
 	}
 	return err
 }

@@ -82,3 +82,18 @@ func writes(ctx context.Context, c *client.Client, lease leases.Lease) bool {
 		return time.Since(ingest.UpdatedAt) < idleLease && slices.Contains(resources, leases.Resource{ID: ingest.Ref, Type: "ingests"})
 	})
 }
+
+// abortIngests drops the unfinished layers under a lease, and keeps the finished ones. What it cannot drop goes when the image is given up.
+func abortIngests(ctx context.Context, c *client.Client, lease leases.Lease) {
+	resources, _ := c.LeasesService().ListResources(ctx, lease)
+	for _, resource := range resources {
+		if resource.Type != "ingests" {
+			continue
+		}
+		// The writer's lock shows that no other pull is at it.
+		if writer, err := c.ContentStore().Writer(ctx, content.WithRef(resource.ID)); err == nil {
+			_ = c.ContentStore().Abort(ctx, resource.ID)
+			writer.Close()
+		}
+	}
+}

@@ -81,3 +81,22 @@ func TestLeasesAreSweptAtTheStartAndAfterADrop(t *testing.T) {
 		}
 	})
 }
+
+func TestAGuessThatWasGivenUpIsPulledWhenItsPodComes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeImages{fail: func(_ string, at time.Duration) error {
+			if at < time.Minute {
+				return errNoRoom
+			}
+			return nil
+		}}
+		p, _ := f.run(t, Options{})
+		for _, priority := range []plan.Priority{plan.ForLater, plan.ForPod} {
+			want := wanting("app")
+			want.Images[0].Reason, want.Images[0].Priority = plan.PendingPod, priority
+			p.Follow(want)
+			pass(time.Minute)
+		}
+		f.wantPulls(t, map[string][]time.Duration{"app": {0, time.Minute}})
+	})
+}

@@ -34,13 +34,8 @@ type pullMeter struct {
 	stored map[digest.Digest]bool
 }
 
-func (m *pullMeter) follow(layers []download.Layer) { m.size, m.pending = sizeOf(layers), layers }
-
-func sizeOf(layers []download.Layer) (size int64) {
-	for _, layer := range layers {
-		size += layer.Size
-	}
-	return size
+func (m *pullMeter) follow(layers []download.Layer) {
+	m.size, m.pending = download.Size(layers), layers
 }
 
 // read goes without what it cannot find out.
@@ -52,7 +47,7 @@ func (m *pullMeter) read(ctx context.Context) usage {
 		m.findLayers(ctx)
 	}
 	m.pending = download.NotUnpacked(ctx, m.client.SnapshotService(m.snapshotter), m.pending)
-	pending := sizeOf(m.pending)
+	pending := download.Size(m.pending)
 	arrived := m.arrived(ctx, m.size-pending)
 	toWrite := growth*pending - arrived
 	// What containerd is unpacking already shows on the disk.

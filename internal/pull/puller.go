@@ -48,10 +48,10 @@ type Want struct {
 type task struct {
 	name string
 	// auths are tried in order. With none, the pull is anonymous.
-	auths      []credentials.Auth
-	diskLimit  DiskLimit
-	first      bool
-	foreground bool
+	auths         []credentials.Auth
+	diskLimit     DiskLimit
+	first, forPod bool
+	foreground    bool
 	// downloader is nil if containerd is to download.
 	downloader *download.Child
 	inTurn     func(ctx context.Context, work func(turn context.Context) error) error
@@ -181,6 +181,10 @@ func (p *Puller) Follow(want Want) {
 }
 
 func (j *job) wantAs(image prepull.Image) {
+	// The limit for pending pods does not hold for one that has come.
+	if j.isGuess() && image.Priority == plan.ForPod && j.State == prepull.Failed && j.givenUp > 0 && !j.refused {
+		j.requeue()
+	}
 	j.wanted, j.as = true, image.Pull
 	// A pod that comes for an image does not change why that was pulled.
 	if !j.sandbox && (j.Reason == "" || image.Reason != plan.BoundPod) {

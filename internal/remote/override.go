@@ -179,6 +179,8 @@ func (c Cluster) follow(ctx context.Context, was, n fleet.Node, change Change, o
 	case "":
 		if !n.Tainted {
 			return say(true, "is open to workloads again")
+		} else if dead && n.HasStartupTaint() {
+			return say(false, "keeps its taint, since it was not released and nodeinit does not answer; run: nodeinit release "+n.Name)
 		} else if dead {
 			return c.setStatusTaint(ctx, n, false, "is no longer on hold: its taint was removed from here, since nodeinit does not answer")
 		} else if n.Phase != "" && !n.WaitsFor(waits.Override) && !n.OnlyLacksPermission() && !n.Heartbeat.Equal(was.Heartbeat) {

@@ -53,8 +53,8 @@ type Standing struct {
 	ConfigProblem string `json:"configProblem,omitempty"`
 	// NoGrant is why nodeinit only observes, if the cluster lacks what it takes to remove a taint.
 	NoGrant observed.Problem `json:"noGrant,omitzero"`
-	// WithoutConfig says that there is no earlier one either.
-	WithoutConfig bool `json:"withoutConfig,omitempty"`
+	// WithoutConfig says that there is no earlier one either. It is nil if an earlier release has written the annotation.
+	WithoutConfig *bool `json:"withoutConfig,omitempty"`
 	// Reloaded is the last ReloadRequest that has been carried out.
 	Reloaded string `json:"reloaded,omitempty"`
 	// Failing are the checks that fail on a released node, whether or not they count against it.

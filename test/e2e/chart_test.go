@@ -193,7 +193,7 @@ func TestAPoolFromInstallToUninstallWithOnlyHelm(t *testing.T) {
 	t.Log("a config that only nodeinit can tell is bad holds a new node, and leaves the others as they were")
 	upgrade("{stableFor: 1h, deadline: {optional: 1s, required: 2s}}")
 	s.fromLaptop(1, "reload "+second.Name, "keeps the config", "stableFor")
-	third := s.boot(withConfig(file + "\ndeadline: {optional: 1s}"))
+	third := s.boot(withConfig(file + "\nmode: observe\ndeadline: {optional: 1s}"))
 	svc.setReady(third, true)
 	third.wantHeld("cluster config", "stableFor")
 	third.wantWarning("ClusterConfigIgnored", "has no good config")

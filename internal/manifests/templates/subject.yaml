@@ -15,8 +15,6 @@
       expression: object.metadata.name != "{{.ProbeName}}"
 {{- end}}
 
-{{define "nodeinit.isSubject"}}object.metadata.name == "{{.ProbeName}}" || {{""}}
-{{- if .ByToken}}request.userInfo.username == "system:serviceaccount:{{.Namespace}}:{{.Name}}"
-{{- else}}request.userInfo.groups.exists(group, group == "{{.Group}}")
-{{- end}}
+{{- /* Both identities, so that neither is left unconfined while taint.liftedBy is being changed. */}}
+{{define "nodeinit.isSubject"}}object.metadata.name == "{{.ProbeName}}" || request.userInfo.username == "system:serviceaccount:{{.Namespace}}:{{.Name}}" || request.userInfo.groups.exists(group, group == "{{.Group}}")
 {{- end}}
