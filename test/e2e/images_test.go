@@ -134,7 +134,7 @@ func TestArchives(t *testing.T) {
 	for name, pack := range files {
 		svc := s.service(name[:3], edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].ImagePullPolicy = corev1.PullNever }))
 		builder.run(lab.BinaryPath, "pull", svc.Image)
-		builder.run("sh", "-c", `cd $(mktemp -d) && ctr -n k8s.io images export ../a.tar $1 && tar --extract --file=../a.tar && `+pack, name, svc.Image)
+		builder.run("sh", "-c", `cd $(mktemp -d) && ctr -n k8s.io images export --local ../a.tar $1 && tar --extract --file=../a.tar && `+pack, name, svc.Image)
 		content, err := os.ReadFile(builder.Path("/tmp/" + name))
 		must(t, err)
 		options = append(options, withFile("/archives/"+name, string(content)))
