@@ -303,7 +303,7 @@ func TestHelmTakesOverWhatAnEarlierReleaseApplied(t *testing.T) {
 	binary, err := os.ReadFile(earlier)
 	must(t, err)
 	svc := s.service("cni", unready)
-	n := s.boot(func(spec *nodeSpec) { spec.Files[lab.BinaryPath] = lab.File{Content: string(binary), Mode: 0o755} })
+	n := s.boot(withConfig("daemonSets: {readiness: kubelet}"), func(spec *nodeSpec) { spec.Files[lab.BinaryPath] = lab.File{Content: string(binary), Mode: 0o755} })
 	n.wantHeld(svc.ID())
 
 	_, err = helm("upgrade", "--install", "--wait", "--take-ownership", "--force-conflicts", "nodeinit", chart, "--set=pauseImage="+lab.PauseImage, "--set=otherConfigMaps={default/other}")

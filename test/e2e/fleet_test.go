@@ -138,17 +138,18 @@ func TestConfigFromTheCluster(t *testing.T) {
 		s.apply(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: pool, namespace: $NAMESPACE}, data: {config.yaml: %q}}`, configText(body)))
 	}
 
-	t.Log("a new node waits for it until the optional deadline")
+	t.Log("a new node is held without it, past the optional deadline")
 	n := s.boot(withFile(lab.ConfigPath, file), withFile("/ok", ""))
 	n.wantHeld("cluster config", "there is no ConfigMap")
-	n.wantReleased("Gave up on cluster config")
-	n.wantCause("ReleasedAfterGivingUp", report.GaveUp)
+	n.wantStillHeld(5 * time.Second)
+	s.fromLaptop(1, "nodes --stuck"+s.ownNodes(), "Waiting for cluster config")
 
 	const good = "checks: [{name: pushed, file: {path: /ok}, interval: 200ms, failureThreshold: 1, condition: Pushed}]\nimages: {engine: cri, pull: [%s]}"
 	image := s.image("pushed", 0)
 	push(fmt.Sprintf(good, image))
 	n.run("systemctl", "reload", "nodeinit")
 	n.wantCondition("Pushed", corev1.ConditionTrue)
+	n.wantReleased("services are healthy")
 	must(t, contains(n.wantPull(image, "pulled").EngineReason, "images.engine is cri"))
 	var hash struct{ ConfigHash string }
 	must(t, json.Unmarshal([]byte(s.nodeinit("validate", "-o", "json", "--config", s.configFile(file), "--cluster-config", s.configFile(configText(fmt.Sprintf(good, image))))), &hash))

@@ -46,7 +46,7 @@
 {{- end }}
 {{- with $policiesThenGrants }}
 ---
-{{ dict "apiVersion" "v1" "kind" "List" "items" . | toYaml }}
+{{ dict "apiVersion" "v1" "kind" "List" "metadata" (dict "name" $v.Name) "items" . | toYaml }}
 {{- end }}
 ---
 {{ include "nodeinit.uninstall" $v }}
