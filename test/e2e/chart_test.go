@@ -205,6 +205,7 @@ func TestAPoolFromInstallToUninstallWithOnlyHelm(t *testing.T) {
 	third.wantReleased("services are healthy")
 
 	t.Log("a check that fails, a release in spite of it, and the config's revert")
+	second.breakCheck("test", "!", "-e", "/typo")
 	upgrade("{mode: enforce, checks: [{name: typo, file: {path: /typo}, whenFailing: taint, failureThreshold: 1}]}")
 	s.fromLaptop(0, "reload "+second.Name)
 	second.wantEvent("ConfigChanged", "kube-system/nodeinit")
@@ -212,6 +213,7 @@ func TestAPoolFromInstallToUninstallWithOnlyHelm(t *testing.T) {
 	s.fromLaptop(0, "release "+second.Name)
 	s.eventually("the note", func() error { return contains(s.nodeinit("nodes", second.Name), "Open", "check typo fails") })
 	must(t, contains(s.nodeinit("status", second.Name, "-o", "yaml"), "name: typo", "state: Open"))
+	second.breakCheck("test", "!", "-e", "/typo")
 	upgrade("{mode: enforce, checks: [{name: other, file: {path: /typo}, whenFailing: taint, failureThreshold: 1}]}")
 	s.fromLaptop(0, "reload "+second.Name)
 	second.wantStatusTaint("other")

@@ -39,7 +39,8 @@ func TestVendorSettingsSurvive(t *testing.T) {
 				taints = append(taints, taint.ToString())
 			}
 			added := n.readFile("/run/nodeinit/kubelet.env")
-			must(t, unless(strings.Count(added, "--") == 1, "more than the taint outlasts the cap: %s", added))
+			must(t, unless(!strings.Contains(added, "--max-pods") && strings.Count(added, "--") == 3,
+				"more than the taint and the two flags for parallel pulls outlasts the cap: %s", added))
 			must(t, unless(strings.Join(slices.Sorted(slices.Values(taints)), " ") == c.taints, "the Node ends with %v", taints))
 		})
 	}

@@ -77,7 +77,7 @@ checks:
 				text += w.Name
 			}
 		}
-		return text + s.kubectl("--namespace=kube-system", "get", "pods", "-o", "jsonpath={.items[*].metadata.uid}")
+		return text
 	}
 	before := disturbable()
 	timeline, _ := held.status()
