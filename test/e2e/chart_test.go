@@ -205,18 +205,20 @@ func TestAPoolFromInstallToUninstallWithOnlyHelm(t *testing.T) {
 	third.wantReleased("services are healthy")
 
 	t.Log("a check that fails, a release in spite of it, and the config's revert")
-	second.breakCheck("test", "!", "-e", "/typo")
+	second.recorder.NoteFault(aCheck, noticing)
 	upgrade("{mode: enforce, checks: [{name: typo, file: {path: /typo}, whenFailing: taint, failureThreshold: 1}]}")
 	s.fromLaptop(0, "reload "+second.Name)
 	second.wantEvent("ConfigChanged", "kube-system/nodeinit")
 	second.wantStatusTaint("typo")
+	second.recorder.NoteFix(aCheck) // The release sets the check aside.
 	s.fromLaptop(0, "release "+second.Name)
 	s.eventually("the note", func() error { return contains(s.nodeinit("nodes", second.Name), "Open", "check typo fails") })
 	must(t, contains(s.nodeinit("status", second.Name, "-o", "yaml"), "name: typo", "state: Open"))
-	second.breakCheck("test", "!", "-e", "/typo")
+	second.recorder.NoteFault(aCheck, noticing)
 	upgrade("{mode: enforce, checks: [{name: other, file: {path: /typo}, whenFailing: taint, failureThreshold: 1}]}")
 	s.fromLaptop(0, "reload "+second.Name)
 	second.wantStatusTaint("other")
+	second.recorder.NoteFix(aCheck) // The revert removes the check.
 	upgrade("{mode: enforce}")
 	s.fromLaptop(0, "reload "+second.Name)
 	second.wantOpen()
