@@ -17,90 +17,52 @@ linters:
   settings:
     depguard:
       rules:
-        # No client, no file, and nothing that has either.
-        pure:
+        # The decision does no I/O, and imports nothing that does.
+        decision:
           list-mode: lax
-          files:
-            - "**/internal/observed/*.go"
-            - "**/internal/waits/*.go"
-            - "**/internal/health/*.go"
-            - "**/internal/startup/*.go"
-            - "**/internal/remediation/*.go"
-            - "**/internal/prepull/*.go"
-            - "**/internal/rollout/*.go"
-            - "**/internal/decision/*.go"
-            - "**/internal/report/*.go"
-            - "**/internal/fleet/*.go"
-            - "**/internal/plan/*.go"
-            - "**/internal/pods/*.go"
-            - "**/internal/toleration/*.go"
-            - "!$test"
+          files: ["**/internal/api/*.go", "**/internal/decision/*.go", "**/internal/decision/**/*.go", "!$test"]
           deny:
-            - {pkg: "os", desc: pure packages do no I/O}
-            - {pkg: "net", desc: pure packages do no I/O}
-            - {pkg: "syscall", desc: pure packages do no I/O}
-            - {pkg: "context", desc: pure packages do no I/O}
-            - {pkg: "k8s.io/client-go", desc: pure packages do no I/O}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/check$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/cluster$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/credentials$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/download$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/host$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/kubelet$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/metrics$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/probe$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/pull$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/remote$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/service$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/specs$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/state$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/agent$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/node$", desc: pure packages import no adapter}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/doctor$", desc: pure packages import no adapter}
-        # Data goes one way: health, startup, remediation, report.
+            - {pkg: "os", desc: the decision does no I/O}
+            - {pkg: "net", desc: the decision does no I/O}
+            - {pkg: "syscall", desc: the decision does no I/O}
+            - {pkg: "context", desc: the decision does no I/O}
+            - {pkg: "k8s.io/client-go", desc: the decision does no I/O}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/kube", desc: the decision imports no layer that acts}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/host", desc: the decision imports no layer that acts}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/images", desc: the decision imports no layer that acts}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/agent", desc: the decision imports no layer that acts}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/cli", desc: the decision imports no layer that acts}
+        # Data goes one way: health, then the rules, then report.
         health:
           list-mode: lax
-          files:
-            - "**/internal/health/*.go"
+          files: ["**/internal/decision/health/*.go"]
           deny:
-            - {pkg: "github.com/nodeinit/nodeinit/internal/startup$", desc: health knows nothing of what follows it}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/remediation$", desc: health knows nothing of what follows it}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/decision/startup", desc: health knows nothing of what follows it}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/decision/remediation", desc: health knows nothing of what follows it}
             - {pkg: "github.com/nodeinit/nodeinit/internal/decision$", desc: health knows nothing of what follows it}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/report$", desc: health knows nothing of what follows it}
-        # Package decision passes on what one of these needs from the other.
+            - {pkg: "github.com/nodeinit/nodeinit/internal/decision/report", desc: health knows nothing of what follows it}
+        # Package decision passes on what one of these needs from another.
         rules:
           list-mode: lax
-          files:
-            - "**/internal/startup/*.go"
-            - "**/internal/remediation/*.go"
-            - "**/internal/prepull/*.go"
-            - "**/internal/rollout/*.go"
-            - "!$test"
+          files: ["**/internal/decision/startup/*.go", "**/internal/decision/remediation/*.go", "**/internal/decision/prepull/*.go", "**/internal/decision/rollout/*.go", "!$test"]
           deny:
-            - {pkg: "github.com/nodeinit/nodeinit/internal/startup$", desc: the rules know nothing of each other or of words}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/remediation$", desc: the rules know nothing of each other or of words}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/decision/startup", desc: the rules know nothing of each other or of words}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/decision/remediation", desc: the rules know nothing of each other or of words}
             - {pkg: "github.com/nodeinit/nodeinit/internal/decision$", desc: the rules know nothing of each other or of words}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/report$", desc: the rules know nothing of each other or of words}
-        # Each speaks to one outside system.
-        adapters:
+            - {pkg: "github.com/nodeinit/nodeinit/internal/decision/report", desc: the rules know nothing of each other or of words}
+        # Each of these speaks to one outside system, for the agent and the commands.
+        systems:
           list-mode: lax
-          files:
-            - "**/internal/check/*.go"
-            - "**/internal/cluster/*.go"
-            - "**/internal/credentials/*.go"
-            - "**/internal/download/*.go"
-            - "**/internal/host/*.go"
-            - "**/internal/kubelet/*.go"
-            - "**/internal/metrics/*.go"
-            - "**/internal/probe/*.go"
-            - "**/internal/pull/*.go"
-            - "**/internal/service/*.go"
-            - "**/internal/specs/*.go"
-            - "**/internal/state/*.go"
+          files: ["**/internal/kube/*.go", "**/internal/kube/**/*.go", "**/internal/host/*.go", "**/internal/host/**/*.go", "**/internal/images/*.go", "**/internal/images/**/*.go"]
           deny:
-            - {pkg: "github.com/nodeinit/nodeinit/internal/agent$", desc: adapters are called by these}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/node$", desc: adapters are called by these}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/doctor$", desc: adapters are called by these}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/agent$", desc: the agent and the commands call these}
+            - {pkg: "github.com/nodeinit/nodeinit/internal/cli", desc: the agent and the commands call these}
+        # The commands start the agent.
+        agent:
+          list-mode: lax
+          files: ["**/internal/agent/*.go", "**/internal/agent/**/*.go"]
+          deny:
+            - {pkg: "github.com/nodeinit/nodeinit/internal/cli", desc: the commands call the agent}
         # Only cmd/nodeinit parses flags.
         commands:
           list-mode: lax

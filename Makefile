@@ -61,7 +61,7 @@ test: test-unit
 # It would also wait a second at each exit, and take seven times as long over the simulation in decision, which has no goroutines.
 test-unit:
 	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...) && \
-		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $$(echo "$$packages" | grep -v -e /test/e2e -e /internal/decision)
+		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $$(echo "$$packages" | grep -v -e /test/e2e -e '/internal/decision$$')
 	go test ./internal/decision
 
 test-e2e: build deb lab $(NODEINIT_RELEASED)

@@ -24,7 +24,7 @@ func TestCloudInit(t *testing.T) {
 	}{
 		{[]string{"--config", good}, 0, "      # kept\n"},
 		{[]string{"--config", fmt.Sprint("/dev/fd/", read.Fd())}, 0, "      # piped\n"},
-		{[]string{"--config", good, "--mime"}, 0, "multipart/mixed"},
+		{[]string{"--config", good, "--format", "mime"}, 0, "multipart/mixed"},
 		{[]string{"--config", good, "--binary-url", "https://files.example/nodeinit", "--sha256", sum}, 0, sum},
 		{[]string{"--config", good, "--binary-url", "https://files.example/nodeinit"}, 2, "both or neither"},
 		{[]string{"--config", good, "--sha256", sum}, 2, "both or neither"},
@@ -32,7 +32,6 @@ func TestCloudInit(t *testing.T) {
 		{[]string{"--format", "ignition", "--binary-url", "arm64=https://files.example/a?b=c,d", "--sha256", "arm64=" + sum}, 0, "nodeinit-install.service"},
 		{[]string{"--format", "shell", "--binary-path", "/opt/my bin/nodeinit"}, 0, "'/opt/my bin/nodeinit' install"},
 		{[]string{"--format", "yaml"}, 2, "use cloud-config, mime"},
-		{[]string{"--format", "shell", "--mime"}, 2, "give one of them"},
 		{[]string{"--binary-path", "bin/nodeinit"}, 2, "absolute path"},
 		{[]string{"--binary-path", "/${a}"}, 2, "no braces"},
 		{[]string{"--binary-url", "x86_64=https://files.example/a", "--sha256", "amd64=" + sum}, 2, "use amd64 or arm64"},

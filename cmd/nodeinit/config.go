@@ -5,10 +5,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/cli/userdata"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/plain"
-	"github.com/nodeinit/nodeinit/internal/userdata"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/text/plain"
 )
 
 // The commands here need only a config file.
@@ -102,19 +102,12 @@ func cloudInitCommand() *cli.Command {
 			example{"For EKS or Karpenter, with both architectures", "nodeinit cloud-init --format mime --binary-url amd64=$URL1 --sha256 amd64=$SUM1 --binary-url arm64=$URL2 --sha256 arm64=$SUM2"}),
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "format", Value: string(userdata.CloudConfig), Usage: "print as `FORMAT`: cloud-config, mime, shell or ignition"},
-			switchFlag("mime", "the same as --format mime"),
 			&cli.StringSliceFlag{Name: "binary-url", Usage: "have the node download nodeinit from `[ARCH=]URL`; ARCH is amd64 or arm64", DefaultText: "its image has nodeinit", KeepSpace: true},
 			&cli.StringSliceFlag{Name: "sha256", Usage: "install the download only if its SHA-256 is `[ARCH=]HEX`"},
 			pathFlag("binary-path", "the `PATH` of nodeinit on the node", userdata.DefaultPath+"; for ignition, /opt/bin/nodeinit"),
 		},
 		Action: func(c *cli.Context) (err error) {
 			options := userdata.Options{Format: userdata.Format(c.String("format")), Path: c.String("binary-path")}
-			if c.Bool("mime") {
-				if c.IsSet("format") && options.Format != userdata.MIME {
-					return invalid.Errorf("--mime cannot go with --format %s; give one of them", options.Format)
-				}
-				options.Format = userdata.MIME
-			}
 			if options.Binaries, err = userdata.ParseBinaries(c.StringSlice("binary-url"), c.StringSlice("sha256")); err != nil {
 				return invalid.Input(err)
 			}

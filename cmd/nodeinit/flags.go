@@ -9,11 +9,11 @@ import (
 	"github.com/urfave/cli/v2"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/cli/fleet"
+	"github.com/nodeinit/nodeinit/internal/cli/remote"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/fleet"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/remote"
+	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // namedConfig returns --config, given before or after the command, or "".
@@ -134,8 +134,8 @@ func flagLength(flags []cli.Flag, word string) int {
 	return 1
 }
 
-func userOf(c *cli.Context) (cluster.User, error) {
-	user, err := cluster.FindUser(c.String("kubeconfig"), c.String("context"), userAgent())
+func userOf(c *cli.Context) (kube.User, error) {
+	user, err := kube.FindUser(c.String("kubeconfig"), c.String("context"), userAgent())
 	return user, invalid.Input(err)
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/invalid"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 //go:generate go test -run TestTheReferenceIsUpToDate -update

@@ -8,11 +8,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/check"
+	"github.com/nodeinit/nodeinit/internal/cli/node"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/download"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/node"
+	"github.com/nodeinit/nodeinit/internal/host/check"
+	"github.com/nodeinit/nodeinit/internal/images/download"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // hiddenCommands are run by systemd, by the packages and by nodeinit itself.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/cli/node"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/node"
-	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 func installCommand() *cli.Command {

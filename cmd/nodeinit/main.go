@@ -21,8 +21,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/plain"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/text/plain"
 )
 
 // version is set by the linker.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/node"
+	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // TestMain is nodeinit itself when it is started under that name.

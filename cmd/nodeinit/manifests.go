@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/kube/manifests"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 func manifestsCommand() *cli.Command {

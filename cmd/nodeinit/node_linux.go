@@ -10,11 +10,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/cli/remote"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/node"
-	"github.com/nodeinit/nodeinit/internal/remote"
-	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/host/service"
 )
 
 // The files that end in _linux have what only a node can do. node_other.go stands in for them on macOS.
@@ -47,7 +47,7 @@ func serviceConfig(c *cli.Context) config.File {
 	return configOf(c)
 }
 
-func gather(c *cli.Context, cfg config.Config, target remote.Imagined) (remote.Gathered, error) {
+func gather(c *cli.Context, cfg config.Config, target remote.Hypothetical) (remote.Gathered, error) {
 	n, err := nodeOf(c)
 	if err != nil {
 		return remote.Gathered{}, err

@@ -5,9 +5,9 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/cli/remote"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/remote"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // Only Linux can be a node.
@@ -23,6 +23,6 @@ func localReload(*cli.Context) error           { return errNoNode }
 func localDoctor(*cli.Context) error           { return errNoNode }
 func localOverride(*cli.Context, string) error { return errNoNode }
 
-func gather(c *cli.Context, cfg config.Config, target remote.Imagined) (remote.Gathered, error) {
+func gather(c *cli.Context, cfg config.Config, target remote.Hypothetical) (remote.Gathered, error) {
 	return target.Gather(c.Context, cfg, userAgent())
 }

@@ -11,13 +11,13 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/doctor"
-	"github.com/nodeinit/nodeinit/internal/fleet"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/remote"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/cli/doctor"
+	"github.com/nodeinit/nodeinit/internal/cli/fleet"
+	"github.com/nodeinit/nodeinit/internal/cli/remote"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // The commands here only look.
@@ -160,7 +160,7 @@ func remoteStatus(c *cli.Context, name string) error {
 }
 
 func showStatus(c *cli.Context, status report.Status) error {
-	return cmp.Or(output(c, status, status.FullText(time.Now())), answer(status.Phase == manifests.Released))
+	return cmp.Or(output(c, status, status.FullText(time.Now())), answer(status.Phase == api.Released))
 }
 
 func doctorCommand() *cli.Command {
@@ -176,7 +176,7 @@ func doctorCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			user, err := userOf(c)
 			// A machine that is being set up may have neither a kubelet nor a kubeconfig yet.
-			if !namesCluster(c) && (isNode() || errors.Is(err, cluster.ErrNoKubeconfig) && runtime.GOOS == "linux") {
+			if !namesCluster(c) && (isNode() || errors.Is(err, kube.ErrNoKubeconfig) && runtime.GOOS == "linux") {
 				return localDoctor(c)
 			}
 			cfg, _, configErr := configOf(c).Load()

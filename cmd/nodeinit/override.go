@@ -10,18 +10,18 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/fleet"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/plain"
-	"github.com/nodeinit/nodeinit/internal/remote"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/cli/fleet"
+	"github.com/nodeinit/nodeinit/internal/cli/remote"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/text/plain"
 )
 
 func releaseCommand() *cli.Command {
 	return &cli.Command{
 		Name: "release", ArgsUsage: "[NODE]...",
 		Usage: "let workloads onto nodes, whatever they are waiting for",
-		Description: described("Sets "+startup.OverrideAnnotation+"=release, which also ends a hold, and waits for the taint to go. maxPods is still restored first.\n"+
+		Description: described("Sets "+api.OverrideAnnotation+"=release, which also ends a hold, and waits for the taint to go. maxPods is still restored first.\n"+
 			"Where nodeinit does not answer, it removes the taint itself. The exit status is 1 if any node keeps it.\n"+
 			"On a node, with no argument, it sets that Node's override with kubelet's credentials, and returns.",
 			example{"Two nodes", "nodeinit release web-1 web-2"},
@@ -33,7 +33,7 @@ func releaseCommand() *cli.Command {
 			switchFlag("all", "set the fleet's override, on DaemonSet kube-system/nodeinit"),
 			&cli.DurationFlag{Name: "for", Value: time.Hour, Usage: "how long the fleet's override lasts; 0 ends it"},
 			switchFlag("force", "remove the taint for a dead nodeinit even while maxPods is reduced")),
-		Action: func(c *cli.Context) error { return override(c, startup.OverrideRelease) },
+		Action: func(c *cli.Context) error { return override(c, api.OverrideRelease) },
 	}
 }
 
@@ -41,7 +41,7 @@ func holdCommand() *cli.Command {
 	return &cli.Command{
 		Name: "hold", ArgsUsage: "[NODE]...",
 		Usage: "keep new pods off nodes, with a taint",
-		Description: described("Sets "+startup.OverrideAnnotation+"=hold. Pods that are bound stay. The rest is as for release.",
+		Description: described("Sets "+api.OverrideAnnotation+"=hold. Pods that are bound stay. The rest is as for release.",
 			example{"Before work on a node", "nodeinit hold web-1"},
 			example{"After it", "nodeinit hold --undo web-1"},
 			example{"On the node itself", "nodeinit hold"}),
@@ -50,7 +50,7 @@ func holdCommand() *cli.Command {
 			if c.Bool("undo") {
 				return override(c, "")
 			}
-			return override(c, startup.OverrideHold)
+			return override(c, api.OverrideHold)
 		},
 	}
 }

@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	kubeversion "k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/plain"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/remote"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/cli/remote"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/text/plain"
 )
 
 func planCommand() *cli.Command {
@@ -28,7 +28,7 @@ func planCommand() *cli.Command {
 			example{"From a chart, with no cluster", "helm template cilium cilium/cilium -n kube-system | nodeinit plan -n kube-system -f -"},
 			example{"Fill the images and maxPods into a config", "nodeinit plan --config config.yaml -f daemonsets/ -o config > planned.yaml"},
 			example{"With the images of a namespace's workloads, each for its own nodes", "nodeinit plan --config config.yaml --workloads-in shop -o config"}),
-		Flags: append(imaginedFlags(),
+		Flags: append(hypotheticalFlags(),
 			&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Value: corev1.NamespaceDefault, Usage: "the `NAME` of the namespace for objects in files that have none"},
 			pathFlag("kubeconfig", "ask the cluster of the kubeconfig `FILE`", "$KUBECONFIG, ~/.kube/config, or kubelet's"),
 			&cli.StringFlag{Name: "context", Usage: "ask the cluster of the kubeconfig's context `NAME`"},
@@ -52,7 +52,7 @@ func planCommand() *cli.Command {
 	}
 }
 
-func imaginedFlags() []cli.Flag {
+func hypotheticalFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringSliceFlag{Name: "filename", Aliases: []string{"f"}, Usage: "read manifests from `PATH`: a file, a directory, a glob, or - for stdin", TakesFile: true, KeepSpace: true},
 		&cli.StringSliceFlag{Name: "labels", Usage: "the node's labels besides its OS and architecture, as `KEY=VALUE,...`"},
@@ -60,10 +60,10 @@ func imaginedFlags() []cli.Flag {
 	}
 }
 
-func imagined(c *cli.Context) (remote.Imagined, error) {
+func hypothetical(c *cli.Context) (remote.Hypothetical, error) {
 	labels, labelsErr := plan.ParseLabels(c.StringSlice("labels"))
 	taints, taintsErr := plan.ParseTaints(c.StringSlice("taints"))
-	return remote.Imagined{
+	return remote.Hypothetical{
 		Labels: labels, Taints: taints, Paths: c.StringSlice("filename"), Stdin: c.App.Reader, Namespace: c.String("namespace"),
 		Kubeconfig: c.String("kubeconfig"), Context: c.String("context"),
 	}, errors.Join(labelsErr, taintsErr)
@@ -74,7 +74,7 @@ func runPlan(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	target, err := imagined(c)
+	target, err := hypothetical(c)
 	clusterNamed := c.String("kubeconfig")+c.String("context") != ""
 	if len(target.Paths) == 0 && !clusterNamed {
 		target.Paths = cfg.Images.Manifests

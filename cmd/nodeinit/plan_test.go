@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
 )
 
 const plannedSets = `{"apiVersion": "apps/v1", "kind": "DaemonSetList", "items": [

@@ -8,15 +8,15 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/cli/terminal"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/node"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/pull"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/terminal"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -30,7 +30,7 @@ func pullCommand() *cli.Command {
 			example{"Pull what the config names", "nodeinit pull"},
 			example{"Pull the images of the DaemonSets that would run on a GPU node", "nodeinit pull -f daemonsets/ --labels pool=gpu"},
 			example{"Pull one image", "nodeinit pull registry.example/cilium:v1.18.2"}),
-		Flags: append(imaginedFlags(), outputFlag(),
+		Flags: append(hypotheticalFlags(), outputFlag(),
 			&cli.StringFlag{Name: "endpoint", Usage: "containerd's `SOCKET`", DefaultText: "kubelet's, or " + pull.DefaultEndpoint},
 			&cli.IntFlag{Name: "disk-limit", Usage: "stop before the disk is `PERCENT` full", DefaultText: "kubelet's threshold, or 85"}),
 		Action: withConfig(runPull),
@@ -54,7 +54,7 @@ func runPull(c *cli.Context, n node.Node, cfg config.Config, _ []byte) error {
 		}
 		settings.ImageGCHighPercent, settings.Eviction = limit, kubelet.Eviction{Hard: map[string]string{}}
 	}
-	target, err := imagined(c)
+	target, err := hypothetical(c)
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/fleet"
-	"github.com/nodeinit/nodeinit/internal/invalid"
+	"github.com/nodeinit/nodeinit/internal/cli/fleet"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 func reloadCommand() *cli.Command {

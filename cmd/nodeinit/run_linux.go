@@ -9,9 +9,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/node"
-	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/host/service"
 )
 
 func runCommand() *cli.Command {
@@ -75,5 +75,5 @@ func runByHand(c *cli.Context, n node.Node) error {
 		return err
 	}
 	n.Note("Stopped. %s %s", status.Standing(), next)
-	return answer(status.Phase == manifests.Released)
+	return answer(status.Phase == api.Released)
 }

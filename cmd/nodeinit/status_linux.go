@@ -8,11 +8,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/cli/terminal"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/node"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/terminal"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -43,7 +43,7 @@ func follow(c *cli.Context, n node.Node, untilReleased bool) error {
 		}
 		n.Note("Stopped watching. %s %s", status.Standing(), next)
 	}
-	return cmp.Or(err, answer(status.Phase == manifests.Released))
+	return cmp.Or(err, answer(status.Phase == api.Released))
 }
 
 // liveScreen is nil where lines are wanted, plain or JSON.

@@ -14,19 +14,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/nodeinit/nodeinit/internal/check"
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/probe"
-	"github.com/nodeinit/nodeinit/internal/pull"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/host/check"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/host/probe"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
+	"github.com/nodeinit/nodeinit/internal/kube"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -41,7 +41,7 @@ type Options struct {
 
 	Kubelet Kubelet
 	// Credentials reads a kubeconfig, as a kubelet with this environment would.
-	Credentials func(kubeconfig string, env []string) cluster.Credentials
+	Credentials func(kubeconfig string, env []string) kube.Credentials
 	// Runtime connects to such a kubelet's container runtime, until ctx ends.
 	Runtime func(ctx context.Context, p kubelet.Process, o pull.Options) (Runtime, error)
 	// Checker makes a check, which sees the cluster through the agent.
@@ -81,7 +81,7 @@ type Agent struct {
 	wakeAt observed.Instant
 
 	sources   sources
-	rateLimit *cluster.RateLimit
+	rateLimit *kube.RateLimit
 	prompted  sets.Set[types.UID]
 	checks    *check.Runner
 	prober    *probe.Prober
@@ -122,7 +122,7 @@ func (a *Agent) decide(seen *observed.State) Turn {
 func New(o Options) *Agent {
 	a := &Agent{
 		Options: o, wiring: wiringOf(o.Config), wakes: make(chan struct{}, 1),
-		taints: newTaintWriter(), publisher: newPublisher(), rateLimit: cluster.NewRateLimit(), prompted: sets.New[types.UID](),
+		taints: newTaintWriter(), publisher: newPublisher(), rateLimit: kube.NewRateLimit(), prompted: sets.New[types.UID](),
 	}
 	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
 	a.prober = probe.New(a.wake)

@@ -17,16 +17,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/pull"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
 )
 
 // stuckKubelet stays as it is, whatever systemd is asked. Its first job fails.
@@ -113,7 +113,7 @@ func TestARestartIsSavedFirstAndNotRepeatedInALoop(t *testing.T) {
 }
 
 func TestWhatIsWrittenToTheNode(t *testing.T) {
-	ready := corev1.NodeCondition{Type: config.ReadyCondition, Status: corev1.ConditionTrue, Reason: "Released", Message: "Done."}
+	ready := corev1.NodeCondition{Type: api.ReadyCondition, Status: corev1.ConditionTrue, Reason: "Released", Message: "Done."}
 	for name, c := range map[string]struct {
 		change        func(*Turn)
 		labels        []string
@@ -122,18 +122,18 @@ func TestWhatIsWrittenToTheNode(t *testing.T) {
 		"nothing new":   {func(*Turn) {}, nil, true, false},
 		"only words":    {func(t *Turn) { t.Report.Conditions[0].Message = "Other." }, nil, false, false},
 		"a status":      {func(t *Turn) { t.Report.Conditions[0].Status = corev1.ConditionFalse }, nil, false, true},
-		"a phase":       {func(t *Turn) { t.Report.Phase = manifests.Degraded }, []string{manifests.PhaseLabel}, false, true},
-		"only observes": {func(t *Turn) { t.Startup.Observing = true }, []string{manifests.ObservingLabel}, false, true},
+		"a phase":       {func(t *Turn) { t.Report.Phase = api.Degraded }, []string{api.PhaseLabel}, false, true},
+		"only observes": {func(t *Turn) { t.Startup.Observing = true }, []string{api.ObservingLabel}, false, true},
 		"observes, but needs its token": {func(t *Turn) {
-			t.Startup.Observing, t.Seen.Node.Spec.Taints = true, []corev1.Taint{{Key: config.StatusTaintKey}}
+			t.Startup.Observing, t.Seen.Node.Spec.Taints = true, []corev1.Taint{{Key: api.StatusTaintKey}}
 		}, nil, true, false},
 		"an old check's condition": {func(t *Turn) {
 			t.Seen.Node.Status.Conditions = append(t.Seen.Node.Status.Conditions, corev1.NodeCondition{Type: "Old", Reason: "NodeinitCheckPassed"})
 		}, nil, false, true},
 	} {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{manifests.PhaseLabel: "Released"}}}
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{api.PhaseLabel: "Released"}}}
 		node.Status.Conditions = []corev1.NodeCondition{ready, {Type: "Others", Reason: "KubeletReady"}}
-		turn := Turn{&observed.State{Node: node}, &decision.Decision{}, &report.Report{State: report.State{Phase: manifests.Released}}}
+		turn := Turn{&observed.State{Node: node}, &decision.Decision{}, &report.Report{State: report.State{Phase: api.Released}}}
 		turn.Taints.OwnKeys = startup.Saved{}.OwnKeys(config.Default())
 		turn.Report.Conditions = []report.Condition{{Type: ready.Type, Status: ready.Status, Reason: ready.Reason, Message: ready.Message}}
 		c.change(&turn)

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/health"
-	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/health"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // lastLook lets checks and pulls, which run beside the loop, see the cluster as the loop last did.
@@ -18,7 +18,7 @@ type lastLook struct{ atomic.Pointer[look] }
 
 type look struct {
 	*observed.State
-	client *cluster.Client
+	client *kube.Client
 }
 
 // Node leaves out a Node that still describes the machine's last boot.

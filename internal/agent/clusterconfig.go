@@ -8,12 +8,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plain"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/text/plain"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -24,7 +24,7 @@ const readAhead = 5 * time.Second
 type clusterConfig struct {
 	// file is the config that it goes over.
 	file config.Config
-	view *cluster.View[*corev1.ConfigMap]
+	view *kube.View[*corev1.ConfigMap]
 	soon chan struct{}
 	stop context.CancelFunc
 	// reloading is the last request on the Node to read it now, and reloaded the last for which that has been done.
@@ -83,7 +83,7 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 	if c.view == nil {
 		return observed.ClusterConfig{InForce: c.inForce}
 	}
-	// Each write puts the heartbeat off, and a check that flaps must not keep its own correction away.
+	// Poll the ConfigMap on a timer too: a flapping check keeps postponing the heartbeat, which is when it is otherwise read.
 	beat, now := a.publisher.nextHeartbeat, a.Now()
 	if !a.saved.Report.Phase.Working() || c.readAt == 0 {
 		c.readAt = now
@@ -93,7 +93,7 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 	}
 	seen := c.view.Seen()
 	// An outage of the API server is no news of the config.
-	if !seen.Current && c.inForce && !cluster.TakesAPerson(seen.Err) {
+	if !seen.Current && c.inForce && !kube.IsPermanent(seen.Err) {
 		return observed.ClusterConfig{InForce: true}
 	} else if !seen.Current {
 		return observed.ClusterConfig{InForce: c.inForce, Source: source(seen)}
@@ -116,7 +116,7 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 
 // longestWithoutReading is short on a degraded node, whose config may be what is wrong.
 func (a *Agent) longestWithoutReading() time.Duration {
-	if a.saved.Report.Phase == manifests.Degraded {
+	if a.saved.Report.Phase == api.Degraded {
 		return 50 * time.Second
 	}
 	return heartbeat*6/5 + 2*readAhead
@@ -132,21 +132,21 @@ func (a *Agent) followReloads(ctx context.Context) {
 		asked := report.ReloadRequest(node)
 		switch {
 		case asked == c.reloading:
-		case asked == report.StandingOf(node).Reloaded:
+		case asked == report.SummaryOf(node).Reloaded:
 			c.reloading, c.reloaded = asked, asked
 		default:
 			c.reloading = asked
 			a.pollClusterConfig(ctx)
 		}
 	}
-	if c.view == nil || c.view.Seen().Current || c.view.Seen().Err != nil && cluster.TakesAPerson(c.view.Seen().Err) {
+	if c.view == nil || c.view.Seen().Current || c.view.Seen().Err != nil && kube.IsPermanent(c.view.Seen().Err) {
 		c.reloaded = c.reloading
 	}
 }
 
 func (a *Agent) takeClusterConfig(object *corev1.ConfigMap) error {
 	key, before := a.clusterConfig.file.ConfigFrom.ConfigMap, a.configHash
-	text, err := cluster.ConfigText(object)
+	text, err := kube.ConfigText(object)
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,8 @@ func (a *Agent) takeClusterConfig(object *corev1.ConfigMap) error {
 		return err
 	}
 	a.clusterConfig.inForce = true
-	if a.use(merged); a.previewing {
+	a.use(merged)
+	if a.previewing {
 		return nil
 	}
 	if a.configHash != before {

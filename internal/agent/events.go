@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 func (a *Agent) queueEvents(t Turn) {
@@ -23,7 +23,7 @@ func (a *Agent) queueEvents(t Turn) {
 		a.Log.Log(context.Background(), level, e.Message, "event", e.Reason)
 		if t.Seen.Node != nil {
 			// An event is named after its time, so no two may share one.
-			p.events = append(p.events, cluster.NewEvent(t.Seen.Node, e.Type, e.Reason, e.Message, now.Add(time.Duration(i))))
+			p.events = append(p.events, kube.NewEvent(t.Seen.Node, e.Type, e.Reason, e.Message, now.Add(time.Duration(i))))
 		}
 	}
 	p.events = p.events[max(0, len(p.events)-mostQueued):]
@@ -40,7 +40,7 @@ func (a *Agent) sendEvents(ctx context.Context) bool {
 	if err != nil {
 		a.Log.Warn("an event is not sent", "err", err)
 	}
-	if err == nil || !cluster.WorthRetrying(err) {
+	if err == nil || !kube.WorthRetrying(err) {
 		p.events = p.events[1:]
 	}
 	if len(p.events) > 0 {

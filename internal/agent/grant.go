@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 // A grantPoll looks for the grant that the hook has found the cluster to lack. The zero value is none.

@@ -5,13 +5,13 @@ import (
 	"errors"
 
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/probe"
-	"github.com/nodeinit/nodeinit/internal/pull"
-	"github.com/nodeinit/nodeinit/internal/specs"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/host/probe"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
+	"github.com/nodeinit/nodeinit/internal/images/specs"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 

@@ -5,7 +5,7 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 const (

@@ -9,12 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // Leave restores maxPods, then removes nodeinit's taints, then its Leases and all else
@@ -45,8 +44,8 @@ func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 		return false, nil
 	}
 	if tainted && a.Config.Taint.LiftedBy != config.ByController {
-		for _, pool := range []manifests.Pool{manifests.DrainPool, manifests.TaintPool} {
-			if err := a.sources.client.GiveBack(ctx, pool, cluster.TokenPod(last.Pods)); err != nil {
+		for _, pool := range []api.Pool{api.DrainPool, api.TaintPool} {
+			if err := a.sources.client.GiveBack(ctx, pool, kube.TokenPod(last.Pods)); err != nil {
 				a.Log.Warn("a Lease is left to expire", "err", err)
 			}
 		}
@@ -61,15 +60,15 @@ func (a *Agent) neverJoined() bool {
 }
 
 // traces removes what nodeinit has written. The token's pod goes with the label.
-func traces(node *corev1.Node) cluster.Change {
-	change := cluster.Change{
-		Labels:      map[string]*string{manifests.PhaseLabel: nil, manifests.ObservingLabel: nil},
-		Annotations: map[string]*string{report.InfoAnnotation: nil, report.StandingAnnotation: nil, report.BootAnnotation: nil, startup.OverrideAnnotation: nil},
+func traces(node *corev1.Node) kube.Change {
+	change := kube.Change{
+		Labels:      map[string]*string{api.PhaseLabel: nil, api.ObservingLabel: nil},
+		Annotations: map[string]*string{api.InfoAnnotation: nil, api.StatusAnnotation: nil, api.BootAnnotation: nil, api.OverrideAnnotation: nil},
 		// The loop's last turn may have written this one, after the Node was read.
-		RemoveConditions: []corev1.NodeConditionType{config.ReadyCondition},
+		RemoveConditions: []corev1.NodeConditionType{api.ReadyCondition},
 	}
 	for _, c := range node.Status.Conditions {
-		if report.IsOwn(c) && c.Type != config.ReadyCondition {
+		if report.IsOwn(c) && c.Type != api.ReadyCondition {
 			change.RemoveConditions = append(change.RemoveConditions, c.Type)
 		}
 	}

@@ -12,13 +12,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/pods"
-	"github.com/nodeinit/nodeinit/internal/probe"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/host/probe"
+	"github.com/nodeinit/nodeinit/internal/kube"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -28,17 +28,17 @@ type sources struct {
 	bootTime time.Time
 
 	identity identity
-	client   *cluster.Client
+	client   *kube.Client
 	// connected is when the client first had credentials.
 	connected   *atomic.Int64
-	node        *cluster.View[*corev1.Node]
-	pods        *cluster.View[*corev1.Pod]
+	node        *kube.View[*corev1.Node]
+	pods        *kube.View[*corev1.Pod]
 	responders  responders
 	stopWatches context.CancelFunc
 	grant       grantPoll
 	pending     pendingPoll
 
-	daemonSets  *cluster.View[*appsv1.DaemonSet]
+	daemonSets  *kube.View[*appsv1.DaemonSet]
 	slices      resourceSlices
 	relist      chan struct{}
 	listing     context.Context
@@ -58,7 +58,7 @@ type sources struct {
 // identity is what a client for the API server is made from.
 type identity struct {
 	nodeName, kubeconfig string
-	proxy                cluster.Proxy
+	proxy                kube.Proxy
 }
 
 func (a *Agent) observe(ctx context.Context) *observed.State {
@@ -119,7 +119,7 @@ func (a *Agent) bootTime() time.Time {
 
 func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 	s := &a.sources
-	id := identity{p.Settings.NodeName, p.Settings.Kubeconfig, cluster.ProxyOf(p.Env)}
+	id := identity{p.Settings.NodeName, p.Settings.Kubeconfig, kube.ProxyOf(p.Env)}
 	if id.kubeconfig == "" || id == s.identity {
 		return
 	}
@@ -131,7 +131,7 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 	ctx, s.stopWatches = context.WithCancel(ctx)
 	connected := new(atomic.Int64)
 	s.identity, s.connected = id, connected
-	s.client = cluster.New(id.nodeName, func() (*rest.Config, error) {
+	s.client = kube.New(id.nodeName, func() (*rest.Config, error) {
 		cfg, err := a.credentials(id.kubeconfig)()
 		if err == nil && connected.CompareAndSwap(0, int64(a.Now())) {
 			a.wake()
@@ -147,7 +147,7 @@ func (a *Agent) followCluster(ctx context.Context, p kubelet.Process) {
 }
 
 // credentials uses kubelet's environment as it is at each loading.
-func (a *Agent) credentials(kubeconfig string) cluster.Credentials {
+func (a *Agent) credentials(kubeconfig string) kube.Credentials {
 	return func() (*rest.Config, error) { return a.Credentials(kubeconfig, a.Kubelet.Seen().Process.StableEnv())() }
 }
 
@@ -167,7 +167,7 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *observed.State) {
 	}
 
 	// The token's pod arrives when the manifests are applied, and the permission to list with it.
-	hasTokenPod := cluster.TokenPod(seen.Pods) != nil
+	hasTokenPod := kube.TokenPod(seen.Pods) != nil
 	if hasTokenPod && !s.hadTokenPod && listed.Err != nil {
 		wake.Signal(s.relist)
 	}
@@ -212,12 +212,12 @@ func (a *Agent) observeContainers(ctx context.Context, seen *observed.State) {
 	}
 }
 
-func source[T cluster.Object](seen cluster.Seen[T]) observed.Source {
+func source[T kube.Object](seen kube.Seen[T]) observed.Source {
 	return observed.Source{Current: seen.Current, Problem: problem(seen.Err)}
 }
 
 func problem(err error) observed.Problem {
-	if e, ok := errors.AsType[*cluster.Error](err); ok {
+	if e, ok := errors.AsType[*kube.Error](err); ok {
 		return observed.Problem{Reason: e.Reason, Fix: e.Fix}
 	}
 	if err != nil {

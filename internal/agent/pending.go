@@ -4,8 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // A pendingPoll lists the cluster's pending pods during the hold. The zero value has not begun.
@@ -23,7 +23,7 @@ func (p *pendingPoll) seen() []plan.PendingPods {
 
 // pollPending begins once for each run of nodeinit, when the token is at hand.
 func (a *Agent) pollPending(ctx context.Context, t Turn) {
-	p, pod := &a.sources.pending, cluster.TokenPod(t.Seen.Pods)
+	p, pod := &a.sources.pending, kube.TokenPod(t.Seen.Pods)
 	switch {
 	case p.last != nil && !t.Prepull.ListPending:
 		p.stop()

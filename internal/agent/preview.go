@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 // previewLimit is how long Preview waits for the API server's first answers.

@@ -9,12 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 const (
@@ -47,7 +45,7 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 		return
 	}
 	if p.nextHeartbeat == 0 {
-		p.nextHeartbeat = a.firstHeartbeat(t.Seen.NodeCondition(config.ReadyCondition))
+		p.nextHeartbeat = a.firstHeartbeat(t.Seen.NodeCondition(api.ReadyCondition))
 	}
 	labels := t.Labels.Due
 	if !a.due(p.labelsAgain) {
@@ -55,8 +53,8 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 	}
 	change, urgent := changeOf(t, labels)
 	// nodeinit reload waits for its answer, and --stuck must show a node that has no config.
-	standing := report.StandingOf(t.Seen.Node)
-	urgent = urgent || standing.Reloaded != a.clusterConfig.reloaded || (standing.WithoutConfig != nil && *standing.WithoutConfig) != a.withoutConfig(t)
+	summary := report.SummaryOf(t.Seen.Node)
+	urgent = urgent || summary.Reloaded != a.clusterConfig.reloaded || (summary.WithoutConfig != nil && *summary.WithoutConfig) != a.withoutConfig(t)
 	beat := a.due(p.nextHeartbeat)
 	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(t.Report)))) && a.due(p.notBefore) {
 		a.annotate(change.Annotations, t)
@@ -64,7 +62,7 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 		node, err := a.sources.client.Change(ctx, t.Seen.Node.UID, change)
 		p.after(err, a.Now())
 		if len(labels) > 0 {
-			if p.labelErr = nil; !cluster.WorthRetrying(err) {
+			if p.labelErr = nil; !kube.WorthRetrying(err) {
 				p.labelErr, p.labelsAgain = err, a.Now().Add(heartbeat)
 			}
 		}
@@ -75,7 +73,7 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 		}
 		p.lastWrite, p.nextHeartbeat = a.Now(), a.Now().Add(heartbeat+rand.N(heartbeat/5))
 		a.sources.node.Update(node)
-		change = cluster.Change{}
+		change = kube.Change{}
 	}
 	p.settled = a.sendEvents(ctx) && change.Empty()
 }
@@ -97,18 +95,18 @@ func (a *Agent) nextMessageAt(r *report.Report) observed.Instant {
 }
 
 // changeOf is what differs on the Node. It is urgent if more than a message does.
-func changeOf(t Turn, labels map[string]string) (change cluster.Change, urgent bool) {
+func changeOf(t Turn, labels map[string]string) (change kube.Change, urgent bool) {
 	node := t.Seen.Node
 	change.Labels, change.Annotations = map[string]*string{}, map[string]*string{}
-	if phase := string(t.Report.Phase); node.Labels[manifests.PhaseLabel] != phase {
-		change.Labels[manifests.PhaseLabel] = &phase
+	if phase := string(t.Report.Phase); node.Labels[api.PhaseLabel] != phase {
+		change.Labels[api.PhaseLabel] = &phase
 	}
 	// The token's pod must stay until the last taint has been removed.
 	observing := t.Startup.Observing && !t.Taints.Remain(node)
-	if _, set := node.Labels[manifests.ObservingLabel]; set && !observing {
-		change.Labels[manifests.ObservingLabel] = nil
+	if _, set := node.Labels[api.ObservingLabel]; set && !observing {
+		change.Labels[api.ObservingLabel] = nil
 	} else if !set && observing {
-		change.Labels[manifests.ObservingLabel] = new("true")
+		change.Labels[api.ObservingLabel] = new("true")
 	}
 	for key, value := range labels {
 		if has, set := node.Labels[key]; !set || has != value {
@@ -117,7 +115,7 @@ func changeOf(t Turn, labels map[string]string) (change cluster.Change, urgent b
 	}
 	if t.Taints.ClearOverride {
 		// The operator may have replaced it with a hold since.
-		change.Annotations[startup.OverrideAnnotation], change.IfVersion = nil, node.ResourceVersion
+		change.Annotations[api.OverrideAnnotation], change.IfVersion = nil, node.ResourceVersion
 	}
 	for _, c := range node.Status.Conditions {
 		if report.IsOwn(c) && !slices.ContainsFunc(t.Report.Conditions, func(w report.Condition) bool { return w.Type == c.Type }) {
@@ -137,7 +135,7 @@ func changeOf(t Turn, labels map[string]string) (change cluster.Change, urgent b
 	return change, urgent
 }
 
-// nodeConditions dates the conditions. One from before this boot hands down nothing.
+// nodeConditions dates the conditions. A reboot resets lastTransitionTime.
 func nodeConditions(t Turn, now time.Time) []corev1.NodeCondition {
 	conditions := make([]corev1.NodeCondition, len(t.Report.Conditions))
 	for i, c := range t.Report.Conditions {

@@ -5,24 +5,23 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // responders make, beside the loop, the requests that only a fault calls for.
 type responders struct {
-	taintLease, drainLease *cluster.Keeper
-	evictor                *cluster.Evictor
-	finder                 *cluster.Finder
+	taintLease, drainLease *kube.Keeper
+	evictor                *kube.Evictor
+	finder                 *kube.Finder
 }
 
-func startResponders(ctx context.Context, client *cluster.Client, changed func()) responders {
+func startResponders(ctx context.Context, client *kube.Client, changed func()) responders {
 	return responders{
-		taintLease: client.KeepLease(ctx, manifests.TaintPool, changed),
-		drainLease: client.KeepLease(ctx, manifests.DrainPool, changed),
+		taintLease: client.KeepLease(ctx, api.TaintPool, changed),
+		drainLease: client.KeepLease(ctx, api.DrainPool, changed),
 		evictor:    client.Evictor(ctx, changed),
 		finder:     client.Finder(ctx, changed),
 	}
@@ -39,23 +38,23 @@ func (r responders) observe(seen *observed.State) {
 func (r responders) apply(t Turn) {
 	r.evictor.Set(t.Remediation.Evict)
 	r.finder.Set(t.Report.Find)
-	pod := cluster.TokenPod(t.Seen.Pods)
-	var taint, drain cluster.Interest
+	pod := kube.TokenPod(t.Seen.Pods)
+	var taint, drain kube.Interest
 	switch {
 	case t.Remediation.LastingLease:
-		taint = cluster.HoldForDrain
+		taint = kube.HoldForDrain
 	case t.Remediation.TaintLease, t.Taints.KeepLease:
-		taint = cluster.Hold
-	case plan.HasTaint(t.Seen.NodeTaints(), config.StatusTaintKey):
-		taint = cluster.Leftover
+		taint = kube.Hold
+	case plan.HasTaint(t.Seen.NodeTaints(), api.StatusTaintKey):
+		taint = kube.Leftover
 	}
 	if t.Remediation.DrainLease {
-		drain = cluster.Hold
+		drain = kube.Hold
 	}
 	r.taintLease.Want(taint, pod)
 	r.drainLease.Want(drain, pod)
 }
 
-func lease(claim cluster.Claim) observed.Lease {
+func lease(claim kube.Claim) observed.Lease {
 	return observed.Lease{Held: claim.Held, Lasting: claim.Lasting, Full: claim.Full, Size: claim.Size, Problem: problem(claim.Err)}
 }

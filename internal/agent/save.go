@@ -4,8 +4,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 func (a *Agent) load() {

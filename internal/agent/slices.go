@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // Kubelet deletes the node's ResourceSlices when it starts. Few nodes have any, so they are watched only once there is a sign of a DRA driver.
@@ -16,7 +16,7 @@ const sliceListTimeout = time.Second
 
 type resourceSlices struct {
 	// view is nil until there is such a sign. drivers are those of the last list.
-	view    *cluster.View[*cluster.ResourceSlice]
+	view    *kube.View[*kube.ResourceSlice]
 	drivers map[string]bool
 	// listedFor is the restart before which they were last listed.
 	listedFor restart
@@ -34,7 +34,7 @@ func (a *Agent) observeSlices(seen *observed.State) {
 		s.view = a.sources.client.WatchResourceSlices(a.sources.listing, a.wake)
 	}
 	published := s.view.Seen()
-	if seen.Drivers, seen.DriverSource = cluster.Drivers(published.Items), source(published); !published.Current && len(published.Items) == 0 {
+	if seen.Drivers, seen.DriverSource = kube.Drivers(published.Items), source(published); !published.Current && len(published.Items) == 0 {
 		seen.Drivers = s.drivers
 	}
 }
@@ -49,7 +49,7 @@ func (a *Agent) slicesFoundBefore(ctx context.Context, next restart, t Turn) boo
 	ctx, cancel := context.WithTimeout(ctx, sliceListTimeout)
 	defer cancel()
 	found, err := a.sources.client.ResourceSlices(ctx)
-	if s.listedFor, s.drivers = next, cluster.Drivers(found); err != nil {
+	if s.listedFor, s.drivers = next, kube.Drivers(found); err != nil {
 		a.Log.Warn("the release may not wait for DRA drivers", "err", err)
 	}
 	return len(found) > 0

@@ -9,12 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // watchLag is how long the watch has to bring a version of the Node that a write has conflicted with.
@@ -55,7 +55,7 @@ func (a *Agent) applyTaints(ctx context.Context, t Turn) (decideAgain bool) {
 	if !differs && !stale {
 		return a.setTaintProblem(nil)
 	}
-	pod := cluster.TokenPod(t.Seen.Pods)
+	pod := kube.TokenPod(t.Seen.Pods)
 	if pod == nil && t.Seen.PodSource == (observed.Source{}) {
 		return false
 	}
@@ -117,7 +117,7 @@ func (a *Agent) writeTaints(ctx context.Context, t Turn, want plan.Scheduling, p
 		defer cancel()
 	}
 	node, err := client.SetScheduling(ctx, t.Seen.Node, want, pod)
-	if errors.Is(err, cluster.ErrStale) {
+	if errors.Is(err, kube.ErrStale) {
 		w.staleVersion, w.staleAt = t.Seen.Node.ResourceVersion, a.Now()
 		w.afterConflict(a.Now())
 		a.wake()
@@ -130,12 +130,12 @@ func (a *Agent) writeTaints(ctx context.Context, t Turn, want plan.Scheduling, p
 		if w.prepared = w.pod; w.opening {
 			w.windowRefused = observed.Problem{}
 		}
-	case w.opening && cluster.WorthRetrying(err):
+	case w.opening && kube.WorthRetrying(err):
 		// It may have taken effect, though its reply has not come.
 		w.staleVersion, w.staleAt = t.Seen.Node.ResourceVersion, a.Now()
-	case w.opening && cluster.Denial(err) != "" && client.TryToken(ctx, pod) == nil:
+	case w.opening && kube.Denial(err) != "" && client.TryToken(ctx, pod) == nil:
 		a.Log.Warn("the cordon window is refused", "err", err)
-		w.windowRefused = observed.Problem{Reason: "the API server denies it: " + cluster.Denial(err), Fix: cluster.ApplyManifests}
+		w.windowRefused = observed.Problem{Reason: "the API server denies it: " + kube.Denial(err), Fix: kube.ApplyManifests}
 		w.notBefore = usualWindowEnd(t.Next.Startup)
 		a.wake()
 		return nil, nil
@@ -157,9 +157,9 @@ func (a *Agent) setTaintProblem(err error) (changed bool) {
 
 // prepareToken gets a token and a connection while the node is held anyway, so that removing the taint is one request.
 func (a *Agent) prepareToken(ctx context.Context, t Turn) {
-	pod := cluster.TokenPod(t.Seen.Pods)
+	pod := kube.TokenPod(t.Seen.Pods)
 	// A node's permission for a pod's token follows the binding by a moment; kubelet's first status comes later than that.
-	if a.Config.Taint.LiftedBy == config.ByController || t.Report.Phase != manifests.Holding || t.Next.Startup.TaintKey == "" ||
+	if a.Config.Taint.LiftedBy == config.ByController || t.Report.Phase != api.Holding || t.Next.Startup.TaintKey == "" ||
 		pod == nil || pod.Status.StartTime == nil || pod.UID == a.taints.prepared {
 		return
 	}

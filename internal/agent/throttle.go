@@ -5,14 +5,14 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
-	"github.com/nodeinit/nodeinit/internal/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // A throttle paces one kind of write. It backs off after failures, and limits
 // successes too: something that undoes each write would otherwise set the pace.
 type throttle struct {
-	backoff   cluster.Backoff
+	backoff   kube.Backoff
 	limiter   *rate.Limiter
 	conflicts *rate.Limiter
 	notBefore observed.Instant
@@ -20,7 +20,7 @@ type throttle struct {
 
 func newThrottle() throttle {
 	return throttle{
-		backoff:   cluster.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
+		backoff:   kube.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
 		limiter:   rate.NewLimiter(rate.Every(5*time.Second), 20),
 		conflicts: rate.NewLimiter(rate.Every(500*time.Millisecond), 20),
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 // These keep a cordon window short, whatever else the loop is waiting for.

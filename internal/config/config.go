@@ -4,6 +4,8 @@ package config
 import (
 	"strings"
 	"time"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 const (
@@ -13,20 +15,6 @@ const (
 	APIVersion = "nodeinit/v1"
 	// Kind is the only kind of document.
 	Kind = "Config"
-
-	// DefaultTaintKey has the prefix that makes cluster-autoscaler count a node as on its way.
-	DefaultTaintKey = StartupTaintPrefix + "nodeinit"
-	// StartupTaintPrefix is what cluster-autoscaler recognizes without a flag.
-	StartupTaintPrefix = "startup-taint.cluster-autoscaler.kubernetes.io/"
-	// ControllerTaintPrefix is what node-readiness-controller demands, and Karpenter 1.13 and later recognize. ControllerTaintKey is the default with the first.
-	ControllerTaintPrefix = "readiness.k8s.io/"
-	ControllerTaintKey    = ControllerTaintPrefix + "nodeinit"
-	// ReadyCondition says on the Node whether nodeinit has released it, and what it waits for if not.
-	ReadyCondition = "NodeinitReady"
-	// StatusTaintKey marks a released node that should take no new pods for now.
-	StatusTaintKey = "status-taint.cluster-autoscaler.kubernetes.io/nodeinit"
-	// FieldManager names nodeinit in an object's managedFields.
-	FieldManager = "nodeinit"
 )
 
 // Config is a whole configuration file, with the defaults filled in.
@@ -273,7 +261,7 @@ type RolloutLabel struct {
 // ReducesMaxPods reports whether a new node gets a reduced maxPods. Under a key that it does not know, cluster-autoscaler would take one for the node's size.
 func (c Config) ReducesMaxPods() bool {
 	if c.MaxPods.Startup == AutoMaxPods {
-		return strings.HasPrefix(c.Taint.Key, StartupTaintPrefix)
+		return strings.HasPrefix(c.Taint.Key, api.StartupTaintPrefix)
 	}
 	return c.MaxPods.Startup != NoReduction
 }

@@ -16,7 +16,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/nodeinit/nodeinit/internal/textfile"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/text/textfile"
 )
 
 // Parse reads a configuration and fills in the defaults. It does not touch the host.
@@ -34,7 +35,7 @@ func parse(name string, data []byte, more func(*file)) (Config, []string, error)
 	}
 	c := f.config
 	if c.Taint.LiftedBy == ByController && !f.has("taint.key") {
-		c.Taint.Key = ControllerTaintKey
+		c.Taint.Key = api.ControllerTaintKey
 	}
 	more(f)
 	c.validate(&f.report)

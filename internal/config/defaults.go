@@ -1,6 +1,10 @@
 package config
 
-import "time"
+import (
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+)
 
 // Default is the configuration of a node that has no file.
 func Default() Config {
@@ -9,7 +13,7 @@ func Default() Config {
 		Kind:       Kind,
 		Mode:       Enforce,
 		Deadline:   Deadline{Optional: 3 * time.Minute, Required: 10 * time.Minute, Then: ThenHold},
-		Taint:      Taint{Key: DefaultTaintKey, LiftedBy: ByToken},
+		Taint:      Taint{Key: api.DefaultTaintKey, LiftedBy: ByToken},
 		MaxPods:    MaxPods{Startup: AutoMaxPods, RampTimeout: 30 * time.Second},
 		Kubelet:    Kubelet{Unit: "kubelet.service", Start: StartAuto},
 		DaemonSets: DaemonSets{Discover: true, Readiness: AutoReadiness, CordonWindow: AutoWindow},

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/nodeinit/nodeinit/internal/textfile"
+	"github.com/nodeinit/nodeinit/internal/text/textfile"
 )
 
 // wantRoundTrip asks that text be refused line by line, or else survive Marshal and Parse.

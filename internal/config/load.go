@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/nodeinit/nodeinit/internal/invalid"
-	"github.com/nodeinit/nodeinit/internal/textfile"
+	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/text/textfile"
 )
 
 // maxSize bounds a file.

@@ -14,6 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 const head = "apiVersion: nodeinit/v1\nkind: Config\n"
@@ -183,10 +185,10 @@ func TestMistakes(t *testing.T) {
 		{head + `deadline: {run: [a, "\0"]}`, 3, "deadline.run[1]", "NUL"},
 		{head + "taint: {key: a/b/c}", 3, "taint.key", "not a taint key"},
 		{head + "taint: {key: 'a.io/b=c:NoSchedule'}", 3, "taint.key", `did you mean "a.io/b"?`},
-		{head + "taint: {key: " + StatusTaintKey + "}", 3, "taint.key", "released nodes"},
+		{head + "taint: {key: " + api.StatusTaintKey + "}", 3, "taint.key", "released nodes"},
 		{head + "taint: {key: node.kubernetes.io/not-ready}", 3, "taint.key", "belongs to Kubernetes"},
 		{head + "taint:\n  key: a\n  passing:\n  - b\n  - a", 7, "taint.passing[1]", "own taint"},
-		{head + "taint: {passing: [" + StatusTaintKey + "]}", 3, "taint.passing[0]", "own taint"},
+		{head + "taint: {passing: [" + api.StatusTaintKey + "]}", 3, "taint.passing[0]", "own taint"},
 		{head + "maxPods: {startup: 0}", 3, "maxPods.startup", "auto, none or a number"},
 		{head + "maxPods: {startup: -1}", 3, "maxPods.startup", "auto, none or a number"},
 		{head + "maxPods: {startup: 10001}", 3, "maxPods.startup", "1 to 10000"},

@@ -12,6 +12,8 @@ import (
 
 	"github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 const maxConcurrency = 64
@@ -145,7 +147,7 @@ func (t Taint) validate(r *report) {
 	for i, key := range t.Passing {
 		at := item("taint.passing", i)
 		r.check(at, checkKeySyntax(key))
-		if key == t.Key || key == StatusTaintKey {
+		if key == t.Key || key == api.StatusTaintKey {
 			r.add(at, "%s is nodeinit's own taint; list only the taints of others", quote(key))
 		}
 	}
@@ -161,8 +163,8 @@ func (c Config) validateLifter(r *report) {
 	if c.Taint.LiftedBy != ByController {
 		return
 	}
-	if !strings.HasPrefix(c.Taint.Key, ControllerTaintPrefix) {
-		r.add("taint.key", "node-readiness-controller removes only keys under %s; remove this line to use %s", ControllerTaintPrefix, ControllerTaintKey)
+	if !strings.HasPrefix(c.Taint.Key, api.ControllerTaintPrefix) {
+		r.add("taint.key", "node-readiness-controller removes only keys under %s; remove this line to use %s", api.ControllerTaintPrefix, api.ControllerTaintKey)
 	}
 	const noWrite = "needs a change of taints, which nodeinit cannot make with taint.liftedBy: controller; "
 	for i, check := range c.Checks {
@@ -177,13 +179,13 @@ func CheckTaintKey(key string) error {
 	if err := checkKeySyntax(key); err != nil {
 		return err
 	}
-	if key == StatusTaintKey {
-		return fmt.Errorf("%s is the taint of released nodes; use another key, such as %s", quote(key), DefaultTaintKey)
+	if key == api.StatusTaintKey {
+		return fmt.Errorf("%s is the taint of released nodes; use another key, such as %s", quote(key), api.DefaultTaintKey)
 	}
 	// Every node gets the permission to remove this key from itself.
 	switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 	case "node.kubernetes.io", "node.cloudprovider.kubernetes.io", "node-role.kubernetes.io":
-		return fmt.Errorf("%s belongs to Kubernetes; use a key of your own, such as %s", quote(key), DefaultTaintKey)
+		return fmt.Errorf("%s belongs to Kubernetes; use a key of your own, such as %s", quote(key), api.DefaultTaintKey)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 const (
@@ -128,7 +130,7 @@ func checkConditionType(name string) error {
 	switch {
 	case len(content.IsLabelKey(name)) > 0:
 		return fmt.Errorf("%s is not a condition's type; write one word of up to 63 letters and digits, such as HAProxyHealthy", quote(name))
-	case strings.EqualFold(name, ReadyCondition):
+	case strings.EqualFold(name, api.ReadyCondition):
 		return fmt.Errorf("%s is nodeinit's own condition, which sums up the checks; use another", quote(name))
 	}
 	return nil

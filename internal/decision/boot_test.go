@@ -8,28 +8,28 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 func TestFirstBoot(t *testing.T) {
 	w := newWorld(t, "ns/cni", "ns/logs").boot()
-	w.wantPhase(manifests.Holding, "Waiting since 2030-01-01T00:00:01Z for DaemonSet ns/cni: has no pod", "DaemonSet ns/logs")
+	w.wantPhase(api.Holding, "Waiting since 2030-01-01T00:00:01Z for DaemonSet ns/cni: has no pod", "DaemonSet ns/logs")
 	w.wantNode(plan.DefaultStartupMaxPods, startupKey)
 	w.wantImages("nodeinit:1", "cni:1", "logs:1")
 
 	w.runAllPods()
 	w.turn()
 	w.turn()
-	w.wantPhase(manifests.Uncapping, "pod capacity")
+	w.wantPhase(api.Uncapping, "pod capacity")
 	w.wantNode(plan.DefaultStartupMaxPods, startupKey)
 
 	w.settle()
-	w.wantPhase(manifests.Released, "services are healthy")
+	w.wantPhase(api.Released, "services are healthy")
 	w.wantNode(configuredPods)
 	w.wantEvents("Holding", "Released")
 	w.now = w.want.WakeAt
@@ -55,7 +55,7 @@ func TestAfterTheRestart(t *testing.T) {
 		w := notReduced(t)
 		w.runPod("ns/cni", false)
 		gpuReturns(w)
-		w.wantPhase(manifests.Uncapping, "must be Ready again")
+		w.wantPhase(api.Uncapping, "must be Ready again")
 		w.runPod("ns/cni", true)
 		w.turn()
 		w.wantNode(configuredPods)
@@ -66,7 +66,7 @@ func TestAfterTheRestart(t *testing.T) {
 		w.turn()
 		w.pass(4 * time.Second)
 		gpuReturns(w)
-		w.wantPhase(manifests.Holding, "has not passed its probe")
+		w.wantPhase(api.Holding, "has not passed its probe")
 	})
 	t.Run("a new container is", func(t *testing.T) {
 		w := notReduced(t)
@@ -78,10 +78,10 @@ func TestAfterTheRestart(t *testing.T) {
 	t.Run("a device plugin is, until the optional deadline", func(t *testing.T) {
 		w := notReduced(t)
 		w.settle()
-		w.wantPhase(manifests.Uncapping, "resource example.com/gpu")
+		w.wantPhase(api.Uncapping, "resource example.com/gpu")
 		w.pass(w.cfg.Deadline.Optional)
 		w.settle()
-		w.wantPhase(manifests.Released)
+		w.wantPhase(api.Released)
 	})
 }
 
@@ -105,10 +105,10 @@ func TestAPodThatTurnsReadyAsKubeletRestartsIsDoubted(t *testing.T) {
 			then(w)
 			w.now = w.seen.Kubelet.Started.Add(doubt - time.Second)
 			w.settle()
-			w.wantPhase(manifests.Holding, "may not have probed it yet")
+			w.wantPhase(api.Holding, "may not have probed it yet")
 			w.now = w.want.WakeAt
 			w.settle()
-			w.wantPhase(manifests.Released)
+			w.wantPhase(api.Released)
 		})
 	}
 	t.Run("by a check too", func(t *testing.T) {
@@ -116,17 +116,17 @@ func TestAPodThatTurnsReadyAsKubeletRestartsIsDoubted(t *testing.T) {
 		w.cfg.DaemonSets.Discover = false
 		w.addCheck("cni", config.Report).DaemonSet = &config.DaemonSetCheck{Name: "ns/cni"}
 		w.settle()
-		w.wantPhase(manifests.Holding, "check cni", "may not have probed it yet")
+		w.wantPhase(api.Holding, "check cni", "may not have probed it yet")
 		w.pass(doubt)
 		w.settle()
-		w.wantPhase(manifests.Released)
+		w.wantPhase(api.Released)
 	})
 	t.Run("but not again once it has been probed", func(t *testing.T) {
 		w := seemsReady(t)
 		w.pass(doubt)
 		w.startKubelet()
 		w.settle()
-		w.wantPhase(manifests.Released)
+		w.wantPhase(api.Released)
 	})
 }
 
@@ -153,10 +153,10 @@ func TestStableForIsMeasuredInTime(t *testing.T) {
 	w.turn()
 	w.pass(9 * time.Second)
 	w.settle()
-	w.wantPhase(manifests.Holding, "must go on passing for 10s")
+	w.wantPhase(api.Holding, "must go on passing for 10s")
 	w.now = w.want.WakeAt
 	w.settle()
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 }
 
 func TestWhichDaemonSetsAreWaitedFor(t *testing.T) {
@@ -165,18 +165,18 @@ func TestWhichDaemonSetsAreWaitedFor(t *testing.T) {
 	for name, c := range map[string]struct {
 		rules config.DaemonSets
 		edit  func(*corev1.PodSpec)
-		phase manifests.Phase
+		phase api.Phase
 		text  string
 	}{
-		"discovered":                 {config.DaemonSets{Discover: true}, nil, manifests.Holding, "ns/x: has no pod"},
-		"discovery off":              {config.DaemonSets{}, nil, manifests.Released, ""},
-		"ignored":                    {config.DaemonSets{Discover: true, Ignore: []string{"ns/*"}}, nil, manifests.Released, ""},
-		"required":                   {config.DaemonSets{Require: []string{"ns/x"}}, nil, manifests.Holding, "ns/x"},
-		"required elsewhere":         {config.DaemonSets{Require: []string{"ns/x"}}, elsewhere, manifests.Released, ""},
-		"required but absent":        {config.DaemonSets{Require: []string{"ns/y"}}, nil, manifests.Holding, "ns/y: does not exist"},
-		"intolerant":                 {config.DaemonSets{Discover: true}, intolerant, manifests.Holding, "ns/x: does not tolerate the taint, and "},
-		"intolerant, with no window": {config.DaemonSets{Discover: true, CordonWindow: config.NoWindow}, intolerant, manifests.Released, "do not tolerate the taint: ns/x"},
-		"required intolerant":        {config.DaemonSets{Require: []string{"ns/x"}, CordonWindow: config.NoWindow}, intolerant, manifests.Holding, "{key: " + status + ", operator: Exists}"},
+		"discovered":                 {config.DaemonSets{Discover: true}, nil, api.Holding, "ns/x: has no pod"},
+		"discovery off":              {config.DaemonSets{}, nil, api.Released, ""},
+		"ignored":                    {config.DaemonSets{Discover: true, Ignore: []string{"ns/*"}}, nil, api.Released, ""},
+		"required":                   {config.DaemonSets{Require: []string{"ns/x"}}, nil, api.Holding, "ns/x"},
+		"required elsewhere":         {config.DaemonSets{Require: []string{"ns/x"}}, elsewhere, api.Released, ""},
+		"required but absent":        {config.DaemonSets{Require: []string{"ns/y"}}, nil, api.Holding, "ns/y: does not exist"},
+		"intolerant":                 {config.DaemonSets{Discover: true}, intolerant, api.Holding, "ns/x: does not tolerate the taint, and "},
+		"intolerant, with no window": {config.DaemonSets{Discover: true, CordonWindow: config.NoWindow}, intolerant, api.Released, "do not tolerate the taint: ns/x"},
+		"required intolerant":        {config.DaemonSets{Require: []string{"ns/x"}, CordonWindow: config.NoWindow}, intolerant, api.Holding, "{key: " + status + ", operator: Exists}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -194,7 +194,7 @@ func TestAPodProvesADaemonSetThatIsNotListedYet(t *testing.T) {
 	w.runAllPods()
 	w.runPod("ns/new", false)
 	w.settle()
-	w.wantPhase(manifests.Holding, "DaemonSet ns/new")
+	w.wantPhase(api.Holding, "DaemonSet ns/new")
 }
 
 func TestDeadlines(t *testing.T) {
@@ -209,14 +209,14 @@ func TestDeadlines(t *testing.T) {
 		w.settle()
 		w.pass(w.cfg.Deadline.Optional)
 		w.settle()
-		w.wantPhase(manifests.Released, "Released after 3m0s. Gave up on DaemonSet ns/logs")
+		w.wantPhase(api.Released, "Released after 3m0s. Gave up on DaemonSet ns/logs")
 		w.wantEvents("Holding", "GaveUp", "Released")
 	})
 	t.Run("required, then hold", func(t *testing.T) {
 		w := held(t, config.ThenHold)
 		w.pass(time.Hour)
 		w.settle()
-		w.wantPhase(manifests.Holding, "ns/cni")
+		w.wantPhase(api.Holding, "ns/cni")
 		w.wantEvents("Holding", "GaveUp", "DeadlineExceeded")
 		if w.commands != 1 {
 			t.Errorf("the command ran %d times", w.commands)
@@ -226,7 +226,7 @@ func TestDeadlines(t *testing.T) {
 		w := held(t, config.ThenRelease)
 		w.pass(time.Hour)
 		w.settle()
-		w.wantPhase(manifests.Released, "at the deadline of 10m0s, without waiting for DaemonSet ns/cni")
+		w.wantPhase(api.Released, "at the deadline of 10m0s, without waiting for DaemonSet ns/cni")
 		w.wantNode(configuredPods)
 	})
 	t.Run("a stepped clock moves none", func(t *testing.T) {
@@ -234,7 +234,7 @@ func TestDeadlines(t *testing.T) {
 		due := w.decide().WakeAt
 		w.seen.BootTime = w.seen.BootTime.AddDate(1, 0, 0)
 		w.settle()
-		if w.wantPhase(manifests.Holding, "Waiting since 2031"); w.want.WakeAt != due {
+		if w.wantPhase(api.Holding, "Waiting since 2031"); w.want.WakeAt != due {
 			t.Errorf("the deadline moved from %d to %d", due, w.want.WakeAt)
 		}
 	})
@@ -246,7 +246,7 @@ func TestDeadlines(t *testing.T) {
 		w.turn()
 		w.seen.PodSource.Current = true
 		w.settle()
-		if w.wantPhase(manifests.Released); w.commands != 0 {
+		if w.wantPhase(api.Released); w.commands != 0 {
 			t.Error("the command ran on a healthy node")
 		}
 	})
@@ -254,7 +254,7 @@ func TestDeadlines(t *testing.T) {
 		for name, doubt := range map[string]func(*world){
 			"the Node cannot be read": func(w *world) { w.seen.NodeSource = observed.Source{Problem: observed.Problem{Reason: "refused"}} },
 			"the state was lost":      func(w *world) { w.saved.Startup = w.saved.Startup.AfterLoss() },
-			"it is being released":    func(w *world) { w.annotate(startup.OverrideRelease) },
+			"it is being released":    func(w *world) { w.annotate(api.OverrideRelease) },
 		} {
 			w := held(t, config.ThenHold)
 			doubt(w)
@@ -274,7 +274,7 @@ func TestDeadlines(t *testing.T) {
 				w.seen.NodeSource = observed.Source{Current: true}
 			},
 			"the end of a hold": func(w *world) {
-				w.annotate(startup.OverrideHold)
+				w.annotate(api.OverrideHold)
 				w.decide()
 				w.pass(time.Hour)
 				w.annotate("")
@@ -330,15 +330,15 @@ func TestDeadlines(t *testing.T) {
 		w.seen.DaemonSetSource = observed.Source{Problem: observed.Problem{Reason: "forbidden", Fix: "apply"}}
 		w.boot().pass(time.Hour)
 		w.settle()
-		w.wantPhase(manifests.Holding, "DaemonSets: forbidden (apply)")
+		w.wantPhase(api.Holding, "DaemonSets: forbidden (apply)")
 	})
 }
 
 func TestAKeyThatTheConfigNoLongerNamesIsRemoved(t *testing.T) {
 	w := newWorld(t, "ns/cni")
-	w.cfg.Taint.Key = config.StartupTaintPrefix + "old"
+	w.cfg.Taint.Key = api.StartupTaintPrefix + "old"
 	w.boot()
-	w.cfg.Taint.Key = config.StartupTaintPrefix + "new"
+	w.cfg.Taint.Key = api.StartupTaintPrefix + "new"
 	w.release().wantNode(configuredPods)
 }
 
@@ -375,10 +375,10 @@ func TestReboot(t *testing.T) {
 	w.turn()
 	w.wantNode(configuredPods, status)
 	w.settle()
-	w.wantPhase(manifests.Holding, "is reported Ready, but its containers are not running")
+	w.wantPhase(api.Holding, "is reported Ready, but its containers are not running")
 	w.runAllPods()
 	w.settle()
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 	w.wantNode(configuredPods)
 }
 
@@ -407,7 +407,7 @@ func TestUntaintedNodes(t *testing.T) {
 		w.reboot()
 		w.saved, w.podsOnDisk = state.Saved{}, 0
 		w.settle()
-		w.wantPhase(manifests.Holding)
+		w.wantPhase(api.Holding)
 		w.wantNode(configuredPods, status)
 	})
 	t.Run("a taint removed by hand restores maxPods", func(t *testing.T) {
@@ -421,20 +421,20 @@ func TestUntaintedNodes(t *testing.T) {
 
 func TestOverrides(t *testing.T) {
 	w := newWorld(t, "ns/cni").boot()
-	w.annotate(startup.OverrideHold)
+	w.annotate(api.OverrideHold)
 	w.runAllPods()
 	w.settle()
-	w.wantPhase(manifests.Holding, "kubectl annotate node n1 nodeinit/override-")
+	w.wantPhase(api.Holding, "kubectl annotate node n1 nodeinit/override-")
 
 	w.runPod("ns/cni", false)
-	w.annotate(startup.OverrideRelease)
+	w.annotate(api.OverrideRelease)
 	w.settle()
-	w.wantPhase(manifests.Released, "by the override on the Node")
+	w.wantPhase(api.Released, "by the override on the Node")
 	if len(w.seen.Node.Annotations) > 0 {
 		t.Error("the override is still there")
 	}
 
-	w.annotate(startup.OverrideHold)
+	w.annotate(api.OverrideHold)
 	w.settle()
 	w.wantNode(configuredPods, status)
 	w.annotate("")
@@ -442,18 +442,18 @@ func TestOverrides(t *testing.T) {
 	w.wantNode(configuredPods)
 
 	w = newWorld(t, "ns/cni").boot()
-	w.overrideFleet(time.Minute, startup.OverrideRelease, "")
+	w.overrideFleet(time.Minute, api.OverrideRelease, "")
 	w.settle()
-	w.wantPhase(manifests.Released, "by the override on DaemonSet kube-system/nodeinit")
+	w.wantPhase(api.Released, "by the override on DaemonSet kube-system/nodeinit")
 }
 
 func TestObserveOnlyReports(t *testing.T) {
 	w := newWorld(t, "ns/cni")
 	w.cfg.Mode = config.Observe
-	w.boot().wantPhase(manifests.Starting, "Only observing", "ns/cni")
+	w.boot().wantPhase(api.Starting, "Only observing", "ns/cni")
 	w.wantNode(configuredPods)
 	w.release().reboot()
-	w.annotate(startup.OverrideHold)
+	w.annotate(api.OverrideHold)
 	w.settle()
 	if w.wantNode(configuredPods); w.restarts != 0 {
 		t.Error("kubelet was restarted")
@@ -469,14 +469,14 @@ func TestKarpenter(t *testing.T) {
 	unregistered := corev1.Taint{Key: plan.KarpenterTaint, Effect: corev1.TaintEffectNoExecute}
 	w := newWorld(t, "ns/cni")
 	w.seen.Kubelet.Karpenter, w.seen.Kubelet.Taints = true, []corev1.Taint{unregistered}
-	w.boot().wantPhase(manifests.Starting, "NodePool's startupTaints")
+	w.boot().wantPhase(api.Starting, "NodePool's startupTaints")
 	w.wantNode(configuredPods, plan.KarpenterTaint)
 
 	w = newWorld(t, "ns/cni")
 	w.seen.Kubelet.Karpenter, w.seen.Kubelet.Taints = true, []corev1.Taint{unregistered, {Key: startupKey, Effect: corev1.TaintEffectNoSchedule}}
 	w.boot().runAllPods()
 	w.settle()
-	w.wantPhase(manifests.Holding, "Karpenter: has not registered")
+	w.wantPhase(api.Holding, "Karpenter: has not registered")
 	w.wantNode(configuredPods, plan.KarpenterTaint, startupKey)
 	w.setTaint(plan.KarpenterTaint, false)
 	w.edit(func(node *corev1.Node) { node.Labels = map[string]string{"karpenter.sh/registered": "true"} })
@@ -525,6 +525,6 @@ func TestPodsAreExplained(t *testing.T) {
 		container.Name, container.Image = "main", "x:1"
 		w.pod("ns/x").Status.ContainerStatuses[0] = container
 		w.turn()
-		w.wantPhase(manifests.Holding, text)
+		w.wantPhase(api.Holding, text)
 	}
 }

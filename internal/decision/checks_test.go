@@ -8,10 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 // addCheck configures a check, which has not been tried yet.
@@ -46,7 +45,7 @@ func working(t *testing.T, whenFailing config.WhenFailing) *world {
 	w := newWorld(t)
 	w.addCheck("a", whenFailing)
 	w.boot().attempt("a", passed, passed)
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 	w.events = nil
 	return w
 }
@@ -79,27 +78,27 @@ func TestChecksMustPassAfreshAfterTheRestart(t *testing.T) {
 	w := newWorld(t)
 	w.addCheck("a", config.Report)
 	w.boot().attempt("a", unknown)
-	w.wantPhase(manifests.Holding, "check a: cannot tell")
+	w.wantPhase(api.Holding, "check a: cannot tell")
 	w.attempt("a", passed)
-	w.wantPhase(manifests.Uncapping, "check a must pass once more")
+	w.wantPhase(api.Uncapping, "check a must pass once more")
 	w.attempt("a", failed)
-	w.wantPhase(manifests.Holding, "check a: is down")
+	w.wantPhase(api.Holding, "check a: is down")
 	w.attempt("a", passed)
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 }
 
 func TestThresholds(t *testing.T) {
 	for name, c := range map[string]struct {
 		outcomes []outcome
 		status   corev1.ConditionStatus
-		phase    manifests.Phase
+		phase    api.Phase
 	}{
-		"too few failures":        {[]outcome{failed, failed, passed, passed, failed, failed}, corev1.ConditionTrue, manifests.Released},
-		"enough":                  {[]outcome{failed, failed, failed}, corev1.ConditionFalse, manifests.Degraded},
-		"too few passes":          {[]outcome{failed, failed, failed, passed}, corev1.ConditionFalse, manifests.Degraded},
-		"a recovery":              {[]outcome{failed, failed, failed, passed, passed}, corev1.ConditionTrue, manifests.Released},
-		"not knowing is no fault": {[]outcome{unknown, unknown, unknown}, corev1.ConditionUnknown, manifests.Released},
-		"nor does it fix a fault": {[]outcome{failed, failed, failed, unknown, unknown, unknown}, corev1.ConditionUnknown, manifests.Degraded},
+		"too few failures":        {[]outcome{failed, failed, passed, passed, failed, failed}, corev1.ConditionTrue, api.Released},
+		"enough":                  {[]outcome{failed, failed, failed}, corev1.ConditionFalse, api.Degraded},
+		"too few passes":          {[]outcome{failed, failed, failed, passed}, corev1.ConditionFalse, api.Degraded},
+		"a recovery":              {[]outcome{failed, failed, failed, passed, passed}, corev1.ConditionTrue, api.Released},
+		"not knowing is no fault": {[]outcome{unknown, unknown, unknown}, corev1.ConditionUnknown, api.Released},
+		"nor does it fix a fault": {[]outcome{failed, failed, failed, unknown, unknown, unknown}, corev1.ConditionUnknown, api.Degraded},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := working(t, config.Report)
@@ -121,7 +120,7 @@ func TestACheckThatWasGivenUpCountsOnlyOnceItHasPassed(t *testing.T) {
 	w.boot().attempt("a", failed)
 	w.pass(w.cfg.Deadline.Optional)
 	w.attempt("a", failed, failed, failed, failed)
-	w.wantPhase(manifests.Released, "Gave up on check a")
+	w.wantPhase(api.Released, "Gave up on check a")
 	w.attempt("a", passed, failed, failed, failed)
 	w.wantNode(configuredPods, status)
 }
@@ -145,13 +144,13 @@ func TestANodeGoesOnlyAsFarAsItsLeases(t *testing.T) {
 	w.addWorkload("app")
 	w.seen.TaintLease, w.seen.DrainLease = observed.Lease{Full: true, Size: 20}, observed.Lease{Full: true, Size: 3}
 	w.attempt("a", failed, failed, failed)
-	w.wantPhase(manifests.Degraded, "none of the 20 is free, so this node stays untainted")
+	w.wantPhase(api.Degraded, "none of the 20 is free, so this node stays untainted")
 	w.wantNode(configuredPods)
 	w.wantLeases(true, false)
 
 	w.seen.TaintLease = held
 	w.settle()
-	w.wantPhase(manifests.Degraded, "none of the 3 is free, so this node keeps its pods")
+	w.wantPhase(api.Degraded, "none of the 3 is free, so this node keeps its pods")
 	w.wantNode(configuredPods, status)
 	w.wantEvictions()
 
@@ -186,7 +185,7 @@ func TestADrainEnds(t *testing.T) {
 		w := draining(t)
 		w.pass(w.cfg.Drain.Timeout)
 		w.settle()
-		w.wantPhase(manifests.Degraded, "Gave up draining", "1 pod left")
+		w.wantPhase(api.Degraded, "Gave up draining", "1 pod left")
 		w.wantLeases(true, false)
 		w.wantEvictions()
 	})
@@ -194,13 +193,13 @@ func TestADrainEnds(t *testing.T) {
 		w := draining(t)
 		w.seen.Pods[1].UID = "its successor"
 		w.settle()
-		w.wantPhase(manifests.Degraded, "Drained.")
+		w.wantPhase(api.Degraded, "Drained.")
 	})
 	t.Run("when the operator releases the node", func(t *testing.T) {
 		w := draining(t)
-		w.annotate(startup.OverrideRelease)
+		w.annotate(api.OverrideRelease)
 		w.attempt("a", failed, failed)
-		w.wantPhase(manifests.Released)
+		w.wantPhase(api.Released)
 		w.wantNode(configuredPods)
 		w.wantEvictions()
 	})
@@ -212,7 +211,7 @@ func TestObserveNeitherTaintsNorEvicts(t *testing.T) {
 	w.addWorkload("app")
 	w.pass(time.Minute)
 	w.attempt("a", failed, failed, failed)
-	w.wantPhase(manifests.Degraded, "Only observing")
+	w.wantPhase(api.Degraded, "Only observing")
 	w.wantLeases(false, false)
 	w.wantNode(configuredPods)
 }
@@ -239,7 +238,7 @@ func TestTheTaintDoesNotKeepAwayThePodThatWouldEndIt(t *testing.T) {
 	w.wantNode(configuredPods, status)
 	w.seen.Pods = w.seen.Pods[:1]
 	w.settle()
-	w.wantPhase(manifests.Degraded)
+	w.wantPhase(api.Degraded)
 	w.wantNode(configuredPods)
 }
 
@@ -247,7 +246,7 @@ func TestANodeThatRegainsItsLeaseDrainsAgain(t *testing.T) {
 	w := working(t, config.DrainNode)
 	w.seen.TaintLease, w.seen.DrainLease = held, held
 	w.attempt("a", failed, failed, failed)
-	w.wantPhase(manifests.Degraded, "Drained.")
+	w.wantPhase(api.Degraded, "Drained.")
 	w.seen.TaintLease = observed.Lease{Full: true}
 	w.settle()
 	w.addWorkload("app")
@@ -262,7 +261,7 @@ func TestACheckThatHasNeverPassedDrainsNothing(t *testing.T) {
 	w.seen.TaintLease, w.seen.DrainLease = held, held
 	w.addCheck("a", config.DrainNode)
 	w.attempt("a", failed, failed, failed, failed)
-	w.wantPhase(manifests.Degraded, "has never passed here")
+	w.wantPhase(api.Degraded, "has never passed here")
 	w.wantNode(configuredPods, status)
 	w.wantEvictions()
 	w.attempt("a", passed, failed, failed, failed)
@@ -292,13 +291,13 @@ func TestChecksPauseWhileKubeletIsStoppedOrNew(t *testing.T) {
 			w.attempt("a", failed, failed, failed)
 			w.intervals(3)
 			if c.pauses {
-				w.wantPaused(manifests.Released)
+				w.wantPaused(api.Released)
 				w.startKubelet()
 				w.attempt("a", failed)
-				w.wantPaused(manifests.Released)
+				w.wantPaused(api.Released)
 				w.intervals(4)
 			}
-			w.wantPhase(manifests.Degraded)
+			w.wantPhase(api.Degraded)
 		})
 	}
 }
@@ -314,10 +313,10 @@ func (w *world) intervals(n int) {
 func TestADaemonSetCheckPausesUntilANewKubeletHasProbed(t *testing.T) {
 	for name, c := range map[string]struct {
 		readyBefore      bool
-		paused, inTheEnd manifests.Phase
+		paused, inTheEnd api.Phase
 	}{
-		"a false Ready":    {false, manifests.Degraded, manifests.Released},
-		"a readiness flap": {true, manifests.Released, manifests.Degraded},
+		"a false Ready":    {false, api.Degraded, api.Released},
+		"a readiness flap": {true, api.Released, api.Degraded},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := working(t, config.Report)
@@ -336,7 +335,7 @@ func TestADaemonSetCheckPausesUntilANewKubeletHasProbed(t *testing.T) {
 	}
 }
 
-func (w *world) wantPaused(phase manifests.Phase) {
+func (w *world) wantPaused(phase api.Phase) {
 	w.t.Helper()
 	w.wantPhase(phase)
 	if check := w.want.Checks[0]; !check.Paused() {

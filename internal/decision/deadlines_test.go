@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 func TestTheOptionalDeadlineCountsFromWhenAPodCouldStart(t *testing.T) {
@@ -52,10 +52,10 @@ func TestTheOptionalDeadlineCountsFromWhenAPodCouldStart(t *testing.T) {
 			w.settle()
 			w.pass(w.cfg.Deadline.Optional - time.Second)
 			w.settle()
-			w.wantPhase(manifests.Holding, "DaemonSet ns/csi")
+			w.wantPhase(api.Holding, "DaemonSet ns/csi")
 			w.pass(time.Second)
 			w.settle()
-			w.wantPhase(manifests.Released, "Gave up on DaemonSet ns/csi")
+			w.wantPhase(api.Released, "Gave up on DaemonSet ns/csi")
 		})
 	}
 }
@@ -67,10 +67,10 @@ func TestATaintThatNeverGoesHoldsNoNodeForGood(t *testing.T) {
 		w.seen.Kubelet.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
 		w.boot().pass(after - time.Second)
 		w.settle()
-		w.wantPhase(manifests.Holding, "taint "+key)
+		w.wantPhase(api.Holding, "taint "+key)
 		w.pass(time.Second)
 		w.settle()
-		if w.wantPhase(manifests.Released, "Gave up on taint "+key); w.commands > 0 {
+		if w.wantPhase(api.Released, "Gave up on taint "+key); w.commands > 0 {
 			t.Error("deadline.run ran")
 		}
 	}
@@ -95,15 +95,15 @@ func TestTheFleetsOverrideEnds(t *testing.T) {
 	for _, c := range []struct {
 		ago          time.Duration
 		value, until string
-		phase        manifests.Phase
+		phase        api.Phase
 		text         string
 	}{
-		{59 * time.Minute, "Release ", "", manifests.Released, "by the override on DaemonSet"},
-		{61 * time.Minute, "release", "", manifests.Holding, "is ignored: it ended at 2029-12-31T23:59"},
-		{61 * time.Minute, "release", "2030-01-02T00:00:00Z", manifests.Released, "by the override on DaemonSet"},
-		{time.Minute, "release", "2029-12-31T00:00:00Z", manifests.Holding, "is ignored: it ended"},
-		{time.Minute, "release", "tomorrow", manifests.Holding, "not a time"},
-		{time.Minute, "hold", "", manifests.Holding, "only release works there"},
+		{59 * time.Minute, "Release ", "", api.Released, "by the override on DaemonSet"},
+		{61 * time.Minute, "release", "", api.Holding, "is ignored: it ended at 2029-12-31T23:59"},
+		{61 * time.Minute, "release", "2030-01-02T00:00:00Z", api.Released, "by the override on DaemonSet"},
+		{time.Minute, "release", "2029-12-31T00:00:00Z", api.Holding, "is ignored: it ended"},
+		{time.Minute, "release", "tomorrow", api.Holding, "not a time"},
+		{time.Minute, "hold", "", api.Holding, "only release works there"},
 	} {
 		w := newWorld(t, "ns/cni")
 		w.overrideFleet(c.ago, c.value, c.until)

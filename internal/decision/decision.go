@@ -10,16 +10,16 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/health"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/pods"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/remediation"
-	"github.com/nodeinit/nodeinit/internal/rollout"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/waits"
+	"github.com/nodeinit/nodeinit/internal/decision/health"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/remediation"
+	"github.com/nodeinit/nodeinit/internal/decision/rollout"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
 // State is what each part has saved. Its JSON is a stored format.
@@ -139,7 +139,7 @@ func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) rem
 	afterReboot := d.Next.Startup.Cause == startup.Rebooted && !d.Prev.Released()
 	in := remediation.Input{
 		Released: d.Next.Released(), Observing: d.Startup.Observing, ExcuseAll: d.Startup.ExcusesChecks, ExcuseOptional: afterReboot,
-		ExcuseFailing: startup.NodeOverride(seen.Node) == startup.OverrideRelease,
+		ExcuseFailing: startup.NodeOverride(seen.Node) == api.OverrideRelease,
 	}
 	if in.KeepTaint = afterReboot && in.Released; !in.KeepTaint || in.ExcuseAll || d.Startup.Services == nil {
 		return in
@@ -165,7 +165,7 @@ func (d *Decision) probing(cfg config.Config, bootID string) (p Probing) {
 	for _, ds := range d.Health.DaemonSets {
 		p.Run, p.Prompt = append(p.Run, ds.Pods...), append(p.Prompt, ds.ProbeDue...)
 	}
-	p.Prompt = slices.DeleteFunc(p.Prompt, func(pod *corev1.Pod) bool { return pod.Annotations[pods.PromptAnnotation] == bootID })
+	p.Prompt = slices.DeleteFunc(p.Prompt, func(pod *corev1.Pod) bool { return pod.Annotations[api.PromptAnnotation] == bootID })
 	return p
 }
 

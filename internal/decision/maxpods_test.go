@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 func TestDoubtAboutTheNodeRestoresMaxPods(t *testing.T) {
@@ -56,16 +56,16 @@ func TestDevicesMustReturnFromAnyRestart(t *testing.T) {
 	w.report()
 	w.runAllPods()
 	w.settle()
-	w.wantPhase(manifests.Uncapping, "resource example.com/gpu", "DRA driver dra.example.com")
+	w.wantPhase(api.Uncapping, "resource example.com/gpu", "DRA driver dra.example.com")
 	w.wantNode(configuredPods, startupKey)
 
 	w.seen.Drivers = nil
 	w.pass(time.Minute)
 	w.settle()
-	w.wantPhase(manifests.Uncapping, "DRA driver dra.example.com")
+	w.wantPhase(api.Uncapping, "DRA driver dra.example.com")
 	w.seen.Drivers = map[string]bool{"dra.example.com": true}
 	w.pass(w.cfg.Deadline.Optional)
 	w.settle()
-	w.wantPhase(manifests.Released, "Gave up on resource example.com/gpu.")
+	w.wantPhase(api.Released, "Gave up on resource example.com/gpu.")
 	w.wantEvents("Holding", "RampSkipped", "GaveUp", "Released")
 }

@@ -12,17 +12,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
 )
 
 const (
-	startupKey = config.DefaultTaintKey
-	status     = config.StatusTaintKey
+	startupKey = api.DefaultTaintKey
+	status     = api.StatusTaintKey
 )
 
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
@@ -88,7 +87,7 @@ func newChaos(t *testing.T, seed uint64) *chaos {
 	case 0:
 		c.cfg.Mode = config.Observe
 	case 1:
-		c.cfg.Taint.LiftedBy, c.cfg.Taint.Key = config.ByController, config.ControllerTaintKey
+		c.cfg.Taint.LiftedBy, c.cfg.Taint.Key = config.ByController, api.ControllerTaintKey
 	case 2:
 		kubelet.Taints = []corev1.Taint{{Key: startupKey, Effect: corev1.TaintEffectNoSchedule}}
 		fallthrough
@@ -175,7 +174,7 @@ func (c *chaos) step() {
 	case n < 189:
 		clear(c.seen.Running)
 	case n < 191:
-		c.annotate(pick(c, startup.OverrideHold, startup.OverrideRelease, "", ""))
+		c.annotate(pick(c, api.OverrideHold, api.OverrideRelease, "", ""))
 	case n == 191:
 		c.setTaint(c.cfg.Taint.Key, pick(c, !c.onlyObserves(), false))
 		c.restarted = 0
@@ -292,7 +291,7 @@ func (c *chaos) check(want decided) {
 	if want.WakeAt != 0 && want.WakeAt <= c.now {
 		c.broke("the loop would spin: it is to wake at %d, and it is %d", want.WakeAt, c.now)
 	}
-	if want.Phase != manifests.Released && len(want.Waiting) == 0 {
+	if want.Phase != api.Released && len(want.Waiting) == 0 {
 		c.broke("promise 6: %s, and waiting for nothing", want.Phase)
 	}
 	for _, w := range want.Waiting {
@@ -304,7 +303,7 @@ func (c *chaos) check(want decided) {
 		return
 	}
 
-	c.ramped = c.ramped || want.Phase == manifests.Ramping
+	c.ramped = c.ramped || want.Phase == api.Ramping
 	c.watchServices(want)
 	c.checkResponse(want)
 	cordoned, working := c.checkCordon(want), c.checkWorking(want)
@@ -346,7 +345,7 @@ func (c *chaos) checkWorking(want decided) bool {
 	if !wasOpen || !hasWorkloads || c.byController() {
 		return (wasOpen || c.open || c.ramped) && (hasWorkloads || !c.seen.PodSource.Current)
 	}
-	asked := c.seen.Node.Annotations[startup.OverrideAnnotation] == startup.OverrideHold || c.ramped && hasKey(want.Taints, c.cfg.Taint.Key) ||
+	asked := c.seen.Node.Annotations[api.OverrideAnnotation] == api.OverrideHold || c.ramped && hasKey(want.Taints, c.cfg.Taint.Key) ||
 		slices.ContainsFunc(c.cfg.Checks, func(check config.Check) bool {
 			return check.WhenFailing != config.Report && c.hasFailed[check.Name]
 		})
@@ -397,7 +396,7 @@ func (c *chaos) watchServices(want decided) {
 	if c.nodeReady() {
 		c.ready = cmp.Or(c.ready, c.now)
 	}
-	restarting := want.RestartKubelet && (want.Phase == manifests.Uncapping || want.Phase == manifests.Ramping)
+	restarting := want.RestartKubelet && (want.Phase == api.Uncapping || want.Phase == api.Ramping)
 	if restarting && c.restarted < c.seen.Kubelet.Started {
 		c.restarted = c.now
 		clear(c.unready)
@@ -413,7 +412,7 @@ func (c *chaos) watchServices(want decided) {
 
 // checkResponse holds a working node to the disruption limit.
 func (c *chaos) checkResponse(want decided) {
-	if lease := c.seen.TaintLease; want.Phase == manifests.Degraded && hasKey(want.Taints, status) && (lease.Full || !want.TaintLease || !lease.Held && !c.tainted(status)) {
+	if lease := c.seen.TaintLease; want.Phase == api.Degraded && hasKey(want.Taints, status) && (lease.Full || !want.TaintLease || !lease.Held && !c.tainted(status)) {
 		c.broke("the node is tainted for a check with no Lease")
 	}
 	if len(want.Evict) == 0 {
@@ -443,11 +442,11 @@ func (c *chaos) checkRemoval(want decided) {
 // checkHealthy is for a decision that lets workloads in. If it is the first to, the checks must have passed since kubelet restarted.
 // After a reboot, everything is optional.
 func (c *chaos) checkHealthy(first, rebooted bool) {
-	override := c.seen.Node.Annotations[startup.OverrideAnnotation]
-	if override == startup.OverrideHold {
+	override := c.seen.Node.Annotations[api.OverrideAnnotation]
+	if override == api.OverrideHold {
 		c.broke("promise 5: the taint goes in spite of hold")
 	}
-	if override == startup.OverrideRelease || (c.cfg.Deadline.Then == config.ThenRelease && c.now.Sub(c.started) >= c.cfg.Deadline.Required) {
+	if override == api.OverrideRelease || (c.cfg.Deadline.Then == config.ThenRelease && c.now.Sub(c.started) >= c.cfg.Deadline.Required) {
 		return
 	}
 	if !c.nodeReady() {
@@ -515,7 +514,7 @@ func (c *chaos) converge() {
 		c.runAllPods()
 		c.pass(5 * time.Second)
 	}
-	if c.want.Phase != manifests.Released || c.tainted(c.cfg.Taint.Key) || c.tainted(status) || c.capacity() != configuredPods ||
+	if c.want.Phase != api.Released || c.tainted(c.cfg.Taint.Key) || c.tainted(status) || c.capacity() != configuredPods ||
 		c.seen.Node.Spec.Unschedulable != c.operatorsCordon {
 		c.broke("promise 8: it ends %s at %d pods, with %v, waiting for %s", c.want.Phase, c.capacity(), c.seen.Node.Spec.Taints, c.want.WaitingFor())
 	}

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
 )
 
 // ramping is a node whose first wave is open.
@@ -45,13 +45,13 @@ func TestTheRamp(t *testing.T) {
 	t.Run("goes on when a wave is Ready, or has timed out", func(t *testing.T) {
 		w := ramping(t)
 		w.fill(false)
-		w.wantPhase(manifests.Ramping, "the wave to 20 pods: has 18 pods still starting")
+		w.wantPhase(api.Ramping, "the wave to 20 pods: has 18 pods still starting")
 		w.fill(true)
 		w.wantWave(50, corev1.TaintEffectPreferNoSchedule)
 		w.fill(false)
 		w.pass(w.cfg.MaxPods.RampTimeout)
 		w.settle()
-		w.wantPhase(manifests.Released)
+		w.wantPhase(api.Released)
 		w.wantNode(configuredPods)
 	})
 	t.Run("ends when a wave does not fill", func(t *testing.T) {
@@ -133,7 +133,7 @@ func TestANewNodeWaitsForItsRolloutLabels(t *testing.T) {
 	w := newWorld(t, "ns/logs")
 	w.seen.DaemonSets[0].Spec.Template.Spec.NodeSelector = map[string]string{"logging": "true"}
 	w.cfg.RolloutLabels = []config.RolloutLabel{{Key: "logging", Value: "true", Spread: time.Hour}}
-	if w.boot().wantPhase(manifests.Holding, "DaemonSet ns/logs"); w.want.Labels["logging"] != "true" {
+	if w.boot().wantPhase(api.Holding, "DaemonSet ns/logs"); w.want.Labels["logging"] != "true" {
 		t.Errorf("the labels are %v", w.want.Labels)
 	}
 }

@@ -8,9 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
 func TestWhoHasTheLastWordOnReadiness(t *testing.T) {
@@ -18,20 +18,20 @@ func TestWhoHasTheLastWordOnReadiness(t *testing.T) {
 		readiness       config.Readiness
 		edit            func(*world, *corev1.Pod)
 		probes, prompts int
-		phase           manifests.Phase
+		phase           api.Phase
 	}{
-		"auto":                                 {config.AutoReadiness, nil, 1, 1, manifests.Holding},
-		"kubelet":                              {config.KubeletReadiness, nil, 0, 0, manifests.Holding},
-		"probe":                                {config.ProbeReadiness, nil, 0, 0, manifests.Released},
-		"probe, with a container that is gone": {config.ProbeReadiness, func(w *world, _ *corev1.Pod) { clear(w.seen.Running) }, 1, 0, manifests.Holding},
-		"auto, before kubelet's startup probe": {config.AutoReadiness, func(_ *world, pod *corev1.Pod) { pod.Status.ContainerStatuses[0].Started = new(false) }, 1, 0, manifests.Holding},
-		"auto, before the status has the container": {config.AutoReadiness, func(w *world, pod *corev1.Pod) { w.seen.Serving[pod.UID] = []string{"newer"} }, 1, 0, manifests.Holding},
+		"auto":                                 {config.AutoReadiness, nil, 1, 1, api.Holding},
+		"kubelet":                              {config.KubeletReadiness, nil, 0, 0, api.Holding},
+		"probe":                                {config.ProbeReadiness, nil, 0, 0, api.Released},
+		"probe, with a container that is gone": {config.ProbeReadiness, func(w *world, _ *corev1.Pod) { clear(w.seen.Running) }, 1, 0, api.Holding},
+		"auto, before kubelet's startup probe": {config.AutoReadiness, func(_ *world, pod *corev1.Pod) { pod.Status.ContainerStatuses[0].Started = new(false) }, 1, 0, api.Holding},
+		"auto, before the status has the container": {config.AutoReadiness, func(w *world, pod *corev1.Pod) { w.seen.Serving[pod.UID] = []string{"newer"} }, 1, 0, api.Holding},
 		"auto, prompted in this boot": {config.AutoReadiness, func(w *world, pod *corev1.Pod) {
-			pod.Annotations = map[string]string{pods.PromptAnnotation: w.seen.BootID}
-		}, 1, 0, manifests.Holding},
+			pod.Annotations = map[string]string{api.PromptAnnotation: w.seen.BootID}
+		}, 1, 0, api.Holding},
 		"auto, prompted in the last": {config.AutoReadiness, func(_ *world, pod *corev1.Pod) {
-			pod.Annotations = map[string]string{pods.PromptAnnotation: "earlier"}
-		}, 1, 1, manifests.Holding},
+			pod.Annotations = map[string]string{api.PromptAnnotation: "earlier"}
+		}, 1, 1, api.Holding},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "ns/cni")
@@ -81,10 +81,10 @@ func TestHowLongAPodMustStayUp(t *testing.T) {
 		w.runPod("ns/plugin", true)
 		began := w.now
 		c.edit(w, w.pod("ns/plugin"))
-		for w.settle(); w.want.Phase != manifests.Released && w.want.WakeAt != 0; w.settle() {
+		for w.settle(); w.want.Phase != api.Released && w.want.WakeAt != 0; w.settle() {
 			w.now = w.want.WakeAt
 		}
-		if took := w.now.Sub(began).Round(time.Second); w.want.Phase != manifests.Released || took != c.want {
+		if took := w.now.Sub(began).Round(time.Second); w.want.Phase != api.Released || took != c.want {
 			t.Errorf("%s: it is %s after %s, want Released after %s", name, w.want.Phase, took, c.want)
 		}
 	}
@@ -103,7 +103,7 @@ func TestTheReleaseGoesByAFreshListOfDaemonSets(t *testing.T) {
 	}
 	w.addDaemonSet("ns/driver")
 	w.settle()
-	w.wantPhase(manifests.Holding, "DaemonSet ns/driver")
+	w.wantPhase(api.Holding, "DaemonSet ns/driver")
 
 	t.Log("a node that may not remove its taint does not keep listing")
 	w.seen.TaintWrite.Reason = "denied"

@@ -4,10 +4,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 func TestACheckThatFailsAfterAReboot(t *testing.T) {
@@ -35,10 +35,10 @@ func TestACheckThatFailsAfterAReboot(t *testing.T) {
 			w.turn()
 			w.wantNode(configuredPods, c.taints...)
 			w.attempt("a", failed)
-			w.wantPhase(manifests.Degraded, "check a: is down")
+			w.wantPhase(api.Degraded, "check a: is down")
 			w.wantEvictions(c.evictions...)
 			w.attempt("a", passed)
-			w.wantPhase(manifests.Released)
+			w.wantPhase(api.Released)
 			w.wantNode(configuredPods)
 		})
 	}
@@ -47,7 +47,7 @@ func TestACheckThatFailsAfterAReboot(t *testing.T) {
 func TestARebootKeepsACheckSetAside(t *testing.T) {
 	w := working(t, config.TaintNode)
 	w.seen.TaintLease = held
-	w.annotate(startup.OverrideRelease)
+	w.annotate(api.OverrideRelease)
 	for range 3 {
 		w.tally("a", failed)
 	}
@@ -56,7 +56,7 @@ func TestARebootKeepsACheckSetAside(t *testing.T) {
 	w.attempt("a", failed)
 	w.pass(w.cfg.Deadline.Optional)
 	w.attempt("a", failed, failed, failed)
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 }
 
 // rebootedWithoutItsCNI has ended its hold, and has a Lease to stay tainted.
@@ -68,7 +68,7 @@ func rebootedWithoutItsCNI(t *testing.T) *world {
 	w.pass(w.cfg.Deadline.Optional)
 	w.seen.TaintLease = held
 	w.settle()
-	w.wantPhase(manifests.Degraded, "check ns/cni")
+	w.wantPhase(api.Degraded, "check ns/cni")
 	return w
 }
 
@@ -83,7 +83,7 @@ func TestARequiredDaemonSetNeedsALeaseAfterAReboot(t *testing.T) {
 	w.settle()
 	w.pass(10 * time.Second)
 	w.settle()
-	if w.wantPhase(manifests.Released); len(w.want.Checks) > 0 {
+	if w.wantPhase(api.Released); len(w.want.Checks) > 0 {
 		t.Errorf("it still has %v", w.want.Checks)
 	}
 }
@@ -96,7 +96,7 @@ func TestANewHoldForgetsADaemonSetThatIsGone(t *testing.T) {
 	w.settle()
 	w.pass(10 * time.Second)
 	w.settle()
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 	w.wantNode(configuredPods)
 }
 
@@ -118,7 +118,7 @@ func TestAnEditedCheckDrainsOnlyOnceItHasPassed(t *testing.T) {
 	w.seen.TaintLease, w.seen.DrainLease = held, held
 	w.cfg.Checks[0].File = &config.FileCheck{Path: "/typo"}
 	w.attempt("a", failed, failed, failed, failed)
-	w.wantPhase(manifests.Degraded, "has never passed here")
+	w.wantPhase(api.Degraded, "has never passed here")
 	w.wantEvictions()
 }
 

@@ -6,10 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 // loseBoot is a restart of nodeinit with /run full.
@@ -84,7 +84,7 @@ func TestEnforcingAdoptsANodeThatWasOpenWhileObserved(t *testing.T) {
 				w.pass(time.Hour)
 				w.attempt("a", failed)
 			}
-			w.wantPhase(manifests.Released, "Adopted")
+			w.wantPhase(api.Released, "Adopted")
 			if w.wantNode(configuredPods); w.commands != 0 {
 				t.Error("deadline.run ran")
 			}

@@ -5,10 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 // BenchmarkDaemonSets times one decision on a node where every DaemonSet runs, which is the worst case.
@@ -21,12 +21,12 @@ func BenchmarkDaemonSets(b *testing.B) {
 	}
 	for _, stage := range []struct {
 		name  string
-		phase manifests.Phase
+		phase api.Phase
 		reach func(*world)
 	}{
-		{"no pods", manifests.Holding, func(*world) {}},
-		{"unready pods", manifests.Holding, func(w *world) { runPods(w, false) }},
-		{"long released", manifests.Released, func(w *world) { runPods(w, true); w.settle(); w.pass(time.Hour) }},
+		{"no pods", api.Holding, func(*world) {}},
+		{"unready pods", api.Holding, func(w *world) { runPods(w, false) }},
+		{"long released", api.Released, func(w *world) { runPods(w, true); w.settle(); w.pass(time.Hour) }},
 	} {
 		for _, n := range []int{200, 2000} {
 			b.Run(fmt.Sprint(stage.name, "/", n), func(b *testing.B) {

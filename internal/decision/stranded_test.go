@@ -6,9 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 func TestANodeWithNoGrantObservesUntilThatComes(t *testing.T) {
@@ -16,9 +15,9 @@ func TestANodeWithNoGrantObservesUntilThatComes(t *testing.T) {
 	w.seen.DaemonSetSource = observed.Source{Problem: observed.Problem{Reason: "forbidden"}}
 	w.seen.Kubelet.Record.Grant = observed.Grant{Asked: 1, Missing: observed.Problem{Reason: "there are no manifests", Fix: "apply them"}}
 	w.settle()
-	w.wantPhase(manifests.Released, "Only observing", "there are no manifests (apply them)")
+	w.wantPhase(api.Released, "Only observing", "there are no manifests (apply them)")
 	w.wantEvents("Adopted", "OnlyObserving")
-	w.annotate(startup.OverrideHold)
+	w.annotate(api.OverrideHold)
 	w.settle()
 	w.wantNode(configuredPods)
 
@@ -34,18 +33,18 @@ func TestANodeWithNoGrantObservesUntilThatComes(t *testing.T) {
 func TestANetworkThatWaitsForTheRelease(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit func(*world)
-		want manifests.Phase
+		want api.Phase
 	}{
-		"Ready nowhere":   {func(*world) {}, manifests.Released},
-		"Ready elsewhere": {func(w *world) { w.seen.DaemonSets[0].Status.NumberReady = 1 }, manifests.Holding},
-		"required":        {func(w *world) { w.cfg.DaemonSets.Require = []string{"ns/cni"} }, manifests.Holding},
+		"Ready nowhere":   {func(*world) {}, api.Released},
+		"Ready elsewhere": {func(w *world) { w.seen.DaemonSets[0].Status.NumberReady = 1 }, api.Holding},
+		"required":        {func(w *world) { w.cfg.DaemonSets.Require = []string{"ns/cni"} }, api.Holding},
 		"still pulling": {func(w *world) {
 			w.pod("ns/cni").Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}
-		}, manifests.Holding},
+		}, api.Holding},
 		"late, beside one that is broken everywhere": {func(w *world) {
 			w.seen.DaemonSets[0].Status.NumberReady = 1
 			w.runPod("ns/csi", false)
-		}, manifests.Holding},
+		}, api.Holding},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "ns/cni", "ns/csi")
@@ -57,10 +56,10 @@ func TestANetworkThatWaitsForTheRelease(t *testing.T) {
 			w.settle()
 			w.pass(w.cfg.Deadline.Optional - time.Second)
 			w.settle()
-			w.wantPhase(manifests.Holding)
+			w.wantPhase(api.Holding)
 			w.pass(time.Second)
 			w.settle()
-			if w.wantPhase(c.want); c.want == manifests.Released {
+			if w.wantPhase(c.want); c.want == api.Released {
 				w.wantPhase(c.want, "Gave up on Node, DaemonSet ns/cni, DaemonSet ns/csi")
 			}
 		})

@@ -5,11 +5,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/waits"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
 // Taints is what startup and remediation together ask of the Node's taints.
@@ -46,7 +47,7 @@ func (d *Decision) mergeTaints(cfg config.Config, seen *observed.State) Taints {
 		t.Waits = []waits.Wait{{Name: waits.Taint, Reason: waits.Reason{Code: code, Problem: problem}}}
 	}
 	removesStartup := d.Next.Startup.State == startup.RemovingTaint
-	hasStatus, wantsStatus := plan.HasTaint(seen.NodeTaints(), config.StatusTaintKey), d.Startup.StatusTaint || d.Remediation.StatusTaint
+	hasStatus, wantsStatus := plan.HasTaint(seen.NodeTaints(), api.StatusTaintKey), d.Startup.StatusTaint || d.Remediation.StatusTaint
 
 	// A window that was opened under another config is closed with the identity that opened it, if that still works.
 	if cfg.Taint.LiftedBy == config.ByController && d.Next.Startup.State != startup.ClosingWindow {
@@ -72,6 +73,6 @@ func (d *Decision) mergeTaints(cfg config.Config, seen *observed.State) Taints {
 		}
 	}
 	settled := len(d.Startup.Waits)+len(d.Remediation.Failures)+len(d.Remediation.Waits)+len(t.Waits) == 0
-	t.ClearOverride = startup.NodeOverride(seen.Node) == startup.OverrideRelease && d.Next.Released() && settled
+	t.ClearOverride = startup.NodeOverride(seen.Node) == api.OverrideRelease && d.Next.Released() && settled
 	return t
 }

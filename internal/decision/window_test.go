@@ -8,11 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 const (
@@ -49,7 +49,7 @@ func TestAWindowClosesWhenThePodsAreBound(t *testing.T) {
 	w.turn()
 	w.wantScheduling(false, closed)
 	w.settle()
-	w.wantPhase(manifests.Holding, "DaemonSet ns/logs")
+	w.wantPhase(api.Holding, "DaemonSet ns/logs")
 	w.release().wantEvents("Holding", "Released")
 }
 
@@ -195,7 +195,7 @@ func TestAWindowWaitsForAnotherPartysCordon(t *testing.T) {
 		w.turn()
 		w.wantScheduling(true, closed)
 	}
-	w.wantPhase(manifests.Holding, "someone else has the node cordoned")
+	w.wantPhase(api.Holding, "someone else has the node cordoned")
 	w.seen.Node.Spec.Unschedulable = false
 	w.turn()
 	w.wantScheduling(true, softened, onItsWay)
@@ -220,7 +220,7 @@ func TestARefusedWindowHoldsNoNode(t *testing.T) {
 	w.decide()
 	w.pass(2 * time.Second)
 	w.settle()
-	w.wantPhase(manifests.Released, "do not tolerate the taint: ns/logs")
+	w.wantPhase(api.Released, "do not tolerate the taint: ns/logs")
 }
 
 func TestAWindowRaisesMaxPodsFirst(t *testing.T) {

@@ -5,10 +5,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/pods"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 // This is promise 2: a working node is left alone. Operators of databases take any cordon for a drain, and the descheduler
@@ -22,13 +23,13 @@ func (s State) isWorking(cfg config.Config, seen *observed.State) bool {
 // wasOpen also goes by the Node, which may be older than the machine or its state.
 func (s State) wasOpen(cfg config.Config, seen *observed.State) bool {
 	own := s.Startup.OwnKeys(cfg)
-	startupTaint := func(t corev1.Taint) bool { return t.Key != config.StatusTaintKey && slices.Contains(own, t.Key) }
+	startupTaint := func(t corev1.Taint) bool { return t.Key != api.StatusTaintKey && slices.Contains(own, t.Key) }
 	return s.Startup.Machine.UsedBefore() || s.Startup.Hold.Ramped || !slices.ContainsFunc(seen.NodeTaints(), startupTaint)
 }
 
 // spareWorkloads returns the taints that the node may have in place of those that the rules want.
 func (d *Decision) spareWorkloads(cfg config.Config, seen *observed.State, want []corev1.Taint) []corev1.Taint {
-	asked := startup.NodeOverride(seen.Node) == startup.OverrideHold || d.Remediation.TaintConfigured || d.Next.Startup.Hold.Ramped && !d.Next.Released()
+	asked := startup.NodeOverride(seen.Node) == api.OverrideHold || d.Remediation.TaintConfigured || d.Next.Startup.Hold.Ramped && !d.Next.Released()
 	if asked || !d.Next.wasOpen(cfg, seen) {
 		return want
 	}

@@ -4,10 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
 func TestTheTaintOfANodeThatHasRebooted(t *testing.T) {
@@ -26,7 +25,7 @@ func TestTheTaintOfANodeThatHasRebooted(t *testing.T) {
 		"with none":                {func(w *world) { w.seen.Pods = w.seen.Pods[:2] }, hard},
 		"with one that is going":   {func(w *world) { w.evict(w.pod("work/app")) }, hard},
 		"whose pods are unknown":   {func(w *world) { w.seen.Pods, w.seen.PodSource = nil, observed.Source{} }, soft},
-		"on hold":                  {func(w *world) { w.annotate(startup.OverrideHold) }, hard},
+		"on hold":                  {func(w *world) { w.annotate(api.OverrideHold) }, hard},
 		"with a check to report":   {failing(config.Report), soft},
 		"with a check that taints": {failing(config.TaintNode), soft},
 		"with such a check that still fails at the deadline": {func(w *world) {
@@ -41,7 +40,7 @@ func TestTheTaintOfANodeThatHasRebooted(t *testing.T) {
 			w.settle()
 			w.pass(w.cfg.Deadline.Optional)
 			w.settle()
-			w.wantPhase(manifests.Degraded, "prefer other nodes", "check ns/cni")
+			w.wantPhase(api.Degraded, "prefer other nodes", "check ns/cni")
 		}, soft},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -67,7 +66,7 @@ func TestAWorkingNodeWaitsForNoWindow(t *testing.T) {
 	}
 	w.runPod("ns/cni", true)
 	w.settle()
-	w.wantPhase(manifests.Released, "services are healthy")
+	w.wantPhase(api.Released, "services are healthy")
 }
 
 func TestAStartupTaintThatReturnsEvictsNothing(t *testing.T) {

@@ -14,17 +14,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
-	"github.com/nodeinit/nodeinit/internal/health"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/rollout"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/decision/health"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/rollout"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 const configuredPods = 110
@@ -132,16 +132,16 @@ func (w *world) edit(change func(*corev1.Node)) {
 
 func (w *world) annotate(override string) {
 	w.edit(func(node *corev1.Node) {
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, startup.OverrideAnnotation, override)
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, api.OverrideAnnotation, override)
 	})
 }
 
 // overrideFleet annotates nodeinit's DaemonSet, as kubectl did a while ago.
 func (w *world) overrideFleet(ago time.Duration, value, until string) {
 	ds := w.seen.DaemonSets[len(w.seen.DaemonSets)-1]
-	ds.Annotations = map[string]string{startup.OverrideAnnotation: value}
+	ds.Annotations = map[string]string{api.OverrideAnnotation: value}
 	if until != "" {
-		ds.Annotations[startup.OverrideUntilAnnotation] = until
+		ds.Annotations[api.OverrideUntilAnnotation] = until
 	}
 	ds.ManagedFields = []metav1.ManagedFieldsEntry{
 		{Time: new(metav1.NewTime(w.wallTime())), FieldsV1: metav1.NewFieldsV1(`{"f:status":{}}`)},
@@ -321,11 +321,11 @@ func (w *world) applyNode() {
 	w.edit(func(node *corev1.Node) {
 		want, _ := w.want.Write.Applied(node)
 		node.Spec.Taints, node.Spec.Unschedulable = want.Taints, want.Unschedulable
-		if delete(node.Annotations, plan.CordonAnnotation); want.CordonRecord != nil {
-			metav1.SetMetaDataAnnotation(&node.ObjectMeta, plan.CordonAnnotation, *want.CordonRecord)
+		if delete(node.Annotations, api.CordonAnnotation); want.CordonRecord != nil {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, api.CordonAnnotation, *want.CordonRecord)
 		}
 		if w.want.Write.ClearOverride {
-			delete(node.Annotations, startup.OverrideAnnotation)
+			delete(node.Annotations, api.OverrideAnnotation)
 		}
 	})
 }
@@ -355,11 +355,11 @@ func (w *world) boot() *world {
 func (w *world) release() *world {
 	w.boot().runAllPods()
 	w.settle()
-	w.wantPhase(manifests.Released)
+	w.wantPhase(api.Released)
 	return w
 }
 
-func (w *world) wantPhase(phase manifests.Phase, messageParts ...string) {
+func (w *world) wantPhase(phase api.Phase, messageParts ...string) {
 	w.t.Helper()
 	message := w.want.Conditions[0].Message
 	if w.want.Phase != phase {

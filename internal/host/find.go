@@ -4,8 +4,8 @@ import (
 	"context"
 	"os"
 
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/service"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/host/service"
 )
 
 // FindKubelet returns the running kubelet, or else the settings of its next start. It changes nothing.

@@ -10,14 +10,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/service"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/kube"
 	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
@@ -146,7 +146,7 @@ func (h Hook) readClusterConfig(ctx context.Context, settings kubelet.Settings) 
 	_ = briefly(ctx, func(ctx context.Context) error { // With no answer, the last good one counts, or else the file.
 		text, err := h.ClusterConfig(ctx, settings)
 		if _, invalid := file.WithCluster([]byte(text)); invalid != nil {
-			bad.Store(err == nil || errors.Is(err, cluster.ErrNoConfig))
+			bad.Store(err == nil || errors.Is(err, kube.ErrNoConfig))
 			return invalid
 		}
 		return h.Store.KeepClusterConfig(file.ConfigFrom.ConfigMap, text)
@@ -163,7 +163,7 @@ func (h Hook) askForGrant(ctx context.Context, settings kubelet.Settings) observ
 	asked := Now()
 	err := briefly(ctx, func(ctx context.Context) error { return h.CheckGrant(ctx, settings) })
 	grant := observed.Grant{Asked: asked, Found: err == nil, Unanswered: errors.Is(err, errNoAnswer)}
-	if missing, ok := errors.AsType[*cluster.Error](err); ok && errors.Is(err, cluster.ErrNoGrant) {
+	if missing, ok := errors.AsType[*kube.Error](err); ok && errors.Is(err, kube.ErrNoGrant) {
 		grant.Missing = observed.Problem{Reason: missing.Reason, Fix: missing.Fix}
 	}
 	return grant

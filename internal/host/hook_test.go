@@ -10,12 +10,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/plan"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
@@ -51,7 +52,7 @@ func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
 		hook.Config.MaxPods.Startup = 9 // With auto, the result would depend on whether this machine is on EC2.
 		c.change(&hook, settings)
 		args := strings.Join(hook.Preview(t.Context(), settings), " ")
-		if !strings.Contains(args, config.DefaultTaintKey) || strings.Contains(args, "--max-pods=9") != c.reduces || strings.Contains(args, "--serialize-image-pulls") != (c.reduces || name == "kubelet 1.35.1") {
+		if !strings.Contains(args, api.DefaultTaintKey) || strings.Contains(args, "--max-pods=9") != c.reduces || strings.Contains(args, "--serialize-image-pulls") != (c.reduces || name == "kubelet 1.35.1") {
 			t.Errorf("%s: got %s", name, args)
 		}
 	}
@@ -64,9 +65,9 @@ func TestOnlyAClearNoLeavesTheTaintOut(t *testing.T) {
 		taint bool
 	}{
 		"yes":                       {nil, 0, true},
-		"no":                        {&cluster.Error{Reason: "there is none", Err: cluster.ErrNoGrant}, time.Second, false},
+		"no":                        {&kube.Error{Reason: "there is none", Err: kube.ErrNoGrant}, time.Second, false},
 		"an error":                  {errors.New("connection refused"), 0, true},
-		"an exec plugin that hangs": {&cluster.Error{Reason: "there is none", Err: cluster.ErrNoGrant}, time.Hour, true},
+		"an exec plugin that hangs": {&kube.Error{Reason: "there is none", Err: kube.ErrNoGrant}, time.Hour, true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			dir, began := t.TempDir(), time.Now()
@@ -77,7 +78,7 @@ func TestOnlyAClearNoLeavesTheTaintOut(t *testing.T) {
 				return c.err
 			}
 			args := strings.Join(hook.Preview(t.Context(), kubelet.Settings{RootDir: dir}), " ")
-			if strings.Contains(args, config.DefaultTaintKey) != c.taint || time.Since(began) >= 2*time.Second {
+			if strings.Contains(args, api.DefaultTaintKey) != c.taint || time.Since(began) >= 2*time.Second {
 				t.Errorf("%s: got %q after %s", name, args, time.Since(began))
 			}
 			time.Sleep(c.takes)

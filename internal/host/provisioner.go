@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/agent/state"
 )
 
 // provisioners run the machine's user data, which may write kubelet's settings until they have finished.

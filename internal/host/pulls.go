@@ -5,10 +5,10 @@ import (
 	"strings"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/credentials"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/pull"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/images/credentials"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
 )
 
 // Pulls adds to a list of images what it takes to pull them as this kubelet would.

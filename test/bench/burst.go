@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -36,7 +36,7 @@ func burst(tolerant bool) func(context.Context, *lab.Cluster, options) error {
 			return err
 		}
 		f := &fleetRig{cluster: cluster, controllers: true}
-		if _, err := cluster.Kubectl(ctx, "--namespace", manifests.Namespace, "create", "configmap", manifests.Name, "--from-literal", "config.yaml="+configFile("").Content); err != nil {
+		if _, err := cluster.Kubectl(ctx, "--namespace", api.Namespace, "create", "configmap", api.Name, "--from-literal", "config.yaml="+configFile("").Content); err != nil {
 			return err
 		}
 		for i := range burstDaemonSets {

@@ -15,9 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/state"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
@@ -40,7 +40,7 @@ type fleetRig struct {
 // fleetConfig costs the API server the most that a config can.
 func fleetConfig() config.Config {
 	cfg := config.Default()
-	cfg.ConfigFrom.ConfigMap = manifests.DaemonSet
+	cfg.ConfigFrom.ConfigMap = api.DaemonSet
 	return cfg
 }
 
@@ -61,7 +61,7 @@ func withFleet(ctx context.Context, cluster *lab.Cluster, size int, o options, t
 	if err != nil {
 		return err
 	}
-	if _, err := cluster.Kubectl(ctx, "--namespace", manifests.Namespace, "create", "configmap", manifests.Name,
+	if _, err := cluster.Kubectl(ctx, "--namespace", api.Namespace, "create", "configmap", api.Name,
 		"--from-literal", config.ClusterKey+"="+configFile("").Content); err != nil {
 		return err
 	}
@@ -116,14 +116,14 @@ func (f *fleetRig) run(ctx context.Context, size int, apart time.Duration, then 
 
 // createFleetDaemonSets returns those that land on the nodes, nodeinit's own first. The others are for another pool.
 func createFleetDaemonSets(ctx context.Context, cluster *lab.Cluster) ([]*appsv1.DaemonSet, error) {
-	sets := cluster.Client.AppsV1().DaemonSets(manifests.Namespace)
-	own, err := sets.Get(ctx, manifests.Name, metav1.GetOptions{})
+	sets := cluster.Client.AppsV1().DaemonSets(api.Namespace)
+	own, err := sets.Get(ctx, api.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
 	targeting := []*appsv1.DaemonSet{own}
 	for i := range fleetDaemonSets {
-		service := lab.Service{Namespace: manifests.Namespace, Name: fmt.Sprint("service-", i), Image: lab.AppImage, Port: 9000 + i}
+		service := lab.Service{Namespace: api.Namespace, Name: fmt.Sprint("service-", i), Image: lab.AppImage, Port: 9000 + i}
 		if i >= fleetLanding {
 			service.NodeSelector = map[string]string{"pool": "other"}
 		}
@@ -137,7 +137,7 @@ func createFleetDaemonSets(ctx context.Context, cluster *lab.Cluster) ([]*appsv1
 	}
 	// Pods need it, and the controller that makes it may not have come to this namespace.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
-	_, _ = cluster.Client.CoreV1().ServiceAccounts(manifests.Namespace).Create(ctx, account, metav1.CreateOptions{})
+	_, _ = cluster.Client.CoreV1().ServiceAccounts(api.Namespace).Create(ctx, account, metav1.CreateOptions{})
 	return targeting, nil
 }
 

@@ -11,9 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
@@ -22,10 +21,10 @@ func listNodes(ctx context.Context, cluster *lab.Cluster, o options) error {
 	cluster.StopControllers()
 	boot := report.Boot{Cause: report.Healthy, Stages: map[string]float64{"Holding": 20}, Waits: []report.Step{{Name: "DaemonSet kube-system/cni", End: 20}}}
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{
-		Labels:      map[string]string{manifests.PhaseLabel: string(manifests.Released)},
-		Annotations: map[string]string{report.BootAnnotation: boot.JSON(), report.StandingAnnotation: report.Standing{Since: time.Now()}.JSON()},
+		Labels:      map[string]string{api.PhaseLabel: string(api.Released)},
+		Annotations: map[string]string{api.BootAnnotation: boot.JSON(), api.StatusAnnotation: report.Summary{Since: time.Now()}.JSON()},
 	}}
-	node.Status.Conditions = []corev1.NodeCondition{{Type: config.ReadyCondition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: api.ReadyCondition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
 	for i := range 50 {
 		name := fmt.Sprint("registry.example/team/image-", i)
 		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{name + ":v1", name + "@sha256:" + strings.Repeat("0", 64)}})

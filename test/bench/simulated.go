@@ -24,18 +24,18 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
-	"github.com/nodeinit/nodeinit/internal/cluster"
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/kubelet"
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/observed"
-	"github.com/nodeinit/nodeinit/internal/prepull"
-	"github.com/nodeinit/nodeinit/internal/probe"
-	"github.com/nodeinit/nodeinit/internal/pull"
-	"github.com/nodeinit/nodeinit/internal/report"
-	"github.com/nodeinit/nodeinit/internal/startup"
-	"github.com/nodeinit/nodeinit/internal/state"
+	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/host/probe"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
+	"github.com/nodeinit/nodeinit/internal/kube"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
@@ -92,13 +92,13 @@ func (n *simulated) powerOn(ctx context.Context) {
 	identity.Wrap(func(next http.RoundTripper) http.RoundTripper { return typeCounter{next, &n.traffic.notProtobuf} })
 	n.agent = agent.New(agent.Options{
 		Config: state.Loaded{Config: fleetConfig()}, Version: "bench", Store: n.store, Log: slog.New(slog.DiscardHandler), Now: host.Now, Kubelet: n,
-		Credentials: func(string, []string) cluster.Credentials {
+		Credentials: func(string, []string) kube.Credentials {
 			return func() (*rest.Config, error) { return identity, nil }
 		},
 		Runtime: func(context.Context, kubelet.Process, pull.Options) (agent.Runtime, error) {
 			return everythingRuns{n.targeting}, nil
 		},
-		Report: func(status report.Status) { n.released.Store(status.Phase == manifests.Released) },
+		Report: func(status report.Status) { n.released.Store(status.Phase == api.Released) },
 		Alive:  func() {},
 	})
 	running.Go(func() { _ = n.agent.Run(agentCtx) }) // It ends only when stopped.

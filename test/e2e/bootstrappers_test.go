@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/doctor"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/cli/doctor"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )

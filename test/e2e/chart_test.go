@@ -20,8 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/kube/manifests"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -279,9 +280,9 @@ func TestTheRenderedChartUnderOtherTools(t *testing.T) {
 			n.wantStatusTaint("check ok")
 
 			t.Log("a node can create no Lease beyond its pool, and doctor finds a grant that has no subject or no policy")
-			leases := n.tokenClient().CoordinationV1().Leases(manifests.LeaseNamespace)
+			leases := n.tokenClient().CoordinationV1().Leases(api.LeaseNamespace)
 			for _, name := range []string{"nodeinit-taint-2", "nodeinit-taint-00", "other"} {
-				lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{manifests.PoolLabel: "taint"}}, Spec: coordinationv1.LeaseSpec{HolderIdentity: &n.Name}}
+				lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{api.PoolLabel: "taint"}}, Spec: coordinationv1.LeaseSpec{HolderIdentity: &n.Name}}
 				_, err := leases.Create(s.ctx, lease, metav1.CreateOptions{})
 				must(t, contains(fmt.Sprint(err), "only the Leases of its pools"))
 			}

@@ -16,7 +16,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -127,17 +127,17 @@ func TestGeneratedUserDataBootsANode(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		config string
-		mime   bool
+		format string
 	}{
-		"literal":      {config: awkwardText + configText(awkwardText)},
-		"MIME, base64": {config: "\ufeff" + strings.ReplaceAll(configText("# café\n"+awkwardText), "\n", "\r\n"), mime: true},
+		"literal":      {config: awkwardText + configText(awkwardText), format: "cloud-config"},
+		"MIME, base64": {config: "\ufeff" + strings.ReplaceAll(configText("# café\n"+awkwardText), "\n", "\r\n"), format: "mime"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t)
 			svc := s.service("cni", unready)
 			url, sum := s.serveBinary()
-			userData := s.userData(c.config, "--binary-url", url, "--sha256", sum, fmt.Sprint("--mime=", c.mime))
-			if c.mime {
+			userData := s.userData(c.config, "--binary-url", url, "--sha256", sum, "--format", c.format)
+			if c.format == "mime" {
 				userData = lab.Multipart(userData, others...)
 			}
 			n := s.boot(withoutBinary, withUserData(userData))
@@ -145,7 +145,7 @@ func TestGeneratedUserDataBootsANode(t *testing.T) {
 			got := n.readFile(lab.ConfigPath)
 			must(t, unless(got == c.config, "the config is %q, want %q", got, c.config))
 			must(t, contains(n.unit("nodeinit", "ExecStart"), "--require-config"))
-			if c.mime {
+			if c.format == "mime" {
 				must(t, contains(n.readFile("/etc/other"), "kept"))
 				s.eventually("the other part's runcmd", func() error { return contains(n.unit("kubelet", "UnitFileState"), "enabled") })
 
@@ -179,7 +179,7 @@ func TestADownloadThatHangsDoesNotHoldUpTheJoin(t *testing.T) {
 	silent, err := s.cluster.Listen(lab.ControlPlaneIP + ":0")
 	must(t, err)
 	defer silent.Close()
-	userData := s.userData(configText(""), "--mime", "--binary-url", "http://"+silent.Addr().String(), "--sha256", strings.Repeat("0", 64))
+	userData := s.userData(configText(""), "--format=mime", "--binary-url", "http://"+silent.Addr().String(), "--sha256", strings.Repeat("0", 64))
 	n := s.boot(withoutBinary, onEKS(lab.EKS{}), withUserData(userData), waive("it joins without nodeinit", history.NoGap))
 	must(t, n.isOpen(n.wantReady()))
 	n.wantJournal("nodeinit-install", "cannot download nodeinit")

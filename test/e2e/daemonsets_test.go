@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/doctor"
-	"github.com/nodeinit/nodeinit/internal/prepull"
+	"github.com/nodeinit/nodeinit/internal/cli/doctor"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )

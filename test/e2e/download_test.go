@@ -21,7 +21,7 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/nodeinit/nodeinit/internal/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )

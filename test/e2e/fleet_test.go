@@ -14,7 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/report"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -40,7 +41,7 @@ func (n *node) wantCause(reason string, cause report.ReleaseCause) (boot report.
 	n.s.t.Helper()
 	record := n.wantNode("to give the reason "+reason, func(object *corev1.Node) error {
 		return unless(slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Reason == reason }), "it has %v", object.Status.Conditions)
-	}).Annotations[report.BootAnnotation]
+	}).Annotations[api.BootAnnotation]
 	must(n.s.t, errors.Join(json.Unmarshal([]byte(record), &boot), unless(boot.Cause == cause && len(record) < 1024, "the record is %s", record)))
 	return boot
 }

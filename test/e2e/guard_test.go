@@ -13,9 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 // withFileCheck gives the node a check that passes until /ok is removed.
@@ -30,7 +31,7 @@ func withFileCheck(whenFailing, moreConfig string) nodeOption {
 func (n *node) wantLeases(pools ...string) {
 	n.s.t.Helper()
 	n.s.eventually(fmt.Sprintf("%s to hold the Leases %v", n.Name, pools), func() error {
-		held := strings.Fields(n.s.kubectl("--namespace", manifests.LeaseNamespace, "get", "leases", "-o",
+		held := strings.Fields(n.s.kubectl("--namespace", api.LeaseNamespace, "get", "leases", "-o",
 			`jsonpath={.items[?(@.spec.holderIdentity=="`+n.Name+`")].metadata.labels.nodeinit/pool}`))
 		return unless(slices.Equal(held, pools), "it holds %v", held)
 	})
@@ -39,7 +40,7 @@ func (n *node) wantLeases(pools ...string) {
 func TestOneFaultTaintsOnlySoManyNodes(t *testing.T) {
 	s := newScenario(t, ownCluster)
 	must(t, s.cluster.ApplyManifests(s.ctx, "--max-tainted", "1"))
-	s.kubectl("--namespace", manifests.LeaseNamespace, "patch", "lease", manifests.TaintPool.Lease(0), "--type=merge", "--patch",
+	s.kubectl("--namespace", api.LeaseNamespace, "patch", "lease", api.TaintPool.Lease(0), "--type=merge", "--patch",
 		`{"spec":{"holderIdentity":"a-node-that-died","renewTime":"2020-01-01T00:00:00.000000Z"}}`)
 	for range 3 {
 		s.boot(withFileCheck("taint", ""))
@@ -76,13 +77,13 @@ func TestOneFaultTaintsOnlySoManyNodes(t *testing.T) {
 	second.wantEvent("NoLease", "stays untainted")
 
 	t.Log("a token can take a Lease only for its own node")
-	leases := first.tokenClient().CoordinationV1().Leases(manifests.LeaseNamespace)
+	leases := first.tokenClient().CoordinationV1().Leases(api.LeaseNamespace)
 	for what, patch := range map[string]string{
 		"for another node":   `{"spec":{"holderIdentity":"another"}}`,
 		"freeing another's":  `{"spec":{"holderIdentity":null}}`,
-		"enlarging the pool": `{"metadata":{"annotations":{"` + manifests.SizeAnnotation + `":"9"}},"spec":{"holderIdentity":"` + first.Name + `"}}`,
+		"enlarging the pool": `{"metadata":{"annotations":{"` + api.SizeAnnotation + `":"9"}},"spec":{"holderIdentity":"` + first.Name + `"}}`,
 	} {
-		_, err := leases.Patch(s.ctx, manifests.TaintPool.Lease(0), types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := leases.Patch(s.ctx, api.TaintPool.Lease(0), types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 		if !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "nodeinit may") {
 			t.Errorf("%s: got %v, want the policy's denial", what, err)
 		}
@@ -124,7 +125,7 @@ func TestADrainWaitsForItsLease(t *testing.T) {
 	s := newScenario(t, ownCluster)
 	must(t, s.cluster.ApplyManifests(s.ctx, "--max-draining", "1"))
 	setHolder := func(holder string) {
-		s.kubectl("--namespace", manifests.LeaseNamespace, "patch", "lease", manifests.DrainPool.Lease(0), "--type=merge", "--patch",
+		s.kubectl("--namespace", api.LeaseNamespace, "patch", "lease", api.DrainPool.Lease(0), "--type=merge", "--patch",
 			fmt.Sprintf(`{"spec":{"holderIdentity":%s,"renewTime":%q}}`, holder, time.Now().UTC().Format(metav1.RFC3339Micro)))
 	}
 	crowd := s.crowd(1)
@@ -200,7 +201,7 @@ func TestOneFaultDrainsAFifthOfASmallCluster(t *testing.T) {
 	t.Log("an autoscaler deletes the empty node, and ten minutes pass")
 	must(t, drained.Remove())
 	s.kubectl("delete", "node", drained.Name)
-	s.kubectl("--namespace", manifests.LeaseNamespace, "patch", "lease", manifests.TaintPool.Lease(0), "--type=merge", "--patch",
+	s.kubectl("--namespace", api.LeaseNamespace, "patch", "lease", api.TaintPool.Lease(0), "--type=merge", "--patch",
 		fmt.Sprintf(`{"spec":{"renewTime":%q}}`, time.Now().Add(-10*time.Minute).UTC().Format(metav1.RFC3339Micro)))
 	others[0].run("systemctl", "restart", "nodeinit") // It asks again at once.
 	wantSpared(25 * time.Second)

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/doctor"
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/cli/doctor"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"

@@ -16,10 +16,10 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/manifests"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 func TestLiftedByKubeconfig(t *testing.T) {
@@ -27,12 +27,12 @@ func TestLiftedByKubeconfig(t *testing.T) {
 	n := s.boot(withFileCheck("taint", "taint: {liftedBy: kubeconfig, kubeconfig: /lifter.conf}"))
 	must(t, s.cluster.Apply(s.ctx, n.run(lab.BinaryPath, "manifests")))
 	n.wantHeld("cannot use taint.kubeconfig")
-	for _, group := range []string{"others", manifests.LifterGroup} {
+	for _, group := range []string{"others", api.LifterGroup} {
 		kubeconfig, err := s.cluster.UserKubeconfig(s.ctx, "lifter", group)
 		must(t, err)
 		n.writeFile("/lifter.conf", kubeconfig)
 		if group == "others" {
-			n.wantHeld("lacks a permission", manifests.LifterGroup)
+			n.wantHeld("lacks a permission", api.LifterGroup)
 		}
 	}
 	n.wantReleased()
@@ -41,7 +41,7 @@ func TestLiftedByKubeconfig(t *testing.T) {
 	n.wantLeases("taint")
 
 	lifter := rest.CopyConfig(s.cluster.RESTConfig)
-	lifter.Impersonate = rest.ImpersonationConfig{UserName: "lifter", Groups: []string{manifests.LifterGroup}}
+	lifter.Impersonate = rest.ImpersonationConfig{UserName: "lifter", Groups: []string{api.LifterGroup}}
 	_, err := kubernetes.NewForConfigOrDie(lifter).CoreV1().Nodes().Patch(s.ctx, n.Name, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 	must(t, contains(fmt.Sprint(err), "nodeinit may"))
 	must(t, unless(s.kubectl("get", "pods", "--all-namespaces", "--output=name") == "", "the manifests started a pod"))
@@ -57,13 +57,13 @@ func (n *node) playController(ruleText string) {
 	selector, err := metav1.LabelSelectorAsSelector(&rule.Spec.NodeSelector)
 	must(n.s.t, err)
 	// The controller would add the taint to these.
-	for _, phase := range []manifests.Phase{manifests.Starting, manifests.Degraded} {
+	for _, phase := range []api.Phase{api.Starting, api.Degraded} {
 		must(n.s.t, unless(!selector.Matches(labels.Set{history.PhaseLabel: string(phase)}), "the rule selects %s", phase))
 	}
 	n.wantNode("to be the controller's to release", func(object *corev1.Node) error {
 		return errors.Join(hasCondition(object, history.Condition, corev1.ConditionTrue), unless(selector.Matches(labels.Set(object.Labels)), "its labels are %v", object.Labels))
 	})
-	n.s.kubectl("taint", "node", n.Name, config.ControllerTaintKey+"-")
+	n.s.kubectl("taint", "node", n.Name, api.ControllerTaintKey+"-")
 }
 
 const ruleKind = `apiVersion: apiextensions.k8s.io/v1
@@ -79,10 +79,10 @@ spec:
 func TestLiftedByController(t *testing.T) {
 	s := newScenario(t, withoutManifests)
 	svc := s.service("cni", unready)
-	n := s.boot(withUserData(idleUserData), withConfig("taint: {liftedBy: controller}\nmaxPods: {startup: 5}"), expectTaintKey(config.ControllerTaintKey))
+	n := s.boot(withUserData(idleUserData), withConfig("taint: {liftedBy: controller}\nmaxPods: {startup: 5}"), expectTaintKey(api.ControllerTaintKey))
 	n.awaitBoot()
 	rule, rights, _ := strings.Cut(n.run(lab.BinaryPath, "manifests"), "\n---\n")
-	must(t, contains(rule, "--startup-taint="+config.ControllerTaintKey, "kind: NodeReadinessRule", "type: NodeinitReady", `key: "`+config.ControllerTaintKey))
+	must(t, contains(rule, "--startup-taint="+api.ControllerTaintKey, "kind: NodeReadinessRule", "type: NodeinitReady", `key: "`+api.ControllerTaintKey))
 	must(t, s.cluster.Apply(s.ctx, rights))
 	_, err := s.tryManifests("--apply", "--config", n.Path(lab.ConfigPath))
 	must(t, contains(fmt.Sprint(err), "install node-readiness-controller first"))
@@ -93,7 +93,7 @@ func TestLiftedByController(t *testing.T) {
 
 	svc.setReady(n, true)
 	ready := n.wantCondition(history.Condition, corev1.ConditionTrue, "node-readiness-controller")
-	must(t, unless(hasTaint(ready, config.ControllerTaintKey), "nodeinit has lifted the taint itself"))
+	must(t, unless(hasTaint(ready, api.ControllerTaintKey), "nodeinit has lifted the taint itself"))
 	for _, entry := range n.recorder.History() {
 		must(t, unless(entry.Node == nil || !strings.HasPrefix(entry.Node.Verdict, "True") || entry.Node.Capacity == lab.VendorMaxPods, "the condition came before the capacity"))
 	}
@@ -103,7 +103,7 @@ func TestLiftedByController(t *testing.T) {
 	must(t, unless(!wrote, "nodeinit tried to change the Node's taints"))
 
 	t.Log("a node that is uninstalled while it is held does not keep the taint")
-	leaving := s.boot(withConfig("taint: {liftedBy: controller}"), expectTaintKey(config.ControllerTaintKey), waive("it is uninstalled", history.NoEarlyRelease))
+	leaving := s.boot(withConfig("taint: {liftedBy: controller}"), expectTaintKey(api.ControllerTaintKey), waive("it is uninstalled", history.NoEarlyRelease))
 	leaving.wantHeld(svc.ID())
 	uninstall := leaving.start(lab.BinaryPath, "uninstall")
 	leaving.playController(rule)

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/nodeinit/nodeinit/internal/manifests"
+	"github.com/nodeinit/nodeinit/internal/kube/manifests"
 )
 
 // chart writes the Helm chart, as helm package would.

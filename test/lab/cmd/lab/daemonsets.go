@@ -6,7 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/nodeinit/nodeinit/internal/specs"
+	"github.com/nodeinit/nodeinit/internal/images/specs"
 )
 
 // daemonSets reads manifests as nodeinit plan does.

@@ -1,0 +1,126 @@
+// Package metrics shows nodeinit's status to Prometheus, as a file for
+// node-exporter's textfile collector or on a listener. Nothing here can fail or block the loop.
+package metrics
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/wake"
+)
+
+// BeatEvery is the longest that a live loop may leave between beats.
+const BeatEvery = 30 * time.Second
+
+const (
+	// listenAgain is the pause before an address that could not be used is tried again.
+	listenAgain = 10 * time.Second
+	// closeTimeout keeps a frozen disk from delaying nodeinit's exit. The unit allows 5 s.
+	closeTimeout = 2 * time.Second
+)
+
+// An Exporter publishes the latest status. It is safe for concurrent use.
+type Exporter struct {
+	log *slog.Logger
+	// file is nil unless a textfile is configured.
+	file           *textfile
+	updates, beats chan struct{}
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	closing sync.Once
+
+	mu     sync.Mutex
+	latest snapshot
+}
+
+// A snapshot is all that the metrics are made from.
+type snapshot struct {
+	// status is nil until the first update, and is never changed in place.
+	status *report.Status
+	// beat is when the loop last showed that it was alive.
+	beat time.Time
+}
+
+// Start publishes metrics where cfg says, until ctx ends or Close is called.
+// A file or an address that cannot be used is logged once and tried again.
+func Start(ctx context.Context, cfg config.Metrics, log *slog.Logger) *Exporter {
+	return start(ctx, cfg, log, listenAgain)
+}
+
+func start(ctx context.Context, cfg config.Metrics, log *slog.Logger, listenAgain time.Duration) *Exporter {
+	e := &Exporter{log: log, updates: make(chan struct{}, 1), beats: make(chan struct{}, 1)}
+	if cfg == (config.Metrics{}) {
+		return e
+	}
+	ctx, e.stop = context.WithCancel(ctx)
+	if cfg.Textfile != "" {
+		e.file = &textfile{path: cfg.Textfile, log: log}
+		e.running.Go(func() { e.keepFile(ctx) })
+	}
+	if cfg.Listen != "" {
+		e.running.Go(func() { e.keepListening(ctx, cfg.Listen, listenAgain) })
+	}
+	return e
+}
+
+func (e *Exporter) off() bool { return e.stop == nil }
+
+// Update replaces the status, and counts as a beat. It never blocks.
+func (e *Exporter) Update(status report.Status) {
+	if e.off() {
+		return
+	}
+	status.Waiting, status.Timeline = slices.Clone(status.Waiting), slices.Clone(status.Timeline)
+	status.Pulls, status.Checks = slices.Clone(status.Pulls), slices.Clone(status.Checks)
+	e.mu.Lock()
+	e.latest = snapshot{&status, time.Now()}
+	e.mu.Unlock()
+	wake.Signal(e.beats)
+	wake.Signal(e.updates)
+}
+
+// Beat shows that the loop is alive. Only the loop may call it: the heartbeat must stop when that hangs.
+func (e *Exporter) Beat() {
+	if e.off() {
+		return
+	}
+	e.mu.Lock()
+	e.latest.beat = time.Now()
+	e.mu.Unlock()
+	wake.Signal(e.beats)
+}
+
+// Close frees the address and writes the last update. The file stays, so that its heartbeat goes stale.
+func (e *Exporter) Close() {
+	if e.off() {
+		return
+	}
+	e.closing.Do(func() {
+		e.stop()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			e.running.Wait()
+			if e.file != nil {
+				e.file.write(e.snapshot())
+			}
+		}()
+		select {
+		case <-done:
+		case <-time.After(closeTimeout):
+			e.log.Warn("the last metrics are not written: the disk does not answer", "waited", closeTimeout)
+		}
+	})
+}
+
+func (e *Exporter) snapshot() snapshot {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.latest
+}

@@ -1,0 +1,39 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+)
+
+const statusFile = "status.json"
+
+// WriteStatus replaces what nodeinit status prints. Anyone on the node may read it.
+func (s Store) WriteStatus(status report.Status) error {
+	status.PID = os.Getpid()
+	data, err := json.Marshal(status)
+	if err != nil {
+		return err
+	}
+	return WriteFile(filepath.Join(s.RunDir, statusFile), data, 0o644)
+}
+
+// ReadStatus returns the last that was written.
+func (s Store) ReadStatus() (report.Status, error) {
+	var status report.Status
+	data, err := os.ReadFile(filepath.Join(s.RunDir, statusFile))
+	if err == nil {
+		err = json.Unmarshal(data, &status)
+	}
+	if err != nil {
+		return status, fmt.Errorf("cannot read nodeinit's report: %w", err)
+	}
+	// Trying the lock would be exact, but would take root, and could make the service miss it.
+	status.Running = status.PID > 0 && !errors.Is(syscall.Kill(status.PID, 0), syscall.ESRCH)
+	return status, nil
+}

@@ -1,0 +1,257 @@
+// Package fleet reads what nodeinit has written on Nodes, and puts it in tables. It is pure.
+//
+// A node can write anything there. So text is made fit for a terminal as it is read, and numbers are bounded.
+package fleet
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+	"github.com/nodeinit/nodeinit/internal/text/plain"
+)
+
+const (
+	// longestSilence is the longest heartbeat, with time for a retry and for clocks that differ.
+	longestSilence = 8 * time.Minute
+	// firstWord is how long a new Node may go without one from nodeinit.
+	firstWord = 30 * time.Second
+	// catchingUp is for a write that is on its way, and for clocks that differ.
+	catchingUp = 5 * time.Second
+	deadFix    = "replace the node, or see systemctl status nodeinit there; nodeinit release and hold still work from here"
+	// longestText bounds each piece of text, and longestBoot each time in a boot's record.
+	longestText, longestBoot = 600, 1e7
+	mostEntries              = 20
+)
+
+// Node is one Node, as nodeinit nodes shows it. Its JSON is a public format.
+type Node struct {
+	Name string `json:"name"`
+	// Phase is empty where nodeinit has never run.
+	Phase      api.Phase `json:"phase"`
+	Since      time.Time `json:"since"`
+	Waiting    []Wait    `json:"waiting"`
+	Version    string    `json:"version"`
+	ConfigHash string    `json:"configHash"`
+	// State is what the Node itself shows, whatever nodeinit has last said of it, and Heartbeat when that was.
+	State     State     `json:"state"`
+	Heartbeat time.Time `json:"reported,omitzero"`
+	// Notes are what an operator should know besides the waits.
+	Notes []string `json:"notes"`
+
+	Object *corev1.Node `json:"-"`
+	// Stuck says that it is held or degraded, or Silent: that nodeinit is dead there, or should have started and has not.
+	Stuck, Silent bool `json:"-"`
+	// NoGrant says that nodeinit only observes there, since the cluster lacks its grant. That counts as Stuck too.
+	NoGrant bool `json:"-"`
+	// TaintKeys are surely nodeinit's. Tainted says that the Node has one of them, or the one that it names itself.
+	TaintKeys []string `json:"-"`
+	Tainted   bool     `json:"-"`
+	// Reduced says that maxPods is reduced, or may be.
+	Reduced   bool `json:"-"`
+	Observing bool `json:"-"`
+	// WithoutConfig says that it lacks the config that it should have, which counts as Stuck too.
+	WithoutConfig bool `json:"-"`
+	// Reloaded is the last request of nodeinit reload that it has carried out.
+	Reloaded   string           `json:"-"`
+	Failing    []report.Check   `json:"-"`
+	PullErrors []prepull.Status `json:"-"`
+	// Reason and Message are those of the condition.
+	Reason, Message string       `json:"-"`
+	ConfigProblem   string       `json:"-"`
+	Boot            *report.Boot `json:"-"`
+}
+
+// A Wait is one thing that a node waits for.
+type Wait struct {
+	Name   string    `json:"name"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"-"`
+	Fix    string    `json:"-"`
+}
+
+// Read sorts the Nodes by name. taintKey is the one that the cluster's manifests are for, if that is known.
+func Read(objects []*corev1.Node, taintKey string, now time.Time) []Node {
+	all := make([]Node, len(objects))
+	for i, object := range objects {
+		all[i] = read(object, taintKey, now)
+	}
+	slices.SortFunc(all, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+func text(untrusted string) string { return plain.Line(untrusted, longestText) }
+
+func conditionOf(object *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
+	if i := slices.IndexFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
+		return object.Status.Conditions[i]
+	}
+	return corev1.NodeCondition{}
+}
+
+func read(object *corev1.Node, taintKey string, now time.Time) Node {
+	var summary report.Summary
+	recorded := json.Unmarshal([]byte(object.Annotations[api.StatusAnnotation]), &summary) == nil
+	condition := conditionOf(object, api.ReadyCondition)
+	n := Node{
+		Name: object.Name, Object: object, Phase: api.Phase(object.Labels[api.PhaseLabel]), Waiting: []Wait{},
+		Since:     cmp.Or(summary.Since, condition.LastTransitionTime.Time, object.CreationTimestamp.Time).UTC(),
+		Heartbeat: condition.LastHeartbeatTime.Time, Reason: text(condition.Reason), Message: text(condition.Message),
+		ConfigProblem: text(summary.ConfigProblem), Boot: readBoot(object),
+		TaintKeys: []string{api.DefaultTaintKey, api.ControllerTaintKey, api.StatusTaintKey, taintKey},
+	}
+	// A node's word is enough only for a key that no one else would have. It could otherwise have an operator remove any taint from it.
+	if strings.Contains(summary.TaintKey, api.Name) {
+		n.TaintKeys = append(n.TaintKeys, summary.TaintKey)
+	}
+	_, n.Observing = object.Labels[api.ObservingLabel]
+	_, n.Tainted = plan.MergeScheduling(object, append(n.TaintKeys, summary.TaintKey), nil, plan.Uncordon)
+	n.Version, n.ConfigHash, _ = strings.Cut(strings.TrimPrefix(text(object.Annotations[api.InfoAnnotation]), "version="), ",config=")
+
+	capacity := int(object.Status.Capacity.Pods().Value())
+	// With no record, a capacity below kubelet's default is in doubt.
+	if n.Reduced = capacity < summary.MaxPods; !recorded {
+		n.Reduced = capacity < 110 && !plan.LaunchedByKarpenter(object.Labels, object.Spec.Taints) && !n.Phase.Working()
+	}
+
+	n.State = n.state()
+	// What a dead nodeinit was waiting for may be long gone.
+	if n.noteSilence(condition, summary.TaintKey != "", now); !n.Silent {
+		for _, w := range summary.Waiting[:min(len(summary.Waiting), mostEntries)] {
+			n.Waiting = append(n.Waiting, Wait{text(w.Name), text(w.Reason), w.Since, text(w.Fix)})
+		}
+	}
+	n.readNotes(summary)
+	if missing := summary.NoGrant; missing.Reason != "" {
+		n.NoGrant, n.Waiting = true, append(n.Waiting, Wait{waits.Manifests, "is not held, since " + text(missing.Reason), n.Since, text(missing.Fix)})
+	}
+	// An observing node is open to workloads while it waits.
+	open := n.Phase == "" || n.Phase == api.Released || n.Observing && n.Phase != api.Degraded
+	if n.Stuck = n.Silent || n.NoGrant || n.WithoutConfig || n.Tainted || !open; n.Stuck && len(n.Waiting) == 0 {
+		n.Waiting = []Wait{{Name: api.Name, Reason: cmp.Or(n.Message, "has yet to report"), Since: n.Since}}
+	}
+	return n
+}
+
+func (n *Node) noteSilence(condition corev1.NodeCondition, hadStartupTaint bool, now time.Time) {
+	wait, ready := Wait{Name: api.Name}, conditionOf(n.Object, corev1.NodeReady)
+	switch {
+	case condition.Type == "" && n.Tainted && now.Sub(n.Since) > firstWord:
+		wait.Since, wait.Reason, wait.Fix = n.Since, "has never started", "its download may have failed; see the machine's console log"
+	case condition.Type == "":
+		return
+	case n.State == Unreachable && !n.Heartbeat.After(ready.LastTransitionTime.Time):
+		wait.Since, wait.Reason, wait.Fix = ready.LastTransitionTime.Time, "has stopped reporting, and so has kubelet", "see whether the machine is running"
+	// A nodeinit that runs says so at once when its taint has gone.
+	case hadStartupTaint && !n.Tainted && n.Held() && now.Sub(n.Heartbeat) > catchingUp:
+		n.Phase = api.Released
+		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has not reported since its taint was removed", deadFix
+	case now.Sub(n.Heartbeat) <= longestSilence:
+		return
+	default:
+		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has stopped reporting", deadFix
+	}
+	n.Silent, n.Waiting = true, []Wait{wait}
+}
+
+func readBoot(object *corev1.Node) *report.Boot {
+	var b report.Boot
+	if json.Unmarshal([]byte(object.Annotations[api.BootAnnotation]), &b) != nil {
+		return nil
+	}
+	seconds := func(untrusted float64) float64 { return min(max(untrusted, 0), longestBoot) }
+	stages := map[string]float64{}
+	for _, stage := range report.Stages() {
+		stages[stage] = seconds(b.Stages[stage])
+	}
+	b.ID, b.Cause, b.Stages = text(b.ID), report.ReleaseCause(text(string(b.Cause))), stages
+	for _, steps := range []*[]report.Step{&b.Waits, &b.Pulls} {
+		*steps = (*steps)[:min(len(*steps), mostEntries)]
+		for i, step := range *steps {
+			(*steps)[i] = report.Step{Name: text(step.Name), Start: seconds(step.Start), End: max(seconds(step.Start), seconds(step.End))}
+		}
+	}
+	return &b
+}
+
+// WaitsFor takes a wait's name, with or without its kind, as in "check haproxy" or "haproxy".
+func (n Node) WaitsFor(name string) bool {
+	return slices.ContainsFunc(n.Waiting, func(w Wait) bool { return w.Name == name || strings.HasSuffix(w.Name, " "+name) })
+}
+
+// Held also goes by the phase, for a taint whose key is not known here.
+func (n Node) Held() bool { return n.Tainted || n.Phase != "" && !n.Phase.Working() && !n.Observing }
+
+// WithoutTaints is the Node without nodeinit's taints and cordon, and whether that differs. A cordon stays if a drain may have begun under it.
+func (n Node) WithoutTaints() (plan.Scheduling, bool) {
+	return plan.MergeScheduling(n.Object, n.TaintKeys, nil, n.cordonToLeave())
+}
+
+func (n Node) cordonToLeave() plan.Cordon {
+	if plan.HasCordonRecord(n.Object) && plan.OtherCordoner(n.Object)+plan.DrainTaintSinceCordon(n.Object) != "" {
+		return plan.LeaveCordon
+	}
+	return plan.Uncordon
+}
+
+// Released goes by the Node too.
+func (n Node) Released() bool {
+	return n.Phase == api.Released && n.State != Tainted && n.State != Unreachable
+}
+
+// HasStartupTaint reports whether the Node has one of nodeinit's other than the status taint.
+func (n Node) HasStartupTaint() bool {
+	return slices.ContainsFunc(n.Object.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key != api.StatusTaintKey && slices.Contains(n.TaintKeys, t.Key)
+	})
+}
+
+// OnHold reports whether an operator has asked for the taint.
+func (n Node) OnHold() bool { return startup.NodeOverride(n.Object) == api.OverrideHold }
+
+// OnlyLacksPermission reports whether nodeinit has done all but remove the taint.
+func (n Node) OnlyLacksPermission() bool {
+	return len(n.Waiting) == 1 && n.Waiting[0].Name == waits.Taint
+}
+
+// Status is what nodeinit status would say on the node, as far as the Node shows it.
+func (n Node) Status() report.Status {
+	s := report.Status{
+		Phase: n.Phase, Node: n.Name, Version: n.Version, ConfigHash: n.ConfigHash, Tainted: n.Tainted, Running: !n.Silent,
+		Waiting: []report.Wait{}, Timeline: []report.Span{}, Pulls: append([]prepull.Status{}, n.PullErrors...), Checks: append([]report.Check{}, n.Failing...),
+		State: string(n.State), Reported: n.Heartbeat, Warnings: n.Notes,
+	}
+	for _, w := range n.Waiting {
+		s.Waiting, s.Draining = append(s.Waiting, report.Wait{Name: w.Name, Reason: w.Reason, Since: w.Since, Fix: w.Fix}), s.Draining || w.Name == waits.Drain
+	}
+	if n.Phase == api.Released {
+		s.Message = n.Message
+	}
+	if n.Reduced && n.Phase != "" {
+		s.MaxPods = int(n.Object.Status.Capacity.Pods().Value())
+	}
+	if n.Boot != nil {
+		s.BootTime, s.ReleaseCause = n.Boot.Time, n.Boot.Cause
+	}
+	// Of an adopted node, the record would show the machine's uptime as its boot.
+	if n.Boot != nil && n.Boot.Cause != report.Adopted {
+		s.Timeline = append(s.Timeline, n.Boot.Timeline()...)
+	}
+	// The record ends at the node's last write, and what was under way then still is.
+	for i, span := range s.Timeline {
+		if s.ReleaseCause == "" && !n.Silent && span.End > n.Boot.Total()-0.5 && (span.Name == string(n.Phase) || span.Kind == report.WaitSpan && n.WaitsFor(span.Name)) {
+			s.Timeline[i].End = 0
+		}
+	}
+	return s
+}

@@ -1,0 +1,84 @@
+package fleet
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// A State is what a Node's Ready condition and taints say. Its values are a public format.
+type State string
+
+// The states. The first that applies counts.
+const (
+	Unreachable State = "Unreachable"
+	Tainted     State = "Tainted"
+	NotReady    State = "NotReady"
+	Cordoned    State = "Cordoned"
+	Open        State = "Open"
+)
+
+func (n Node) state() State {
+	switch ready := conditionOf(n.Object, corev1.NodeReady).Status; {
+	case ready == corev1.ConditionUnknown:
+		return Unreachable
+	case n.Tainted:
+		return Tainted
+	case ready == corev1.ConditionFalse:
+		return NotReady
+	case n.Object.Spec.Unschedulable:
+		return Cordoned
+	}
+	return Open
+}
+
+var releaseNotes = map[report.ReleaseCause]string{
+	report.GaveUp: "released without something that it had waited for", report.Deadline: "released at the deadline, without something required",
+	report.Override: "released by an override", report.SomeoneElse: "released by someone else",
+}
+
+func (n *Node) readNotes(summary report.Summary) {
+	n.Notes, n.Reloaded = []string{}, summary.Reloaded
+	note := func(applies bool, what string) {
+		if applies {
+			n.Notes = append(n.Notes, what)
+		}
+	}
+	// An earlier release does not say whether it has a last good config, as it would not after a rollback.
+	n.WithoutConfig = *cmp.Or(summary.WithoutConfig, new(n.ConfigHash == "unreadable" || n.ConfigProblem != ""))
+	if n.WithoutConfig && !n.Silent && !n.WaitsFor(waits.Config) && !n.WaitsFor(waits.ClusterConfig) {
+		n.Waiting = append(n.Waiting, Wait{waits.Config, "runs without its config: " + cmp.Or(n.ConfigProblem, "this version cannot read it"), n.Since,
+			"correct the config, or give the node the version that it was written for"})
+	}
+	note(n.ConfigProblem != "" && !n.WithoutConfig, "the config in force is an earlier one: "+n.ConfigProblem)
+	override := startup.NodeOverride(n.Object)
+	note(override != "", "has the override "+text(override))
+	if n.Boot != nil {
+		note(n.Boot.Reboot && n.Held() && !n.Phase.Working(), "is held after a reboot")
+		note(n.Phase.Working() && releaseNotes[n.Boot.Cause] != "", releaseNotes[n.Boot.Cause])
+	}
+	for _, check := range summary.Failing[:min(len(summary.Failing), mostEntries)] {
+		check = report.Check{Name: text(check.Name), Reason: text(check.Reason)}
+		n.Failing = append(n.Failing, check)
+		note(!n.WaitsFor(waits.CheckPrefix+check.Name), "check "+check.Name+" fails, and is set aside by a release until it has passed")
+	}
+	for _, pull := range summary.PullErrors[:min(len(summary.PullErrors), mostEntries)] {
+		n.PullErrors = append(n.PullErrors, prepull.Status{Image: text(pull.Image), State: prepull.State(text(string(pull.State))), Error: text(pull.Error)})
+		note(true, "cannot pre-pull "+text(pull.Image))
+	}
+}
+
+// WithStatusTaint is the Node with the taint of nodeinit hold, or without it.
+func (n Node) WithStatusTaint(with bool) (plan.Scheduling, bool) {
+	var own []corev1.Taint
+	if with {
+		own = append(own, plan.StatusTaint())
+	}
+	return plan.MergeScheduling(n.Object, []string{plan.StatusTaint().Key}, own, n.cordonToLeave())
+}

@@ -1,0 +1,74 @@
+package health
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+const (
+	// firstRun is how long a container with no probe must have been up. Kubelet calls it ready from its start, even if it is about to exit.
+	firstRun = 3 * time.Second
+	// longestProof bounds what is asked of a container that has crashed after a long run. It is within the default optional deadline.
+	longestProof = 2 * time.Minute
+)
+
+// available judges a pod that is Ready. One that has yet to stay up for long enough is unknown, and so neither taints a node nor frees it.
+func (e *evaluation) available(pod *corev1.Pod) Verdict {
+	containers := pods.LastingContainers(pod)
+	// After a reboot, the API server still shows dead pods as Ready.
+	if len(containers) == 0 || slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return e.startOf(c) == 0 }) {
+		return fail(about(pod, waits.PodNotRunning))
+	}
+	wait := func(code waits.Code, length time.Duration) Verdict {
+		reason := about(pod, code)
+		reason.Want = length.String()
+		return unknown(reason)
+	}
+	for _, c := range containers {
+		code, proof := waits.PodJustStarted, firstRun
+		if pods.Probed(pod, c.Name) {
+			proof = 0
+		}
+		// A run that the reboot ended was no crash.
+		if last := c.LastTerminationState.Terminated; last != nil && e.seen.Instant(last.StartedAt.Time) > 0 {
+			code, proof = waits.PodRestarted, min(max(last.FinishedAt.Sub(last.StartedAt.Time), 0)+firstRun, longestProof)
+		}
+		if !e.clock.Elapsed(proof, e.startOf(c)) {
+			return wait(code, proof)
+		}
+	}
+	if minReady := e.minReady(pod); minReady > 0 && (!pods.Ready(pod) || !e.clock.Reached(e.readySince(pod, containers[0]).Add(minReady))) {
+		return wait(waits.PodNotAvailable, minReady)
+	}
+	return pass()
+}
+
+// startOf is 0 for a container that is not running.
+func (e *evaluation) startOf(c corev1.ContainerStatus) observed.Instant {
+	return e.seen.Running[pods.ContainerID(c)]
+}
+
+// minReady is known only while the DaemonSets are listed, which is until the release.
+func (e *evaluation) minReady(pod *corev1.Pod) time.Duration {
+	key := pods.DaemonSet(pod)
+	if i := slices.IndexFunc(e.in.DaemonSets, func(ds *appsv1.DaemonSet) bool { return plan.Key(ds) == key }); i >= 0 {
+		return time.Duration(e.in.DaemonSets[i].Spec.MinReadySeconds) * time.Second
+	}
+	return 0
+}
+
+// readySince goes by a container's start if the condition's time cannot be right, as after the clock has been stepped.
+func (e *evaluation) readySince(pod *corev1.Pod, c corev1.ContainerStatus) observed.Instant {
+	if since := e.seen.Instant(pods.ReadySince(pod)); since <= e.clock.Now.Add(observed.BootTimeDrift) {
+		return max(since, e.startOf(c))
+	}
+	return e.startOf(c)
+}

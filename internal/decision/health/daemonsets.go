@@ -1,0 +1,143 @@
+package health
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// A DaemonSetVerdict passes if the DaemonSet has an available pod on the node.
+type DaemonSetVerdict struct {
+	Verdict
+	// Key is its namespace/name.
+	Key string
+	// Object is nil unless it was listed, and targets the node.
+	Object *appsv1.DaemonSet
+	Pods   []*corev1.Pod
+	// ProbeDue are those of Pods that kubelet would find Ready if it probed them now.
+	ProbeDue []*corev1.Pod
+	// Flapping says that it passes only because a readiness flap after kubelet's restart is overlooked.
+	Flapping bool
+	// Elsewhere is for a required DaemonSet that exists, and neither targets the node nor has a pod on it.
+	Elsewhere bool
+}
+
+// daemonSets judges each that is required or discovered.
+func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdict) {
+	rules, seen := e.cfg.DaemonSets, e.seen
+	if !rules.Discover && len(rules.Require) == 0 || !seen.NodeSource.Current || seen.Node == nil {
+		return nil, nil
+	}
+	sources = []Verdict{source(seen.DaemonSetSource).named(waits.DaemonSets), source(seen.PodSource).named(waits.Pods)}
+	if !seen.DaemonSetSource.Current || !seen.PodSource.Current {
+		return sources, nil
+	}
+
+	judged := map[string]bool{api.DaemonSet: true}
+	add := func(key string, object *appsv1.DaemonSet) {
+		if !judged[key] && (rules.Requires(key) || rules.Discover && !rules.Ignores(key)) {
+			verdicts = append(verdicts, e.daemonSet(key, object))
+		}
+		judged[key] = true
+	}
+	for _, ds := range e.in.DaemonSets {
+		add(plan.Key(ds), ds)
+	}
+	// A pod is proof that its DaemonSet targets the node, though that may be newer than the list, or older than a taint.
+	for _, key := range slices.Sorted(maps.Keys(e.groups)) {
+		add(key, nil)
+	}
+	listed := plan.Keys(seen.DaemonSets)
+	for _, key := range rules.Require {
+		if !judged[key] {
+			missing := fail(waits.Reason{Code: waits.NoDaemonSet}).named(waits.DaemonSetPrefix + key)
+			verdicts = append(verdicts, DaemonSetVerdict{Verdict: missing, Key: key, Elsewhere: listed[key]})
+		}
+	}
+	return sources, verdicts
+}
+
+func source(s observed.Source) Verdict {
+	if s.Current {
+		return pass()
+	}
+	return unknown(waits.FromSource(s.Problem))
+}
+
+func (e *evaluation) daemonSet(key string, object *appsv1.DaemonSet) DaemonSetVerdict {
+	group := e.groups[key]
+	v := DaemonSetVerdict{Verdict: fail(waits.Reason{Code: waits.NoPod, Subject: key}), Key: key, Object: object, Pods: group}
+	if len(group) > 0 {
+		v.Verdict = e.anyPod(group)
+	}
+	v.Name, v.Flapping = waits.DaemonSetPrefix+key, v.Passes() && !slices.ContainsFunc(group, e.ready)
+	for _, pod := range group {
+		if !v.Passes() && e.probeDue(pod) {
+			v.ProbeDue = append(v.ProbeDue, pod)
+		}
+	}
+	return v
+}
+
+// ready goes by kubelet's verdict. Only with readiness: probe does nodeinit's own count too.
+func (e *evaluation) ready(pod *corev1.Pod) bool { return pods.Ready(pod) || e.overrulesKubelet(pod) }
+
+func (e *evaluation) overrulesKubelet(pod *corev1.Pod) bool {
+	return e.cfg.DaemonSets.Readiness == config.ProbeReadiness && e.passesOwnProbes(pod)
+}
+
+// passesOwnProbes reports whether the containers that the pod's status names pass their probes, as nodeinit runs them.
+func (e *evaluation) passesOwnProbes(pod *corev1.Pod) bool {
+	ids := e.seen.Serving[pod.UID]
+	return len(ids) > 0 && slices.Equal(ids, pods.ContainerIDs(pod))
+}
+
+// probeDue reports whether all that keeps the pod from being Ready is the period of a readiness probe. Kubelet runs none before a container has started.
+func (e *evaluation) probeDue(pod *corev1.Pod) bool {
+	containers := pods.LastingContainers(pod)
+	return e.cfg.DaemonSets.Readiness == config.AutoReadiness && e.passesOwnProbes(pod) &&
+		slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return !c.Ready }) &&
+		!slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return c.Started == nil || !*c.Started })
+}
+
+// anyPod passes if one of a DaemonSet's pods does; there are two during a surge.
+func (e *evaluation) anyPod(group []*corev1.Pod) (best Verdict) {
+	// A cache has no order, and the reason should keep to one pod.
+	for i, pod := range slices.SortedFunc(slices.Values(group), func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) }) {
+		if v := e.pod(pod); i == 0 || v.Passes() || v.Outcome == observed.Unknown && best.Outcome == observed.Fail {
+			best = v
+		}
+	}
+	return best
+}
+
+func (e *evaluation) pod(pod *corev1.Pod) Verdict {
+	switch runtime := e.seen.RunningSource; {
+	case !e.ready(pod) && !e.flapping(pod):
+		reason, fix := pods.Explain(pod)
+		explained := waits.From(observed.Problem{Reason: reason, Fix: fix})
+		if pods.MarkedUnready(pod) {
+			return unknown(explained)
+		}
+		return fail(explained)
+	case !e.overrulesKubelet(pod) && !e.readyBeforeRestart(pod) && e.notProbedYet(pod):
+		return unknown(about(pod, waits.PodNotProbed))
+	case !runtime.Current:
+		return unknown(waits.Reason{Code: waits.PodNotConfirmed, Subject: pod.Name, Problem: runtime.Problem})
+	}
+	return e.available(pod)
+}
+
+func about(pod *corev1.Pod, code waits.Code) waits.Reason {
+	return waits.Reason{Code: code, Subject: pod.Name, Problem: observed.Problem{Fix: pods.Describe(pod)}}
+}

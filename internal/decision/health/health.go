@@ -1,0 +1,123 @@
+// Package health says of each thing that a node depends on whether it passes, fails or is unknown, and why.
+//
+// It is pure, and is the only package that knows when a status is stale: after a reboot the API server still
+// shows the last boot, and a kubelet that has just restarted reports pods and devices wrongly for a while.
+package health
+
+import (
+	"maps"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// Input is what to judge, and how.
+type Input struct {
+	// DaemonSets are those that target the node.
+	DaemonSets []*appsv1.DaemonSet
+	Checks     []config.Check
+	// Released makes checks go by their interval and failureThreshold.
+	Released bool
+	// UsedBefore says that the machine has been released in some boot.
+	UsedBefore bool
+	// ReducedMaxPods is the highest reduced value that kubelet has had in this boot.
+	ReducedMaxPods int
+	// PlannedRestart says that nodeinit has restarted kubelet because everything passed.
+	PlannedRestart bool
+}
+
+// State is what cannot be observed again. Its JSON is a stored format.
+type State struct {
+	// Checks has each check that is for this node, by name.
+	Checks map[string]Check `json:"checks,omitempty"`
+	// KubeletStarts are its latest starts, oldest first.
+	KubeletStarts []observed.Instant `json:"kubeletStarts,omitempty"`
+	// CapacitySince is when the Node first showed the running kubelet's maxPods.
+	CapacitySince observed.Instant `json:"capacitySince,omitempty"`
+	// ReadyContainers are those of the pods that were Ready before a planned restart.
+	ReadyContainers []string `json:"readyContainers,omitempty"`
+	// Flaps has the moment at which each such pod was first seen not Ready afterwards, by UID.
+	Flaps map[string]observed.Instant `json:"flaps,omitempty"`
+	// Resources are the extended resources, and Drivers the DRA drivers, that the Node has had.
+	Resources []corev1.ResourceName `json:"resources,omitempty"`
+	Drivers   []string              `json:"drivers,omitempty"`
+}
+
+// AfterReboot keeps only which checks were failing.
+func (s State) AfterReboot() (kept State) {
+	for name, c := range s.Checks {
+		if c.Failing {
+			kept.Checks = with(kept.Checks, name, Check{Target: c.Target, Failing: true})
+		}
+	}
+	return kept
+}
+
+// A Verdict is how one thing stands now. Its Reason is empty if it passes.
+type Verdict struct {
+	waits.Wait
+	Outcome observed.Outcome
+}
+
+// Passes is short for the one outcome that lets a node go on.
+func (v Verdict) Passes() bool { return v.Outcome == observed.Pass }
+
+func pass() Verdict                  { return Verdict{Outcome: observed.Pass} }
+func fail(r waits.Reason) Verdict    { return Verdict{waits.Wait{Reason: r}, observed.Fail} }
+func unknown(r waits.Reason) Verdict { return Verdict{waits.Wait{Reason: r}, observed.Unknown} }
+
+func (v Verdict) named(name string) Verdict {
+	v.Name = name
+	return v
+}
+
+// Verdicts has one for each thing.
+type Verdicts struct {
+	Node Verdict
+	// ShowsMaxPods says that the Node's pod capacity is the running kubelet's, and CapacitySince since when.
+	ShowsMaxPods  bool
+	CapacitySince observed.Instant
+	// Sources are the lists that DaemonSets are judged by. Unless all pass, DaemonSets is empty.
+	Sources    []Verdict
+	DaemonSets []DaemonSetVerdict
+	Checks     []CheckVerdict
+	// Images are the required ones.
+	Images []Verdict
+	// Devices are those that the node has had, and DeviceNames names them.
+	Devices     []Verdict
+	DeviceNames []string
+}
+
+// Evaluate judges the node as it was seen.
+func Evaluate(cfg config.Config, seen *observed.State, in Input, prev State, clock *observed.Clock) (Verdicts, State) {
+	e := &evaluation{cfg: cfg, seen: seen, in: in, state: prev, clock: clock, groups: pods.ByDaemonSet(seen.Pods)}
+	e.noteKubeletStart()
+	v := Verdicts{Node: e.node().named(waits.Node), ShowsMaxPods: e.showsMaxPods(), CapacitySince: e.noteCapacity()}
+	v.Sources, v.DaemonSets = e.daemonSets()
+	v.Checks, v.Images = e.checks(), e.images()
+	v.Devices, v.DeviceNames = e.devices()
+	e.noteReadyContainers()
+	return v, e.state
+}
+
+type evaluation struct {
+	cfg   config.Config
+	seen  *observed.State
+	in    Input
+	state State
+	clock *observed.Clock
+	// groups has the pods of each DaemonSet.
+	groups map[string][]*corev1.Pod
+}
+
+// with adds to a copy, since the map may be the caller's.
+func with[V any](m map[string]V, key string, value V) map[string]V {
+	added := map[string]V{key: value}
+	maps.Copy(added, m)
+	return added
+}

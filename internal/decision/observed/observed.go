@@ -1,0 +1,147 @@
+// Package observed is the input of a decision: what the host, the container runtime and the API server show of the node.
+package observed
+
+import (
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+)
+
+// BootTimeDrift is how far State.BootTime may be off. It is in messages, so it moves only when the clock is stepped.
+const BootTimeDrift = 2 * time.Second
+
+// State is all that is known about the node at one moment. A decision changes none of it.
+type State struct {
+	// BootID is the kernel's ID of this boot, and BootTime the wall time at which it began.
+	BootID   string
+	BootTime time.Time
+	// Config is set when the config cannot be read and there is no last good one.
+	Config        Problem
+	ClusterConfig ClusterConfig
+	Kubelet       Kubelet
+	// Uninstalling is set during nodeinit uninstall, and Stopping once nodeinit has been told to end.
+	Uninstalling, Stopping bool
+	// GrantFound says that the cluster now has what the hook found it to lack.
+	GrantFound bool
+	// Connected is when kubelet's credentials could first be used.
+	Connected Instant
+
+	// Node is the last version seen, or nil if there is none.
+	Node       *corev1.Node
+	NodeSource Source
+	// Pods are those bound to the node.
+	Pods      []*corev1.Pod
+	PodSource Source
+	// PodsOnDisk stands in for them while there is no Node: kubelet's directory has more than its static pods, or cannot be read.
+	PodsOnDisk bool
+	// DaemonSets are all of the cluster's. They are listed only until the release.
+	DaemonSets      []*appsv1.DaemonSet
+	DaemonSetSource Source
+	// DaemonSetsListed is when that list arrived.
+	DaemonSetsListed Instant
+	// Pending are the cluster's unschedulable pods, as they were last listed while the node was held.
+	Pending []plan.PendingPods
+	// Drivers has each DRA driver with a ResourceSlice on the node, and whether it has published them all.
+	Drivers      map[string]bool
+	DriverSource Source
+	// Running has the start of each container that the runtime is running, by its ID.
+	Running       map[string]Instant
+	RunningSource Source
+	// Serving has the containers of each pod that passes its probes, as nodeinit runs them.
+	Serving map[types.UID][]string
+	Files   Files
+	// Images says of each pre-pulled image, by its normalized name, whether it is on the node, or else why not.
+	Images map[string]Source
+	// Missing is true for each Secret or ConfigMap that was looked for and does not exist.
+	Missing map[pods.Mount]bool
+
+	// Checks has a result for each check of the host that has been tried, by name.
+	Checks map[string]CheckResult
+
+	TaintLease, DrainLease Lease
+	// Refusals says why pods could not be evicted.
+	Refusals map[types.UID]Problem
+	// TaintWrite is why the last change to nodeinit's taints failed.
+	TaintWrite Problem
+	// WindowRefused is why the API server denied the last cordon window, though it allows nodeinit's other changes.
+	WindowRefused Problem
+}
+
+// WallTime converts a moment on the boot clock.
+func (s *State) WallTime(at Instant) time.Time { return s.BootTime.Add(time.Duration(at)) }
+
+// Instant converts a wall time. One from before this boot is negative.
+func (s *State) Instant(at time.Time) Instant { return Instant(at.Sub(s.BootTime)) }
+
+// NodeCondition returns the Node's condition of that type, or an empty one.
+func (s *State) NodeCondition(kind corev1.NodeConditionType) corev1.NodeCondition {
+	if s.Node != nil {
+		for _, c := range s.Node.Status.Conditions {
+			if c.Type == kind {
+				return c
+			}
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+// Labels returns the Node's, or kubelet's own until there is a Node.
+func (s *State) Labels() map[string]string {
+	if s.Node == nil {
+		return s.Kubelet.Labels
+	}
+	return s.Node.Labels
+}
+
+// NodeTaints returns the Node's taints, or none if there is no Node.
+func (s *State) NodeTaints() []corev1.Taint {
+	if s.Node == nil {
+		return nil
+	}
+	return s.Node.Spec.Taints
+}
+
+// A Problem says what is wrong and what a person can do about it. The zero value is no problem.
+type Problem struct {
+	Reason string `json:"reason,omitempty"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// A Source says whether an observation can be relied on. The zero value has not answered yet.
+type Source struct {
+	Current bool
+	Problem
+}
+
+// ClusterConfig is how things stand with the ConfigMap that configFrom names.
+type ClusterConfig struct {
+	// InForce says that the node has had a good config from it.
+	InForce bool
+	// Changed is the new hash, in the one decision that follows a change of it.
+	Changed string
+	// Source is current if that is the latest.
+	Source
+}
+
+// Files is what the manifests on the node's disk hold.
+type Files struct {
+	DaemonSets []*appsv1.DaemonSet
+	StaticPods []*corev1.Pod
+}
+
+// A Lease is where the node stands with one pool of the disruption limit. The zero value has not answered yet.
+type Lease struct {
+	Held bool
+	// Lasting says that it would outlast the node.
+	Lasting bool
+	// Full says that other nodes hold all of the pool's Size.
+	Full bool
+	Size int
+	// Problem is why the pool cannot be asked.
+	Problem
+}

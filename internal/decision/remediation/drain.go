@@ -1,0 +1,102 @@
+package remediation
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// Drain is how far the drain for the present failure has come. Its JSON is a stored format.
+type Drain struct {
+	Since observed.Instant `json:"since,omitempty"`
+	End   DrainEnd         `json:"end,omitempty"`
+	// Tolerant are the pods that tolerate the status taint and were there when it began.
+	Tolerant []types.UID `json:"tolerant,omitempty"`
+	// Retries counts the earlier drains that have timed out, and TimedOutAt is when this one did.
+	Retries    int              `json:"retries,omitempty"`
+	TimedOutAt observed.Instant `json:"timedOutAt,omitempty"`
+}
+
+// longestPause bounds the pause before a retry, unless drain.timeout is longer. In that pause other nodes get the Lease.
+const longestPause = time.Hour
+
+// A DrainEnd is empty while the drain lasts.
+type DrainEnd string
+
+// The ends.
+const (
+	Drained  DrainEnd = "Drained"
+	TimedOut DrainEnd = "TimedOut"
+)
+
+// drain evicts a tainted node's workloads, until that has once succeeded for this failure. Without confirmed,
+// which says that the last attempt at the check failed too, it pauses.
+func (r *response) drain(confirmed bool) {
+	seen := r.seen
+	r.retryDrain()
+	// Without the taint, the evicted pods' successors could be scheduled here again.
+	if r.Drain.End != "" || !r.Tainted || !r.hasStatusTaint() {
+		return
+	}
+	r.result.ToEvict = r.toEvict()
+	switch {
+	case seen.PodSource.Current && len(r.result.ToEvict) == 0:
+		r.Drain.End, r.Drain.Tolerant = Drained, nil
+		return
+	case r.clock.Elapsed(r.cfg.Drain.Timeout, r.Drain.Since):
+		r.Drain.End, r.Drain.Tolerant = TimedOut, nil
+		r.retryDrain()
+		return
+	}
+
+	r.result.DrainLease = true
+	if !seen.DrainLease.Held {
+		r.awaitLease(api.DrainPool, seen.DrainLease, waits.NoFreeDrainLease)
+		return
+	}
+	if r.Drain.Since == 0 {
+		r.beginDrain()
+	}
+	r.wait(waits.Drain, waits.Reason{Code: waits.PodsLeft})
+	if confirmed && seen.TaintLease.Held && seen.TaintLease.Lasting && seen.PodSource.Current && seen.NodeSource.Current {
+		r.result.Evict = slices.DeleteFunc(slices.Clone(r.result.ToEvict), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	}
+}
+
+func (r *response) retryDrain() {
+	if r.Drain.End != TimedOut {
+		return
+	}
+	timeout := r.cfg.Drain.Timeout
+	r.Drain.TimedOutAt = cmp.Or(r.Drain.TimedOutAt, r.clock.Now)
+	if r.clock.Elapsed(max(timeout, min(min(timeout, longestPause)<<min(r.Drain.Retries, 16), longestPause)), r.Drain.TimedOutAt) {
+		r.Drain = Drain{Retries: r.Drain.Retries + 1}
+	}
+}
+
+// toEvict takes, of the pods that tolerate the taint, only those that the drain began with: they may be replaced on this very node.
+func (r *response) toEvict() []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(r.seen.Pods), func(pod *corev1.Pod) bool {
+		newcomer := r.Drain.Since != 0 && plan.PodTolerates(&pod.Spec, plan.StatusTaint()) && !slices.Contains(r.Drain.Tolerant, pod.UID)
+		return !pods.Workload(pod) || pods.Protected(pod, r.cfg.Drain.DeleteEmptyDirData) != pods.Unprotected || newcomer
+	})
+}
+
+func (r *response) beginDrain() {
+	r.Drain = Drain{Since: r.clock.Now, Retries: r.Drain.Retries}
+	for _, pod := range r.result.ToEvict {
+		if plan.PodTolerates(&pod.Spec, plan.StatusTaint()) {
+			r.Drain.Tolerant = append(r.Drain.Tolerant, pod.UID)
+		}
+	}
+	r.clock.Elapsed(r.cfg.Drain.Timeout, r.Drain.Since)
+}

@@ -1,0 +1,76 @@
+package remediation
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/nodeinit/nodeinit/internal/decision/health"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// History is what a check has done on this machine. Its JSON is a stored format.
+type History struct {
+	// Target is the check's. A pass under its name at another says nothing of it.
+	Target string `json:"target,omitempty"`
+	// Excused says that the node was released in spite of the check, which so counts only after it has passed.
+	Excused bool `json:"excused,omitempty"`
+	// HasPassed is needed for a drain. A check that never has may just be mistyped.
+	HasPassed bool `json:"hasPassed,omitempty"`
+	// Intolerant says that the last pod of the check's DaemonSet did not tolerate the status taint.
+	Intolerant bool `json:"intolerant,omitempty"`
+}
+
+// A Failure is a check that counts against the node.
+type Failure struct {
+	health.CheckVerdict
+	History
+	// Why is the reason with the check's thresholds applied.
+	Why waits.Reason
+}
+
+func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
+	before, notReady := r.Checks, r.DaemonSets
+	r.Checks, r.DaemonSets, r.Failing = map[string]History{}, nil, nil
+	add := func(v health.CheckVerdict, history History, forDaemonSet bool) {
+		name, failing := v.Config.Name, v.State.Failing
+		// A new hold waits for the DaemonSet itself, if that still targets the node.
+		if forDaemonSet && in.Released && !v.Passes() {
+			r.DaemonSets, failing = append(r.DaemonSets, name), true
+		}
+		history.Excused = history.Excused || in.ExcuseFailing && failing
+		if r.Checks[name] = history; !failing || history.Excused {
+			return
+		}
+		failure := Failure{v, history, cmp.Or(v.State.Reason, v.Reason)}
+		// After a reboot, every check fails for a moment. Only a taint from before then stays, since that had a Lease.
+		r.result.TaintConfigured = r.result.TaintConfigured || !forDaemonSet && r.asksForTaint(failure) && (in.Released || r.hasNoScheduleTaint())
+		if in.Released {
+			r.Failing, r.result.Failures = append(r.Failing, name), append(r.result.Failures, failure)
+		}
+	}
+	for _, v := range checks {
+		was, known := before[v.Config.Name]
+		add(v, was.after(v, known, in), slices.Contains(notReady, v.Config.Name))
+	}
+	for _, ds := range in.NotReady {
+		v := health.CheckVerdict{Verdict: ds.Verdict, Config: checkFor(ds.Key), Pods: ds.Pods}
+		v.Name = waits.CheckPrefix + ds.Key
+		add(v, History{Intolerant: ds.Object != nil && !plan.Tolerates(ds.Object, plan.StatusTaint())}, true)
+	}
+}
+
+func (h History) after(v health.CheckVerdict, known bool, in Input) History {
+	if edited := h.Target != "" && h.Target != v.State.Target; edited || !known {
+		h.HasPassed = false
+		if in.ExcuseOptional {
+			h.Excused = v.Config.Optional
+		}
+	}
+	h.Target, h.HasPassed = v.State.Target, h.HasPassed || v.Passes()
+	h.Excused = !v.Passes() && (h.Excused || in.ExcuseAll)
+	if len(v.Pods) > 0 {
+		h.Intolerant = !plan.PodTolerates(&v.Pods[0].Spec, plan.StatusTaint())
+	}
+	return h
+}

@@ -1,0 +1,106 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+)
+
+// NewStatus describes a decision for nodeinit status.
+func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r *Report, pulls []prepull.Status) Status {
+	status := Status{
+		Phase: r.Phase, Node: seen.Kubelet.NodeName, MaxPods: seen.Kubelet.ReducedMaxPods, MaxPodsReason: d.Startup.NotReduced,
+		Waiting: []Wait{}, Checks: []Check{}, Pulls: append([]prepull.Status{}, pulls...), Warnings: slices.Concat(r.Warnings, warnings(seen, d)),
+		BootTime: seen.BootTime.UTC(), Running: true,
+		Tainted: seen.Node != nil && d.Taints.Remain(seen.Node), Draining: d.Next.Remediation.Drain.Since != 0 && d.Next.Remediation.Drain.End == "",
+	}
+	if d.Next.Released() {
+		status.ReleaseCause = r.ReleaseCause
+	}
+	switch r.Phase {
+	case api.Degraded:
+		status.Message = r.remedy(d)
+	case api.Released:
+		status.Message = r.Release.Message
+	default:
+	}
+	for _, check := range d.Health.Checks {
+		status.Checks = append(status.Checks, Check{check.Config.Name, check.State.Status == corev1.ConditionTrue, CheckReason(cfg, check.State.Reason)})
+	}
+
+	for _, label := range d.Labels.Pending {
+		status.PendingLabels = append(status.PendingLabels, PendingLabel{label.Key, label.Value, status.BootTime.Add(time.Duration(label.At)).Truncate(time.Second)})
+	}
+
+	add := func(kind, name string, from, to observed.Instant) {
+		status.Timeline = append(status.Timeline, Span{kind, name, seconds(from), seconds(to)})
+	}
+	for _, span := range r.Timeline {
+		add(span.Kind, span.Name, span.From, span.To)
+	}
+	add(PhaseSpan, string(r.Phase), r.PhaseSince, 0)
+	for _, w := range r.Waiting {
+		since := status.BootTime.Add(time.Duration(w.Since)).Truncate(time.Second)
+		status.Waiting = append(status.Waiting, Wait{w.Name, w.Reason, since, w.Fix})
+		add(WaitSpan, w.Name, w.Since, 0)
+	}
+	// BootTime carries a monotonic reading, so a stepped clock does not move a pull.
+	instant := func(t time.Time) observed.Instant {
+		if t.IsZero() {
+			return 0
+		}
+		return observed.Instant(t.Sub(seen.BootTime))
+	}
+	for _, p := range pulls {
+		if !p.Started.IsZero() && p.State != prepull.Present && !p.Reason.ForWorkload() {
+			add(pullSpan, p.Image, instant(p.Started), instant(p.Finished))
+		}
+	}
+	slices.SortStableFunc(status.Timeline, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
+	return status
+}
+
+// warnings are the faults that only nodeinit status tells of.
+func warnings(seen *observed.State, d *decision.Decision) (all []string) {
+	if seen.Uninstalling {
+		all = append(all, "this report is from nodeinit uninstall; if that has ended, run it again, or systemctl start nodeinit")
+	}
+	if hook := seen.Kubelet.NoHook; hook != "" {
+		all = append(all, "kubelet's unit has no hook: "+hook)
+	}
+	if missing := d.Startup.NoGrant; missing.Reason != "" {
+		all = append(all, "nodeinit only observes, since "+missing.Reason+" ("+missing.Fix+")")
+	}
+	var paused []string
+	for _, check := range d.Health.Checks {
+		if check.Paused() && !seen.Kubelet.Running {
+			paused = append(paused, check.Name)
+		}
+	}
+	if len(paused) > 0 {
+		all = append(all, "paused while kubelet is not running: "+list(paused))
+	}
+	if trouble := seen.NodeSource.Reason; trouble != "" && d.Next.Released() {
+		all = append(all, trouble)
+	}
+	return all
+}
+
+func seconds(i observed.Instant) float64 { return float64(time.Duration(i).Milliseconds()) / 1000 }
+
+// NotStarted is the status of a node on which nodeinit has not run in this boot.
+func NotStarted(version string, bootTime time.Time) Status {
+	bootTime = bootTime.UTC().Truncate(time.Second)
+	return Status{
+		Phase: api.Starting, Version: version, BootTime: bootTime, Timeline: []Span{}, Pulls: []prepull.Status{}, Checks: []Check{},
+		Waiting: []Wait{{Name: "nodeinit", Reason: "has not run in this boot", Since: bootTime, Fix: "nodeinit install --start"}},
+	}
+}

@@ -1,0 +1,140 @@
+package startup
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/health"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// lastingFault is longer than any source takes to answer again after an outage of the API server.
+const lastingFault = 90 * time.Second
+
+// applyDeadlines gives up what is optional and acts on what is required, each in its time.
+func (s *step) applyDeadlines(all []awaited) {
+	services := s.result.Services
+	services.Unmet = s.giveUp(all)
+
+	// A nodeinit that starts after the deadline looks before it acts.
+	pastDeadline := s.pastRequiredDeadline() && !slices.ContainsFunc(services.Unmet, unanswered)
+	required := slices.ContainsFunc(all, func(a awaited) bool { return !a.optional && slices.Contains(services.Unmet, a.Wait) })
+	stuck := (required || s.seen.TaintWrite != observed.Problem{}) && !s.heldByOperator()
+	services.Stuck = stuck && pastDeadline
+	s.runDeadlineCommand(stuck)
+
+	if len(services.Unmet) > 0 {
+		s.Hold.PassingSince = 0
+	} else if s.Hold.PassingSince = cmp.Or(s.Hold.PassingSince, s.clock.Now); !s.clock.Elapsed(s.cfg.StableFor, s.Hold.PassingSince) {
+		services.Unmet = []waits.Wait{{Name: waits.StableFor, Reason: waits.Reason{Code: waits.NotStableYet}}}
+	}
+
+	services.Waiver = s.waiver(pastDeadline)
+	services.Pass = s.State != Registering && s.seen.Node != nil && !s.heldByOperator() && (len(services.Unmet) == 0 || services.Waiver != NoWaiver)
+	if services.Pass {
+		services.Waived = services.Unmet
+	}
+}
+
+func unanswered(w waits.Wait) bool { return w.Code == waits.NoAnswer }
+
+func (s *step) pastRequiredDeadline() bool {
+	return s.clock.Elapsed(s.cfg.Deadline.Required, s.Hold.Since)
+}
+
+// giveUp returns the waits that are not overdue.
+func (s *step) giveUp(all []awaited) (rest []waits.Wait) {
+	deadlocked := s.networkNeedsRelease(all)
+	for _, a := range all {
+		if s.overdue(a) || deadlocked && (a.optional && !unanswered(a.Wait) || a.Code == waits.NodeNotReady) {
+			s.result.Services.GivenUp = append(s.result.Services.GivenUp, a.Wait)
+		} else {
+			rest = append(rest, a.Wait)
+		}
+	}
+	return rest
+}
+
+// networkNeedsRelease is for a cluster's first nodes. A network plugin may wait for a Deployment, as Cilium does for its operator, and
+// that waits for a released node. The sign is a DaemonSet that is Ready on no node, and has run on this one for the optional deadline.
+// One on the host's network that is Ready elsewhere is more likely the plugin, and only late.
+func (s *step) networkNeedsRelease(all []awaited) (overdue bool) {
+	if s.verdicts.Node.Code != waits.NodeNotReady {
+		return false
+	}
+	for _, a := range all {
+		switch ds := a.daemonSet; {
+		case ds == nil || ds.Object == nil:
+		case ds.Object.Status.NumberReady > 0 && ds.Object.Spec.Template.Spec.HostNetwork && len(ds.Pods) > 0:
+			return false
+		case ds.Object.Status.NumberReady == 0 && a.optional:
+			overdue = s.optionalDeadline(a.Name+" without a network", slices.ContainsFunc(ds.Pods, s.hasDoneItsPart)) || overdue
+		}
+	}
+	return overdue
+}
+
+// hasDoneItsPart reports whether kubelet has started the pod, or lacks only a Secret or a ConfigMap that does not exist.
+func (s *step) hasDoneItsPart(pod *corev1.Pod) bool {
+	return !pods.Creating(pod) || slices.ContainsFunc(pods.AwaitedMounts(pod), func(m pods.Mount) bool { return s.seen.Missing[m] })
+}
+
+// overdue counts an optional wait from when the thing could first have started: the Node was Ready, and no other party's taint kept it off.
+// Such a taint gets a deadline too, since the agent that removes it may be waiting for the release.
+func (s *step) overdue(a awaited) bool {
+	if !a.optional || unanswered(a.Wait) {
+		return false
+	}
+	name, blocked := a.Name, a.behind != nil && s.Hold.Startable[a.Name] == 0
+	if blocked {
+		name += " behind a taint"
+	}
+	return s.optionalDeadline(name, health.NodeReady(s.seen)) && (!blocked || !plan.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
+}
+
+// optionalDeadline reports whether that has passed since the named clock was first told to run.
+func (s *step) optionalDeadline(name string, run bool) bool {
+	if s.Hold.Startable[name] == 0 && run {
+		startable := map[string]observed.Instant{name: s.clock.Now}
+		maps.Copy(startable, s.Hold.Startable)
+		s.Hold.Startable = startable
+	}
+	return s.clock.Elapsed(s.cfg.Deadline.Optional, s.Hold.Startable[name])
+}
+
+// runDeadlineCommand is careful, since the command may end the machine: it is only for one that has never had a workload, and not for a brief fault.
+func (s *step) runDeadlineCommand(stuck bool) {
+	hold, deadline := &s.Hold, s.cfg.Deadline
+	hold.StuckSince = cmp.Or(hold.StuckSince, s.clock.Now)
+	// A pass that does not last for stableFor is no way out.
+	stable := !stuck && s.clock.Now.Sub(cmp.Or(hold.PassingSince, s.clock.Now)) >= s.cfg.StableFor
+	if stable || s.heldByOperator() || s.observing() || !s.surelyUnused() {
+		hold.StuckSince = 0
+	}
+	if s.result.Services.Stuck && len(deadline.Run) > 0 && !hold.DeadlineRan && s.clock.Elapsed(min(lastingFault, deadline.Required/2), hold.StuckSince) {
+		hold.DeadlineRan, s.result.RunDeadlineCommand = true, true
+	}
+}
+
+// surelyUnused reports whether the node is known never to have been open to workloads, and is not about to be.
+func (s *step) surelyUnused() bool {
+	switch {
+	case s.usedBefore(), s.Machine.Lost, s.Hold.Ramped, !s.seen.Kubelet.Record.Fresh:
+		return false
+	case NodeOverride(s.seen.Node) == api.OverrideRelease, s.fleetOverrideReleases():
+		return false
+	case s.Cause == NewNode:
+		// Someone may have removed the taint while nodeinit could not see.
+		return s.seen.NodeSource.Current
+	}
+	// Kubelet may reach an API server that nodeinit cannot.
+	return s.State == Registering && !s.seen.PodsOnDisk
+}

@@ -1,0 +1,198 @@
+package startup
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/health"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// Services is how the node's services stand against the release.
+type Services struct {
+	// Pass says that they no longer hold the node: they are healthy, or Waiver says why they need not be.
+	Pass   bool
+	Waiver Waiver
+	// What the release does not wait for: at the optional deadline, and by the waiver.
+	GivenUp, Waived []waits.Wait
+	// The same for DaemonSets that do not tolerate the taint, and for required ones that do not target the node.
+	Intolerant, Skipped []string
+	// Stuck says that the required deadline has passed with something required still missing. That is in Unmet, or is the permission to remove the taint.
+	Stuck bool
+	Unmet []waits.Wait
+
+	// last is the result of lastWaits, once it has been called.
+	last *[]waits.Wait
+}
+
+// An awaited thing is one that does not pass.
+type awaited struct {
+	waits.Wait
+	// optional ones are given up at the optional deadline.
+	optional bool
+	// behind is another party's transient taint, under which the thing may be unable to start.
+	behind *corev1.Taint
+	// daemonSet is set if the thing is one.
+	daemonSet *health.DaemonSetVerdict
+}
+
+func (s *step) servicesPass() bool { return s.services().Pass }
+
+func (s *step) serviceWaits() []waits.Wait {
+	if s.servicesPass() {
+		return nil
+	}
+	return s.services().Unmet
+}
+
+// services is worked out once in a Step, after the transitions that settle the cause.
+func (s *step) services() *Services {
+	if s.result.Services == nil {
+		s.result.Services = &Services{}
+		s.applyDeadlines(slices.Concat(s.awaitHost(), s.awaitNode(), s.awaitDaemonSets(), s.awaitImages(), s.awaitChecks()))
+	}
+	return s.result.Services
+}
+
+func (s *step) awaitHost() (all []awaited) {
+	if s.seen.Config != (observed.Problem{}) {
+		all = append(all, awaited{Wait: waits.Wait{Name: waits.Config, Reason: waits.From(s.seen.Config)}})
+	}
+	// nodeinit's own restart of kubelet is no failure.
+	if !s.seen.Kubelet.Running && (!s.Restarted || s.seen.Node == nil) {
+		all = append(all, awaited{Wait: s.kubeletWait()})
+	}
+	return all
+}
+
+func (s *step) awaitNode() (all []awaited) {
+	node := s.seen.Node
+	if !s.verdicts.Node.Passes() && (node != nil || s.seen.Kubelet.Running) {
+		all = append(all, awaited{Wait: s.verdicts.Node.Wait})
+	}
+	if node == nil || !s.seen.NodeSource.Current {
+		return all
+	}
+	add := func(name string, code waits.Code, optional bool, behind *corev1.Taint) {
+		all = append(all, awaited{Wait: waits.Wait{Name: name, Reason: waits.Reason{Code: code}}, optional: optional, behind: behind})
+	}
+	// A new node must not open without the checks that its config may have.
+	if from := s.seen.ClusterConfig; s.cfg.ConfigFrom.ConfigMap != "" && !from.InForce {
+		all = append(all, awaited{Wait: waits.Wait{Name: waits.ClusterConfig, Reason: waits.FromSource(from.Problem)}, optional: s.usedBefore()})
+	}
+	for _, label := range s.cfg.RolloutLabels {
+		if value, set := node.Labels[label.Key]; !s.usedBefore() && (!set || value != label.Value) {
+			add(waits.LabelPrefix+label.Key, waits.LabelNotSet, true, nil)
+		}
+	}
+	// The labels that come when such a taint goes decide which DaemonSets target the node.
+	switch taint := s.othersTaint(func(t corev1.Taint) bool { return plan.AwaitsSetUp(t) && t.Key != plan.KarpenterTaint }); {
+	case taint == nil:
+	case taint.Key == plan.CloudProviderTaint:
+		add(waits.CloudProvider, waits.CloudNotInitialized, true, taint)
+	default:
+		add(waits.TaintPrefix+taint.Key, waits.NotSetUp, true, taint)
+	}
+	// Karpenter's registration would put the taint back. A node that has only its label may never be registered.
+	registered := node.Labels["karpenter.sh/registered"] == "true" && !plan.HasTaint(node.Spec.Taints, plan.KarpenterTaint)
+	if kubelet := s.seen.Kubelet; kubelet.Karpenter && !s.neverTainted() && !registered {
+		add(waits.Karpenter, waits.KarpenterPending, !plan.HasTaint(kubelet.Taints, plan.KarpenterTaint), nil)
+	}
+	return all
+}
+
+func (s *step) awaitDaemonSets() (all []awaited) {
+	for _, source := range s.verdicts.Sources {
+		if !source.Passes() {
+			all = append(all, awaited{Wait: source.Wait})
+		}
+	}
+	services, holding := s.result.Services, s.holdingTaint()
+	for _, ds := range s.verdicts.DaemonSets {
+		required, tolerant := s.cfg.DaemonSets.Requires(ds.Key), ds.Object == nil || plan.Tolerates(ds.Object, holding)
+		switch {
+		case ds.Elsewhere:
+			services.Skipped = append(services.Skipped, ds.Key)
+		// A working node has had its chance to get this pod, and its taint keeps none away.
+		case !tolerant && !required && len(ds.Pods) == 0 && s.working && !s.Hold.Ramped:
+		// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
+		case !tolerant && !required && (len(ds.Pods) == 0 || s.observing() || s.Hold.Ramped):
+			services.Intolerant = append(services.Intolerant, ds.Key)
+		case !ds.Passes():
+			a := awaited{Wait: ds.Wait, optional: !required || s.Cause == Rebooted, daemonSet: &ds}
+			s.explainMissingPod(&a, ds, tolerant)
+			all = append(all, a)
+		}
+	}
+	return all
+}
+
+// explainMissingPod blames a taint, if one keeps the DaemonSet's pod away.
+func (s *step) explainMissingPod(a *awaited, ds health.DaemonSetVerdict, tolerant bool) {
+	if ds.Code != waits.NoPod {
+		return
+	}
+	a.behind = s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds.Object, t) })
+	switch {
+	case tolerant && a.behind != nil:
+		a.Reason = waits.Reason{Code: waits.BehindTaint, Subject: a.behind.Key}
+	case s.observing(), s.working && !s.isClosed():
+	case !tolerant:
+		a.Reason = waits.Reason{Code: waits.NotTolerant, Subject: s.holdingTaint().Key}
+	case !plan.Tolerates(ds.Object, s.closedTaint()):
+		a.Reason = s.awaitsWindow(ds.Key)
+	}
+}
+
+func (s *step) awaitImages() (all []awaited) {
+	for _, image := range s.verdicts.Images {
+		if !image.Passes() {
+			all = append(all, awaited{Wait: image.Wait, optional: s.Cause == Rebooted})
+		}
+	}
+	return all
+}
+
+func (s *step) awaitChecks() (all []awaited) {
+	for _, check := range s.verdicts.Checks {
+		if !check.Passes() {
+			// Any check may depend on a pod.
+			all = append(all, awaited{Wait: check.Wait, optional: check.Config.Optional || s.Cause == Rebooted, behind: s.othersTaint(func(corev1.Taint) bool { return true })})
+		}
+	}
+	return all
+}
+
+// A Waiver is why a node is released whatever its services do.
+type Waiver int
+
+// The waivers.
+const (
+	NoWaiver Waiver = iota
+	ByDeadline
+	ByUninstall
+	ByNodeOverride
+	ByFleetOverride
+	ByObserveMode
+)
+
+func (s *step) waiver(pastDeadline bool) Waiver {
+	switch {
+	case s.seen.Uninstalling:
+		return ByUninstall
+	case NodeOverride(s.seen.Node) == api.OverrideRelease:
+		return ByNodeOverride
+	case s.fleetOverrideReleases():
+		return ByFleetOverride
+	case s.cfg.Mode == config.Observe && !s.neverTainted():
+		return ByObserveMode
+	case pastDeadline && s.cfg.Deadline.Then == config.ThenRelease:
+		return ByDeadline
+	}
+	return NoWaiver
+}

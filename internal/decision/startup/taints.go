@@ -1,0 +1,102 @@
+package startup
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+)
+
+// taintEffect is what a state does with the startup taint. None adds it: only kubelet does, as it registers.
+type taintEffect int
+
+const (
+	unchanged taintEffect = iota
+	noSchedule
+	// preferNoSchedule lets a wave in, or with a cordon the DaemonSets. cluster-autoscaler goes by the key alone, and still counts the node as starting.
+	preferNoSchedule
+	removed
+)
+
+// OwnKeys are the keys of all taints that are nodeinit's. A node whose config was unreadable registers
+// with the default key, and the config may have changed since the node registered.
+func (s Saved) OwnKeys(cfg config.Config) []string {
+	keys := []string{cfg.Taint.Key, api.DefaultTaintKey, cmp.Or(s.TaintKey, api.DefaultTaintKey), api.StatusTaintKey}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func (s *step) hasStatusTaint() bool {
+	return plan.HasTaint(s.seen.NodeTaints(), api.StatusTaintKey)
+}
+
+func (s *step) startupTaints() (taints []corev1.Taint) {
+	own := s.OwnKeys(s.cfg)
+	for _, t := range s.seen.NodeTaints() {
+		if t.Key != api.StatusTaintKey && slices.Contains(own, t.Key) {
+			taints = append(taints, t)
+		}
+	}
+	return taints
+}
+
+// closedTaint is the one that holds the node, as it is outside a wave or a cordon window.
+func (s *step) closedTaint() corev1.Taint {
+	switch taints := s.startupTaints(); {
+	case s.taintAdmitsPods():
+		taints[0].Effect = corev1.TaintEffectNoSchedule
+		return taints[0]
+	case len(taints) > 0:
+		return taints[0]
+	case s.Cause.usesStatusTaint():
+		return plan.StatusTaint()
+	}
+	return corev1.Taint{Key: s.cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
+}
+
+// holdingTaint is that taint at its most open, before the release.
+func (s *step) holdingTaint() corev1.Taint {
+	taint := s.closedTaint()
+	if taint.Effect == corev1.TaintEffectNoSchedule && s.countsOnWindow() {
+		taint.Effect = corev1.TaintEffectPreferNoSchedule
+	}
+	return taint
+}
+
+// configured tells a PreferNoSchedule taint that kubelet is set up with from a wave's or a window's.
+func (s *step) configured(t corev1.Taint) bool {
+	return slices.ContainsFunc(s.seen.Kubelet.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&t) })
+}
+
+func (s *step) askForTaints(asks asks) {
+	s.result.HoldingTaint = s.holdingTaint()
+	keepsOff := asks.taint != removed && (s.Cause.usesStatusTaint() || s.hasStatusTaint())
+	s.result.StatusTaint = !s.observing() && (keepsOff || s.heldByOperator() && !s.hasStartupTaint())
+	if asks.taint == removed {
+		return
+	}
+	for _, t := range s.startupTaints() {
+		if asks.taint == preferNoSchedule && t.Effect == corev1.TaintEffectNoSchedule {
+			t.Effect = corev1.TaintEffectPreferNoSchedule
+		} else if asks.taint == noSchedule && t.Effect == corev1.TaintEffectPreferNoSchedule && !s.configured(t) {
+			t.Effect = corev1.TaintEffectNoSchedule
+		}
+		s.result.Taints = append(s.result.Taints, t)
+	}
+}
+
+// othersTaint returns a transient taint of another party that keeps pods off the node, and that matters.
+func (s *step) othersTaint(matters func(corev1.Taint) bool) (found *corev1.Taint) {
+	own := s.OwnKeys(s.cfg)
+	for _, t := range s.seen.NodeTaints() {
+		if t.Effect != corev1.TaintEffectPreferNoSchedule && !slices.Contains(own, t.Key) && plan.Transient(t, s.cfg.Taint.Passing) && matters(t) &&
+			(found == nil || plan.RemovedByControlPlane(t)) {
+			found = &t
+		}
+	}
+	return found
+}

@@ -1,0 +1,240 @@
+package startup
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
+)
+
+// These say when a cordon window opens and closes. plan/cordon.go has what it does to the Node.
+
+const (
+	// WindowLength leaves time, within 2 s, for the write that closes the window.
+	WindowLength = 1600 * time.Millisecond
+	// While many nodes join, the DaemonSet controller and the scheduler fall behind, and each must find the window open when it gets
+	// to the node. A pod that has taken longer than usualLag to come is the sign of that. A window then waits some multiple of that for the next pod.
+	usualLag, lagsToWait, longestWindow = 3 * time.Second, 5, 2 * time.Minute
+	// The pause after a window is a share of the time for which no pod had come before it, within these limits.
+	shortestPause, longestPause, pauseShare = time.Second, time.Minute, 8
+)
+
+// Window is the progress of a hold's cordon windows.
+type Window struct {
+	// Opened is when the last of Count was asked for, and Closed when it was seen to be over.
+	Opened observed.Instant `json:"opened,omitempty"`
+	Closed observed.Instant `json:"closed,omitempty"`
+	Count  int              `json:"count,omitempty"`
+	// Due has the moment since which each DaemonSet's pod has been due from the control plane.
+	Due map[string]observed.Instant `json:"due,omitempty"`
+	// LastPod is when the last of those pods came, and Lag how long it had been due.
+	LastPod observed.Instant `json:"lastPod,omitempty"`
+	Lag     time.Duration    `json:"lag,omitempty"`
+	// Drain is what showed that someone else wants the node cordoned. It is kept until the window has closed, since an evicted pod is soon gone.
+	Drain waits.Reason `json:"drain,omitzero"`
+}
+
+// WindowOpened is when the cordon window was asked for, or 0 if there is none.
+func (s Saved) WindowOpened() observed.Instant {
+	if !slices.Contains(windowed, s.State) {
+		return 0
+	}
+	return s.Hold.Window.Opened
+}
+
+// ends is when the window closes if no other pod comes.
+func (w Window) ends() observed.Instant {
+	usual := w.Opened.Add(WindowLength)
+	if w.Lag <= usualLag {
+		return usual
+	}
+	// A pod that has not come long after the last one is kept away by something else.
+	return max(usual, min(max(w.LastPod, w.Opened).Add(lagsToWait*w.Lag), min(w.LastPod, w.Opened).Add(longestWindow)))
+}
+
+func (s *step) whyNoWindow() string {
+	if s.working {
+		return "the node has workloads, whose operators would take a cordon for a drain"
+	}
+	facts := s.seen.Kubelet.Facts
+	if s.seen.Node != nil {
+		facts = facts.With(s.seen.Node, nil)
+	}
+	return plan.WhyNoWindow(s.cfg, facts, s.seen.Kubelet.Taints)
+}
+
+// countsOnWindow says that DaemonSets need no toleration. A refused window is still tried again, in case the policy is brought up to date.
+func (s *step) countsOnWindow() bool {
+	return s.whyNoWindow() == "" && s.seen.WindowRefused == observed.Problem{}
+}
+
+// podsDue are the DaemonSets that would get a pod at once, if it were not for nodeinit's taints.
+func (s *step) podsDue() []*appsv1.DaemonSet {
+	if s.seen.Node == nil || !s.seen.NodeSource.Current || !s.seen.PodSource.Current || !s.seen.DaemonSetSource.Current {
+		return nil
+	}
+	// The controller replaces a pod that has failed, or is being deleted, only when that has gone.
+	has := map[string]bool{}
+	for _, pod := range s.seen.Pods {
+		has[pods.DaemonSet(pod)] = true
+	}
+	transient := slices.Concat(s.OwnKeys(s.cfg), s.cfg.Taint.Passing)
+	return slices.DeleteFunc(slices.Clone(s.targeting), func(ds *appsv1.DaemonSet) bool {
+		return has[plan.Key(ds)] || !plan.Targets(ds, s.seen.Node, transient) || s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds, t) }) != nil
+	})
+}
+
+// lacksPod reports whether one of those needs a window. Unless any will do, it must be neither ignored nor given up.
+func (s *step) lacksPod(anyWillDo bool) bool {
+	return slices.ContainsFunc(s.podsDue(), func(ds *appsv1.DaemonSet) bool {
+		givenUp := func(w waits.Wait) bool { return w.Name == waits.DaemonSetPrefix+plan.Key(ds) }
+		if !anyWillDo && (s.cfg.DaemonSets.Ignores(plan.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
+			return false
+		}
+		return s.keptOff(ds)
+	})
+}
+
+// keptOff reports whether one of nodeinit's taints keeps the DaemonSet's pod away, except in a window.
+func (s *step) keptOff(ds *appsv1.DaemonSet) bool {
+	own := s.OwnKeys(s.cfg)
+	return slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
+		t.Effect = corev1.TaintEffectNoSchedule
+		return slices.Contains(own, t.Key) && !plan.Tolerates(ds, t)
+	})
+}
+
+func (s *step) mayOpenWindow() bool {
+	return s.whyNoWindow() == "" && !s.observing() && !s.seen.Stopping && s.services().Waiver == NoWaiver
+}
+
+// needsWindow opens only the first also for those that are ignored or given up: each window could hide an operator's cordon.
+func (s *step) needsWindow() bool {
+	last := s.Hold.Window
+	if !s.mayOpenWindow() || !s.lacksPod(last.Count == 0) || !s.isClosed() || !s.hasRoomForServices() || !s.canGetToken() {
+		return false
+	}
+	// Whoever has cordoned the node may uncordon it at any moment. And in a window, an eviction is taken for the sign of a drain.
+	if s.seen.Node.Spec.Unschedulable || slices.ContainsFunc(s.seen.Pods, pods.BeingEvicted) {
+		return false
+	}
+	pause := min(max(last.Opened.Sub(last.LastPod)/pauseShare, shortestPause), longestPause)
+	return last.Count == 0 || s.clock.Reached(last.Closed.Add(pause))
+}
+
+func (s *step) noteLag() {
+	if !s.seen.PodSource.Current || s.State == Released {
+		return
+	}
+	window, bound := &s.Hold.Window, pods.ByDaemonSet(s.seen.Pods)
+	before, lag := window.Due, time.Duration(-1)
+	for key, since := range before {
+		if len(bound[key]) > 0 {
+			lag = max(lag, s.clock.Now.Sub(since))
+		}
+	}
+	if lag >= 0 {
+		window.LastPod, window.Lag = s.clock.Now, lag
+	}
+	window.Due = map[string]observed.Instant{}
+	for _, ds := range s.podsDue() {
+		// The wait for the first window is not the control plane's doing.
+		if window.Count > 0 || !s.keptOff(ds) {
+			window.Due[plan.Key(ds)] = cmp.Or(before[plan.Key(ds)], s.clock.Now)
+		}
+	}
+}
+
+func (s *step) hasRoomForServices() bool {
+	reduced := s.seen.Kubelet.ReducedMaxPods
+	return s.verdicts.ShowsMaxPods && (reduced == 0 || reduced >= s.neededPods() && !s.full())
+}
+
+// canGetToken waits for kubelet's first status: a node's permission for a pod's token follows the binding by a moment.
+func (s *step) canGetToken() bool {
+	return s.cfg.Taint.LiftedBy != config.ByToken ||
+		slices.ContainsFunc(pods.ByDaemonSet(s.seen.Pods)[api.DaemonSet], func(pod *corev1.Pod) bool { return pod.Status.StartTime != nil })
+}
+
+func (s *step) openWindow() {
+	window := &s.Hold.Window
+	window.Opened, window.Count, window.LastPod = s.clock.Now, window.Count+1, cmp.Or(window.LastPod, s.clock.Now)
+}
+
+func (s *step) noteWindowClosed() { s.Hold.Window.Closed = s.clock.Now }
+
+func (s *step) hasCordonRecord() bool { return plan.HasCordonRecord(s.seen.Node) }
+
+// isClosed reports whether nodeinit's taints keep pods off, as they must before a window can swap them for a cordon.
+func (s *step) isClosed() bool {
+	own := s.OwnKeys(s.cfg)
+	return !slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
+		return slices.Contains(own, t.Key) && t.Effect == corev1.TaintEffectPreferNoSchedule && !s.configured(t)
+	})
+}
+
+func (s *step) windowIsOver() bool {
+	window := s.Hold.Window
+	if !s.mayOpenWindow() || !s.lacksPod(window.Count == 1 && !s.clock.Elapsed(WindowLength, window.Opened)) {
+		return true
+	}
+	// Someone else has uncordoned the node in the window, or has cordoned it just before.
+	othersWrite := s.hasCordonRecord() != s.seen.Node.Spec.Unschedulable
+	refused := s.seen.WindowRefused != observed.Problem{} && !s.hasCordonRecord() && s.clock.Elapsed(WindowLength, window.Opened)
+	return othersWrite || refused || window.Drain.Code != "" || s.clock.Reached(window.ends())
+}
+
+// noteDrain looks for signs, since kubectl writes nothing to cordon a Node that is cordoned.
+func (s *step) noteDrain() {
+	window := &s.Hold.Window
+	if !s.hasCordonRecord() || !s.seen.Node.Spec.Unschedulable {
+		window.Drain = waits.Reason{}
+		return
+	}
+	var sign waits.Reason
+	evicted := slices.IndexFunc(s.seen.Pods, pods.BeingEvicted)
+	if manager := plan.OtherCordoner(s.seen.Node); manager != "" {
+		sign = waits.Reason{Code: waits.CordonedByOther, Subject: manager}
+	} else if taint := plan.DrainTaintSinceCordon(s.seen.Node); taint != "" {
+		sign = waits.Reason{Code: waits.TaintedByOther, Subject: taint}
+	} else if evicted >= 0 {
+		sign = waits.Reason{Code: waits.PodEvicted, Subject: s.seen.Pods[evicted].Namespace + "/" + s.seen.Pods[evicted].Name}
+	}
+	window.Drain = cmp.Or(window.Drain, sign)
+}
+
+func (s *step) askForCordon() {
+	switch {
+	case s.State == OpeningWindow:
+		s.result.Cordon = plan.SetCordon
+	case s.Hold.Window.Drain.Code != "":
+		s.result.Cordon = plan.LeaveCordon
+	}
+	s.result.NoWindow = cmp.Or(s.whyNoWindow(), s.seen.WindowRefused.Reason)
+}
+
+func (s *step) windowWaits() []waits.Wait {
+	reason := waits.Reason{Code: waits.WindowOpen}
+	if s.State == ClosingWindow {
+		reason = waits.Reason{Code: waits.WindowClosing, Problem: s.seen.TaintWrite}
+	}
+	return append(slices.Clip(s.serviceWaits()), waits.Wait{Name: waits.CordonWindow, Reason: reason})
+}
+
+// awaitsWindow is why a DaemonSet that needs a window has no pod.
+func (s *step) awaitsWindow(key string) waits.Reason {
+	if s.seen.Node.Spec.Unschedulable && !s.hasCordonRecord() {
+		return waits.Reason{Code: waits.WindowBlocked}
+	}
+	return waits.Reason{Code: waits.NoPodFromWindow, Subject: key, Have: strconv.Itoa(s.Hold.Window.Count), Problem: s.seen.TaintWrite}
+}

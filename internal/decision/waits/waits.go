@@ -1,0 +1,142 @@
+// Package waits names what a node can wait for, and why. The rules choose a name and a code; package report has the sentences.
+package waits
+
+import "github.com/nodeinit/nodeinit/internal/decision/observed"
+
+// A Wait is one thing that the node is waiting for.
+type Wait struct {
+	// Name is shown in nodeinit status and in metrics.
+	Name string
+	Reason
+}
+
+// The names that are fixed.
+const (
+	Config         = "config"
+	ClusterConfig  = "cluster config"
+	Manifests      = "manifests"
+	Kubelet        = "kubelet"
+	Node           = "Node"
+	DaemonSets     = "DaemonSets"
+	Pods           = "pods"
+	ResourceSlices = "ResourceSlices"
+	CloudProvider  = "cloud provider"
+	Karpenter      = "Karpenter"
+	CordonWindow   = "cordon window"
+	StableFor      = "stableFor"
+	Capacity       = "pod capacity"
+	LastChecks     = "last checks"
+	Taint          = "taint"
+	Override       = "override"
+	Drain          = "drain"
+)
+
+// The starts of the names that end in the name of a thing.
+const (
+	DaemonSetPrefix = "DaemonSet "
+	CheckPrefix     = "check "
+	ImagePrefix     = "image "
+	LabelPrefix     = "label "
+	TaintPrefix     = "taint "
+	ResourcePrefix  = "resource "
+	DriverPrefix    = "DRA driver "
+	LeasePrefix     = "a Lease to "
+)
+
+// WaveFormat makes the name of a wave from its maxPods.
+const WaveFormat = "the wave to %d pods"
+
+// A Reason says why something does not pass. Its JSON is a stored format.
+type Reason struct {
+	Code Code `json:"code,omitempty"`
+	// Subject is the pod, taint, resource or check that the code is about.
+	Subject string `json:"subject,omitempty"`
+	// Have and Want are the values that the code compares.
+	Have string `json:"have,omitempty"`
+	Want string `json:"want,omitempty"`
+	// Problem is in the words of another part, such as systemd, kubelet or the API server.
+	observed.Problem
+}
+
+// A Code is a kind of reason.
+type Code string
+
+// Reported is a Reason that is only its Problem.
+const Reported Code = ""
+
+// The codes of package health.
+const (
+	NoAnswer          Code = "NoAnswer"
+	NotListed         Code = "NotListed"
+	NotRegistered     Code = "NotRegistered"
+	NotReported       Code = "NotReported"
+	KubeletSilent     Code = "KubeletSilent"
+	NodeNotReady      Code = "NodeNotReady"
+	NoDaemonSet       Code = "NoDaemonSet"
+	NoPod             Code = "NoPod"
+	PodNotProbed      Code = "PodNotProbed"
+	PodNotConfirmed   Code = "PodNotConfirmed"
+	PodNotRunning     Code = "PodNotRunning"
+	PodJustStarted    Code = "PodJustStarted"
+	PodRestarted      Code = "PodRestarted"
+	PodNotAvailable   Code = "PodNotAvailable"
+	NoImage           Code = "NoImage"
+	PluginNotBack     Code = "PluginNotBack"
+	SlicesNotBack     Code = "SlicesNotBack"
+	TooFewAttempts    Code = "TooFewAttempts"
+	TooFewPasses      Code = "TooFewPasses"
+	CheckPaused       Code = "CheckPaused"
+	CheckFindsNoPod   Code = "CheckFindsNoPod"
+	NoResource        Code = "NoResource"
+	TooLittleResource Code = "TooLittleResource"
+	NoCondition       Code = "NoCondition"
+	WrongCondition    Code = "WrongCondition"
+)
+
+// The codes of package startup.
+const (
+	KubeletNotEnabled   Code = "KubeletNotEnabled"
+	ProvisionerRuns     Code = "ProvisionerRuns"
+	LabelNotSet         Code = "LabelNotSet"
+	NotSetUp            Code = "NotSetUp"
+	CloudNotInitialized Code = "CloudNotInitialized"
+	KarpenterPending    Code = "KarpenterPending"
+	BehindTaint         Code = "BehindTaint"
+	NotTolerant         Code = "NotTolerant"
+	NoPodFromWindow     Code = "NoPodFromWindow"
+	WindowBlocked       Code = "WindowBlocked"
+	WindowOpen          Code = "WindowOpen"
+	WindowClosing       Code = "WindowClosing"
+	CordonedByOther     Code = "CordonedByOther"
+	TaintedByOther      Code = "TaintedByOther"
+	PodEvicted          Code = "PodEvicted"
+	NotStableYet        Code = "NotStableYet"
+	NotRestored         Code = "NotRestored"
+	NotRaised           Code = "NotRaised"
+	CheckNotFresh       Code = "CheckNotFresh"
+	ListNotFresh        Code = "ListNotFresh"
+	PodFlapping         Code = "PodFlapping"
+	WaveHasRoom         Code = "WaveHasRoom"
+	WaveIsStarting      Code = "WaveIsStarting"
+	HeldByOperator      Code = "HeldByOperator"
+)
+
+// The codes of packages remediation and decision.
+const (
+	NoFreeTaintLease  Code = "NoFreeTaintLease"
+	NoFreeDrainLease  Code = "NoFreeDrainLease"
+	PodsLeft          Code = "PodsLeft"
+	RemovingTaint     Code = "RemovingTaint"
+	ControllerRemoves Code = "ControllerRemoves"
+)
+
+// From is the reason that an outside system gives.
+func From(p observed.Problem) Reason { return Reason{Problem: p} }
+
+// FromSource is the reason that a source cannot be relied on.
+func FromSource(p observed.Problem) Reason {
+	if p == (observed.Problem{}) {
+		return Reason{Code: NoAnswer}
+	}
+	return From(p)
+}

@@ -1,0 +1,175 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/images/credentials"
+	"github.com/nodeinit/nodeinit/internal/wake"
+)
+
+// attempt pulls or imports once and records the outcome, which frees the job's slot.
+func (p *Puller) attempt(ctx context.Context, j *job) {
+	p.mu.Lock()
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, forPod: j.priority() == plan.ForPod && !p.opts.Foreground, foreground: p.opts.Foreground, downloader: p.downloader}
+	keyring, secrets, given := p.keyring, j.secrets, len(j.secrets)
+	if t.layersOnly = j.LayersOnly; t.layersOnly {
+		secrets = slices.Concat(j.layerSecrets, secrets)
+	}
+	p.mu.Unlock()
+	t.inTurn = func(ctx context.Context, work func(context.Context) error) error { return p.inTurn(ctx, j, work) }
+	t.progress = func(now usage) error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		j.Progress, j.missing = now.Progress, max(j.missing, now.missing)
+		return p.checkPendingSize(j)
+	}
+	t.pulledBy = func(engine prepull.Engine, reason string) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		j.Engine, j.EngineReason = engine, reason
+	}
+
+	if j.Archive {
+		switch names, present, err := p.images.importArchive(ctx, t); {
+		case err != nil:
+			p.fail(ctx, j, classifyImport(err), describe(err), 0)
+		case present:
+			p.finish(ctx, j, prepull.Present, names...)
+		default:
+			p.finish(ctx, j, prepull.Pulled, names...)
+		}
+		return
+	}
+
+	var lookupErr error
+	t.auths, lookupErr = p.lookUpCredentials(ctx, keyring, secrets, t.name)
+	switch err := p.images.pull(ctx, t); {
+	case err == nil && t.layersOnly:
+		p.finish(ctx, j, prepull.Pulled)
+	case err == nil:
+		p.finish(ctx, j, prepull.Pulled, t.name)
+	// Kubelet is about to pull it anyway.
+	case t.layersOnly:
+		p.fail(ctx, j, hopeless, describe(errors.Join(lookupErr, err)), 0)
+	case lookupErr != nil && classify(err) == denied:
+		// A provider that fails as the machine boots may work a moment later.
+		p.fail(ctx, j, transient, printable(lookupErr.Error())+"; without it: "+describe(err), 0)
+	default:
+		p.fail(ctx, j, classify(err), describe(err), retryAfter(err))
+	}
+
+	p.update(func() bool {
+		if p.keyring != keyring || len(j.secrets) != given {
+			j.retryIfDenied()
+		} else if j.refused && !t.layersOnly && len(j.layerSecrets) > 0 {
+			j.State, j.Finished, j.notBefore = prepull.Queued, time.Time{}, time.Time{}
+		}
+		return true
+	})
+}
+
+// checkPendingSize bounds what is downloaded for pods that may never come.
+func (p *Puller) checkPendingSize(j *job) error {
+	if !j.isGuess() {
+		return nil
+	}
+	var total int64
+	for _, other := range p.jobs {
+		if other.Reason == plan.PendingPod && other.State != prepull.Failed {
+			total += other.missing
+		}
+	}
+	if total > p.want.PendingSize {
+		return fmt.Errorf("%w: its %.0f MB would take the images of pending pods past images.pendingLimit.size", errNoRoom, float64(j.missing)/1e6)
+	}
+	return nil
+}
+
+// isGuess reports whether only a pod that is still pending wants the image.
+func (j *job) isGuess() bool { return j.as.Reason == plan.PendingPod && j.as.Priority == plan.ForLater }
+
+// lookUpCredentials puts a pod's secrets before the node's own credentials, as kubelet does.
+func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Keyring, secrets []string, image string) ([]credentials.Auth, error) {
+	var auths []credentials.Auth
+	var errs []error
+	for _, key := range secrets {
+		secret, err := p.opts.Secret(ctx, key)
+		if err == nil {
+			var found []credentials.Auth
+			found, err = credentials.FromSecret(secret, image)
+			auths = append(auths, found...)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("cannot use the pull secret %s: %w", key, err))
+		}
+	}
+	found, err := keyring.Lookup(ctx, image)
+	return append(auths, found...), errors.Join(append(errs, err)...)
+}
+
+func (p *Puller) finish(ctx context.Context, j *job, state prepull.State, names ...string) {
+	// If it was present too: an earlier nodeinit may have left a part of it.
+	if len(names) > 0 {
+		p.images.discard(ctx, j.Image)
+	}
+	s := p.set(j, func() {
+		j.State, j.Finished, j.Error, j.Downloaded, j.names = state, time.Now(), "", j.Size, names
+		if j.LayersOnly = len(names) == 0; j.LayersOnly && !j.keepsLayers() {
+			p.sweepAt = time.Now().Add(leftoversLife)
+		}
+		j.requeueIfImageIsWanted()
+	})
+	wake.Signal(p.repin)
+	// The journal gets nothing of a workload's spec.
+	if s.Reason.ForWorkload() || !s.State.Final() {
+		return
+	}
+	if state == prepull.Present {
+		p.opts.Log.Info("image present", "image", s.Image)
+		return
+	}
+	p.opts.Log.Info("image pulled", "image", s.Image, "took", s.Finished.Sub(s.Started).Round(time.Millisecond), "attempts", s.Attempts,
+		"engine", s.Engine, "engineReason", s.EngineReason)
+}
+
+// fail queues the job again, or gives it up.
+func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, retryAfter time.Duration) {
+	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
+	if ctx.Err() != nil {
+		p.set(j, func() { j.State, j.Error = prepull.Queued, "" })
+		return
+	}
+	p.mu.Lock()
+	j.failures[kind]++
+	j.refused = kind == denied || kind == notFound
+	pause, again := kind.pause(j.failures[kind], p.opts.Foreground || j.isGuess())
+	log := p.opts.Log
+	if j.Reason.ForWorkload() {
+		log = slog.New(slog.DiscardHandler)
+	}
+	p.mu.Unlock()
+	if retryAfter > 0 {
+		pause, again = retryAfter+rand.N(retryAfter/2+1), again && retryAfter <= longestRetryAfter
+	}
+	if !again {
+		p.images.discard(ctx, j.Image)
+		s := p.set(j, func() { j.giveUp(reason, retryAfter) })
+		log.Warn("image not pre-pulled; kubelet will pull it", "image", s.Image, "attempts", s.Attempts, "err", reason)
+		return
+	}
+	p.set(j, func() {
+		j.State, j.notBefore, j.Error = prepull.Queued, time.Now().Add(pause), reason
+		if kind == interrupted {
+			j.Attempts--
+		}
+	})
+	log.Info("image pull will be retried", "image", j.Image, "in", pause.Round(time.Millisecond), "err", reason)
+}

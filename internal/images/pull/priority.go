@@ -1,0 +1,107 @@
+package pull
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/wake"
+)
+
+// A pre-pull must make nothing later. So a pull runs only while there is none of a higher priority. Otherwise it keeps
+// what it has, and gives up the link, its download slots in containerd and its layers' locks.
+
+// othersPoll is how soon a pull of kubelet's is noticed.
+const othersPoll = 200 * time.Millisecond
+
+// A turn is a time in which a pull may run.
+type turn struct {
+	context.Context
+	end context.CancelFunc
+}
+
+// steer gives and ends turns. It runs under the lock, after each change.
+func (p *Puller) steer() {
+	first, ahead := plan.ForLater, ""
+	if p.othersPull {
+		first, ahead = plan.ForPod, "kubelet's pulls"
+	}
+	for _, j := range p.jobs {
+		if j.priority() < first && (j.State == prepull.Pulling || j.startable() && !j.notBefore.After(time.Now())) {
+			first, ahead = j.priority(), j.Image
+		}
+	}
+	for _, j := range p.jobs {
+		switch {
+		case j.State != prepull.Pulling || j.Archive:
+		case j.priority() > first && !p.opts.Foreground:
+			if j.Error = "waiting for " + ahead; j.turn.end != nil {
+				j.turn.end()
+			}
+		case j.turn.end == nil || j.turn.Err() != nil:
+			j.turn.Context, j.turn.end = context.WithCancel(context.Background())
+			j.Error = ""
+			wake.Signal(j.turnBegun)
+		}
+	}
+}
+
+func (j *job) priority() plan.Priority {
+	if j.sandbox {
+		return plan.ForRelease
+	}
+	return j.as.Priority
+}
+
+// inTurn calls work in each of the job's turns, until it ends otherwise than with the turn. The pull's own deadline bounds the wait.
+func (p *Puller) inTurn(ctx context.Context, j *job, work func(turn context.Context) error) error {
+	for {
+		p.mu.Lock()
+		current := j.turn
+		p.mu.Unlock()
+		if current.end != nil && current.Err() == nil {
+			if err := within(ctx, current, work); err == nil || current.Err() == nil {
+				return err
+			}
+		}
+		select {
+		case <-j.turnBegun:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func within(ctx, turn context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(turn, cancel)()
+	return work(ctx)
+}
+
+// followOthers looks for others' pulls, for as long as one of nodeinit's would give way to them.
+func (p *Puller) followOthers(ctx context.Context) {
+	for {
+		p.mu.Lock()
+		matters := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.State == prepull.Pulling && j.priority() == plan.ForLater })
+		p.mu.Unlock()
+		pull := matters && p.images.othersPull(ctx)
+		p.update(func() bool {
+			changed := p.othersPull != pull
+			p.othersPull = pull
+			return changed
+		})
+		var again <-chan time.Time
+		if matters {
+			again = time.After(othersPoll)
+		}
+		select {
+		case <-again:
+		case <-p.lookForOthers:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

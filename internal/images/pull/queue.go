@@ -1,0 +1,245 @@
+package pull
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/wake"
+)
+
+const (
+	// While a node boots, each moment without CRI delays the release. Past eagerFor, containerd is out of order.
+	eagerPoll = 50 * time.Millisecond
+	eagerFor  = 2 * time.Minute
+	calmPoll  = 2 * time.Second
+	// impatience is how long Options.Foreground waits for containerd.
+	impatience = 30 * time.Second
+	// tellEvery is how often progress counts as a change.
+	tellEvery = time.Second
+	// leftoversLife lets another pull take over the layers of an image that is no longer wanted. Admission may only have changed its name.
+	leftoversLife = 20 * time.Second
+)
+
+// Run pulls until ctx ends, and returns once its pulls have stopped. Only one Run may be active.
+func (p *Puller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	if !p.opts.Foreground {
+		running.Go(func() { p.keepPins(ctx) })
+		running.Go(func() { p.followRestarts(ctx) })
+		running.Go(func() { p.followOthers(ctx) })
+		// An earlier nodeinit may have had another list.
+		p.update(func() bool { p.sweepAt = time.Now().Add(leftoversLife); return false })
+	}
+	// No deadline: the agent's status names the check that it is waiting for.
+	for !p.wanted().Start {
+		select {
+		case <-p.wake:
+		case <-ctx.Done():
+			return
+		}
+	}
+	p.listArchives()
+	running.Go(func() { p.listSandbox(ctx) })
+
+	var downSince time.Time
+	for ctx.Err() == nil {
+		p.sweep(ctx)
+		j, again := p.next()
+		if j == nil {
+			select {
+			case <-ctx.Done():
+			case <-p.wake:
+			case <-again:
+				p.changed()
+			}
+			continue
+		}
+		present, err := p.lookUp(ctx, j)
+		if err != nil {
+			downSince = cmp.Or(downSince, time.Now())
+			p.awaitContainerd(ctx, j, err, time.Since(downSince))
+			continue
+		}
+		downSince = time.Time{}
+		if present {
+			p.finish(ctx, j, prepull.Present, j.Image)
+			continue
+		}
+		attemptCtx, stop := context.WithCancel(ctx)
+		p.set(j, func() {
+			j.State, j.Error, j.Started, j.stop = prepull.Pulling, "", cmp.Or(j.Started, time.Now()), stop
+			j.LayersOnly = j.onlyForPod()
+			if j.Attempts++; j.unwanted() {
+				stop()
+			}
+		})
+		wake.Signal(p.lookForOthers)
+		running.Go(func() {
+			defer stop()
+			p.attempt(attemptCtx, j)
+		})
+	}
+}
+
+// sweep runs where attempts are started, so that it cannot take a new one's lease.
+func (p *Puller) sweep(ctx context.Context) {
+	p.mu.Lock()
+	due := !p.sweepAt.IsZero() && !p.sweepAt.After(time.Now())
+	var keep []string
+	if due {
+		for _, j := range p.jobs {
+			if !j.State.Final() || j.keepsLayers() {
+				keep = append(keep, j.Image)
+			}
+		}
+		p.sweepAt = time.Time{}
+	}
+	p.mu.Unlock()
+	if due && errdefs.IsUnavailable(p.images.discardOthers(ctx, keep)) {
+		p.update(func() bool { p.sweepAt = time.Now().Add(leftoversLife); return false })
+	}
+}
+
+func (p *Puller) wanted() Want {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.want
+}
+
+func (p *Puller) listArchives() {
+	for _, pattern := range p.opts.Archives {
+		paths, _ := filepath.Glob(pattern) // The config has checked the pattern.
+		p.update(func() bool {
+			if len(paths) == 0 {
+				p.add(prepull.Status{Image: pattern, Archive: true, State: prepull.Failed, Finished: time.Now(), Error: "no file matches; see images.archives"})
+			}
+			for _, path := range paths {
+				if !slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Image == path }) {
+					p.add(prepull.Status{Image: path, Archive: true, State: prepull.Queued})
+				}
+			}
+			return true
+		})
+	}
+}
+
+// listSandbox runs beside the queue, since it takes containerd 2 a while to answer.
+func (p *Puller) listSandbox(ctx context.Context) {
+	defer p.update(func() bool { p.listed = true; return true })
+	for start := time.Now(); p.opts.Sandbox; {
+		image, err := p.images.sandboxImage(ctx)
+		switch waited := time.Since(start); {
+		case err == nil:
+			p.update(func() bool {
+				j := p.jobFor(image)
+				j.sandbox, j.Reason = true, plan.Sandbox
+				return true
+			})
+			return
+		case p.opts.Foreground && (!absent(err) || waited >= impatience):
+			p.update(func() bool {
+				p.add(prepull.Status{Image: "the sandbox image", State: prepull.Failed, Finished: time.Now(), Error: describe(err)})
+				return true
+			})
+			return
+		case !absent(err):
+			p.opts.Log.Info("the sandbox image is left to containerd", "err", describe(err))
+			return
+		case !wake.After(ctx, pollAfter(waited)):
+			return
+		}
+	}
+}
+
+// next returns the most urgent job that may start now. If there is none, the channel fires when a pause ends or there is progress to tell.
+func (p *Puller) next() (*job, <-chan time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	importing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Archive && !j.State.Final() })
+	// One at a time, so that the most wanted comes first, and is the first to count against their limit.
+	guessing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.isGuess() && j.State == prepull.Pulling })
+	var due *job
+	pauses := p.reviveDue()
+	if !p.sweepAt.IsZero() {
+		pauses = append(pauses, time.Until(p.sweepAt))
+	}
+	var running []plan.Priority
+	for _, j := range p.jobs {
+		switch pause := time.Until(j.notBefore); {
+		case j.State == prepull.Pulling:
+			pauses = append(pauses, tellEvery)
+			if !j.sandbox {
+				running = append(running, j.priority())
+			}
+		case !j.startable(), importing && !j.Archive, guessing && j.isGuess():
+		case pause > 0:
+			pauses = append(pauses, pause)
+		case j.sandbox: // It is tiny, and no pod starts without it.
+			return j, nil
+		case due == nil || j.rank < due.rank:
+			due = j
+		}
+	}
+	switch {
+	// A pull that gives way takes no slot from the one that it gives way to.
+	case due != nil && len(slices.DeleteFunc(running, func(other plan.Priority) bool { return other > due.priority() })) < p.opts.Concurrency:
+		return due, nil
+	case len(pauses) > 0:
+		return nil, time.After(slices.Min(pauses))
+	}
+	return nil, nil
+}
+
+// lookUp says whether j's image is on the node. It fails only if containerd is absent.
+func (p *Puller) lookUp(ctx context.Context, j *job) (bool, error) {
+	present, err := p.images.has(ctx, j.Image)
+	// Any other error concerns this image alone, and a pull may fix it.
+	if absent(err) || ctx.Err() != nil {
+		return false, cmp.Or(err, ctx.Err())
+	}
+	return present && !j.Archive, nil
+}
+
+func absent(err error) bool {
+	return err != nil && (notServing(err) || status.Code(err) == codes.DeadlineExceeded)
+}
+
+// awaitContainerd pauses the queue. In the background it has no deadline, since nothing can be pulled without containerd and nothing waits for a pull.
+func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited time.Duration) {
+	if ctx.Err() != nil {
+		return
+	}
+	reason := describe(err)
+	if p.opts.Foreground && waited >= impatience {
+		p.set(j, func() {
+			j.State, j.Finished, j.Error = prepull.Failed, time.Now(), "containerd does not answer: "+reason
+		})
+		return
+	}
+	p.update(func() bool {
+		before := j.Error
+		if j.Error = "waiting for containerd: " + reason; before == "" {
+			p.opts.Log.Info("pre-pull waits for containerd", "reason", reason)
+		}
+		return j.Error != before
+	})
+	wake.After(ctx, pollAfter(waited))
+}
+
+func pollAfter(waited time.Duration) time.Duration {
+	if waited < eagerFor {
+		return eagerPoll
+	}
+	return calmPoll
+}

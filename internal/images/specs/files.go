@@ -1,0 +1,139 @@
+package specs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/text/textfile"
+)
+
+// pipeTimeout bounds the wait for a pipe that is named as a file, as by a shell's <(helm template ...).
+const pipeTimeout = time.Minute
+
+var errTooLarge = fmt.Errorf("the manifests come to more than %d MiB; give only those that hold DaemonSets", maxSize>>20)
+
+// input is a file to read, which was named outright or else found, or standard input.
+type input struct {
+	path         string
+	named, stdin bool
+}
+
+// pattern lists a path, or what it matches if nothing has that very name.
+func (r *reader) pattern(path string) {
+	if _, err := os.Lstat(path); err == nil || !strings.ContainsAny(path, "*?[") {
+		r.path(path, true)
+		return
+	}
+	matches, err := filepath.Glob(path)
+	// As in a shell, a wildcard leaves out hidden entries.
+	matches = slices.DeleteFunc(matches, func(match string) bool { return hidden(match) && !hidden(path) })
+	if err != nil {
+		r.fail(path, "%w; close each [, or escape it with a backslash", err)
+	} else if len(matches) == 0 {
+		r.fail(path, "no file matches; check the pattern")
+	}
+	for _, match := range matches {
+		r.path(match, false)
+	}
+}
+
+// path lists a file or directory that was named outright, or else found.
+func (r *reader) path(path string, named bool) {
+	switch info, err := os.Stat(path); {
+	case r.stopped:
+		return
+	case err != nil: // Reading it will say so.
+	case info.IsDir():
+		r.directory(path)
+		return
+	default:
+		if r.listed += info.Size(); r.listed > maxSize {
+			r.fail(path, "%w", errTooLarge)
+			r.stopped = true
+		}
+	}
+	r.found = append(r.found, input{path: path, named: named})
+}
+
+// directory follows links, of which a mounted ConfigMap is made. Their targets are hidden, so each is read once.
+func (r *reader) directory(path string) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if err == nil && r.directories[resolved] {
+		return
+	}
+	r.directories[resolved] = true
+	for _, below := range r.list(path) {
+		if info, err := os.Stat(below); err == nil && info.IsDir() || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(below))) {
+			r.path(below, false)
+		}
+	}
+}
+
+// list returns the paths in a directory that are not hidden, sorted.
+func (r *reader) list(directory string) (paths []string) {
+	entries, err := os.ReadDir(directory)
+	if err != nil {
+		r.fail(directory, "%w", unreadable(err))
+	}
+	for _, entry := range entries {
+		if !hidden(entry.Name()) {
+			paths = append(paths, filepath.Join(directory, entry.Name()))
+		}
+	}
+	return paths
+}
+
+func hidden(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
+
+// load returns a file's bytes. Only one that was named outright may be a pipe.
+func (r *reader) load(in input, stdin io.Reader) ([]byte, error) {
+	if in.stdin && stdin == nil {
+		return nil, errors.New(`there is none here; name a file in place of "-"`)
+	} else if in.stdin {
+		// No deadline: a person may be typing, or helm may be fetching a chart.
+		return r.readAll(stdin)
+	}
+	// Merely opening a device can set it off, so look first.
+	info, err := os.Stat(in.path)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	pipe := in.named && info.Mode().Type() == fs.ModeNamedPipe
+	if !pipe && !info.Mode().IsRegular() {
+		return nil, errors.New("it is a pipe, socket or device; manifests must be regular files")
+	}
+	// Without O_NONBLOCK, opening a pipe that has no writer never returns.
+	f, err := os.OpenFile(in.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	defer f.Close()
+	_ = f.SetReadDeadline(time.Now().Add(pipeTimeout)) // A regular file takes none.
+	data, err := r.readAll(f)
+	if err == nil && pipe && len(data) == 0 {
+		return nil, errors.New("nothing was written to this pipe; start its writer first, or use standard input")
+	}
+	return data, err
+}
+
+func (r *reader) readAll(from io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(from, maxSize+1-r.read))
+	if r.read += int64(len(data)); err != nil {
+		return nil, unreadable(err)
+	} else if r.read > maxSize {
+		return nil, errTooLarge
+	}
+	return data, nil
+}
+
+func unreadable(err error) error {
+	return fmt.Errorf("%w; name a readable manifest or a directory of them", textfile.WithoutPath(err))
+}

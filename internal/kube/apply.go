@@ -1,0 +1,190 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/wake"
+)
+
+const (
+	policyKind  = "ValidatingAdmissionPolicy"
+	bindingKind = policyKind + "Binding"
+
+	// Each API server loads policies once a second, so one denial proves little where there are several.
+	denialsNeeded, probeEvery = 8, 200 * time.Millisecond
+	probeLimit                = 20 * time.Second
+)
+
+// guards has the kind of object whose deletion takes a grant's role, or its binding, with it. Each has the name of its grant.
+var guards = map[string]string{"ClusterRole": policyKind, "Role": policyKind, "ClusterRoleBinding": bindingKind, "RoleBinding": bindingKind}
+
+// Apply applies nodeinit's objects in order, and stops at the first error. It binds a role only once the policy
+// of that name is seen to deny, and has the garbage collector delete the grant when the policy is deleted.
+func (u User) Apply(ctx context.Context, objects []*unstructured.Unstructured, done func(string)) error {
+	applied := map[[2]string]*unstructured.Unstructured{}
+	for _, object := range objects {
+		if existing, err := u.send(ctx, http.MethodGet, pathOf(object), nil, nil); err == nil && ownerOf(existing).Name != "" {
+			applied[[2]string{object.GetKind(), object.GetName()}] = existing
+			done(describe(object) + " is left to " + ownerOf(existing).Name)
+			continue
+		}
+		if guard := applied[[2]string{guards[object.GetKind()], object.GetName()}]; guard != nil {
+			object.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: guard.GetAPIVersion(), Kind: guard.GetKind(), Name: guard.GetName(), UID: guard.GetUID()}})
+			if guard.GetKind() == bindingKind {
+				if err := u.awaitDenial(ctx, object.GetNamespace()); err != nil {
+					return fmt.Errorf("%s is not applied, since %s %s is not in force: %w", describe(object), policyKind, guard.GetName(), err)
+				}
+				done(policyKind + " " + guard.GetName() + " is in force")
+			}
+		}
+		result, err := u.send(ctx, http.MethodPatch, pathOf(object), object, func(r *rest.Request) {
+			r.SetHeader("Content-Type", string(types.ApplyYAMLPatchType)).Param("fieldManager", api.Name).Param("force", "true")
+		})
+		if err != nil {
+			return fmt.Errorf("cannot apply %s, nor what comes after it: %w%s", describe(object), err, ruleAdvice(object, err))
+		}
+		applied[[2]string{object.GetKind(), object.GetName()}] = result
+		done(describe(object) + " applied")
+	}
+	return nil
+}
+
+// ruleAdvice covers node-readiness-controller's rule, whose kind may be missing, and whose spec cannot be changed.
+func ruleAdvice(object *unstructured.Unstructured, err error) string {
+	switch {
+	case object.GetKind() != "NodeReadinessRule":
+	case apierrors.IsNotFound(err):
+		return "; install node-readiness-controller first"
+	case apierrors.IsInvalid(err):
+		return "; to replace the rule, run nodeinit manifests --delete with the same config, and then this again"
+	}
+	return ""
+}
+
+// probeDenied makes a dry run of what a policy forbids to everyone: a Node, or with a namespace a Lease, named ProbeName.
+func (u User) probeDenied(ctx context.Context, namespace string) (bool, error) {
+	probe := reference("v1", "Node", "", api.ProbeName)
+	if namespace != "" {
+		probe = reference("coordination.k8s.io/v1", "Lease", namespace, api.ProbeName)
+	}
+	_, err := u.send(ctx, http.MethodPost, collectionOf(probe), probe, func(r *rest.Request) { r.Param("dryRun", metav1.DryRunAll) })
+	if denied := apierrors.IsInvalid(err) && strings.Contains(err.Error(), "this policy is in force"); denied || err == nil {
+		return denied, nil
+	}
+	return false, fmt.Errorf("cannot make a dry run of creating %s: %w", describe(probe), err)
+}
+
+func (u User) awaitDenial(ctx context.Context, namespace string) error {
+	deadline := time.Now().Add(probeLimit)
+	for denials := 0; denials < denialsNeeded; {
+		switch denied, err := u.probeDenied(ctx, namespace); {
+		case denied:
+			denials++
+		case err != nil:
+			return err
+		case time.Now().After(deadline):
+			return fmt.Errorf("after %s, the API server still accepts what it forbids; check that the admission plugin %s is enabled", probeLimit, policyKind)
+		default:
+			denials = 0
+		}
+		if !wake.After(ctx, probeEvery) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// Delete deletes the objects in reverse order, and so each grant before its policy. It stops at the first error.
+// It refuses while a Node has a taint with one of these keys, which nothing could then remove.
+func (u User) Delete(ctx context.Context, objects []*unstructured.Unstructured, keys []string, done func(string)) error {
+	nodes, err := u.Nodes(ctx, "")
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		if _, tainted := plan.MergeTaints(node, keys, nil); tainted {
+			return fmt.Errorf("nothing is deleted, since Node %s would keep nodeinit's taint for good; run nodeinit uninstall there, or delete the Node", node.Name)
+		}
+	}
+	for _, object := range slices.Backward(objects) {
+		switch _, err := u.send(ctx, http.MethodDelete, pathOf(object), nil, nil); {
+		case err == nil:
+			done(describe(object) + " deleted")
+		case !apierrors.IsNotFound(err):
+			return fmt.Errorf("cannot delete %s, nor what comes after it: %w", describe(object), err)
+		}
+	}
+	return nil
+}
+
+// send makes one request in JSON.
+func (u User) send(ctx context.Context, verb, path string, body *unstructured.Unstructured, edit func(*rest.Request)) (*unstructured.Unstructured, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
+	defer cancel()
+	answer := new(unstructured.Unstructured)
+	err := u.client.asNode(verb, path, func(r *rest.Request) error {
+		r.SetHeader("Accept", "application/json").SetHeader("Content-Type", "application/json")
+		if edit != nil {
+			edit(r)
+		}
+		if body != nil {
+			data, err := body.MarshalJSON()
+			if err != nil {
+				return err
+			}
+			r.Body(data)
+		}
+		result := r.Do(ctx)
+		if err := result.Error(); err != nil {
+			return err
+		}
+		data, err := result.Raw()
+		return errors.Join(err, answer.UnmarshalJSON(data))
+	})
+	return answer, err
+}
+
+func reference(apiVersion, kind, namespace, name string) *unstructured.Unstructured {
+	object := new(unstructured.Unstructured)
+	object.SetAPIVersion(apiVersion)
+	object.SetKind(kind)
+	object.SetNamespace(namespace)
+	object.SetName(name)
+	return object
+}
+
+// collectionOf needs no discovery, since each of nodeinit's kinds has a regular plural.
+func collectionOf(object *unstructured.Unstructured) string {
+	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	path := "/apis/" + object.GetAPIVersion()
+	if resource.Group == "" {
+		path = "/api/" + resource.Version
+	}
+	if namespace := object.GetNamespace(); namespace != "" {
+		path += "/namespaces/" + namespace
+	}
+	return path + "/" + resource.Resource
+}
+
+func pathOf(object *unstructured.Unstructured) string {
+	return collectionOf(object) + "/" + object.GetName()
+}
+
+func describe(object *unstructured.Unstructured) string {
+	return object.GetKind() + " " + strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
+}

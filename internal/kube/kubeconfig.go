@@ -1,0 +1,71 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// ErrNoKubeconfig says that the person who runs the command has none.
+var ErrNoKubeconfig = errors.New("there is no kubeconfig in $KUBECONFIG or ~/.kube/config")
+
+// User is a person's access to a cluster, as opposed to a node's.
+type User struct {
+	// Context is the kubeconfig's name for it.
+	Context string
+	client  *Client
+}
+
+// FindUser looks where kubectl does: at path, or else in $KUBECONFIG, or else in ~/.kube/config.
+// An empty contextName means the current context.
+func FindUser(path, contextName, userAgent string) (User, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	// A migration would write to the home directory.
+	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = path, nil, false
+	file, err := rules.Load()
+	if err != nil {
+		return User{}, fmt.Errorf("cannot read the kubeconfig: %w", err)
+	}
+	if path == "" && len(file.Clusters) == 0 && len(file.Contexts) == 0 {
+		return User{}, ErrNoKubeconfig
+	}
+	if contextName == "" {
+		contextName = file.CurrentContext
+	}
+	if file.Contexts[contextName] == nil {
+		return User{}, fmt.Errorf("cannot use the kubeconfig: it has no context %q; name one with --context", contextName)
+	}
+	cfg, err := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if err != nil {
+		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
+	}
+	cfg.UserAgent = userAgent
+	// A command for a whole fleet needs more than a node's rate, and ends by itself.
+	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil }, nil)}, nil
+}
+
+// DaemonSets lists the cluster's DaemonSets.
+func (u User) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
+	all, err := u.client.DaemonSets(ctx)
+	return all, u.advise(err, "list DaemonSets in all namespaces")
+}
+
+// advise rewrites an error for a person, where the Client's advise on a node.
+func (u User) advise(err error, permission string) error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		switch {
+		case noCredentials(err):
+			e.Reason, e.Fix = fmt.Sprintf("cannot use the context %q: %v", u.Context, e.Err), "check the kubeconfig"
+		case apierrors.IsUnauthorized(err):
+			e.Fix = "log in again"
+		case apierrors.IsForbidden(err):
+			e.Fix = "use an identity that may " + permission
+		}
+	}
+	return err
+}

@@ -1,0 +1,36 @@
+package kube
+
+import (
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpproxy"
+)
+
+// Proxy is the way to the API server. The zero value is direct.
+type Proxy struct{ url, except string }
+
+// ProxyOf reads kubelet's environment, which is known to lead there. Only without that does nodeinit's own count.
+func ProxyOf(env []string) Proxy {
+	if env == nil {
+		env = os.Environ()
+	}
+	get := func(name string) string {
+		for _, spelling := range []string{name, strings.ToLower(name)} {
+			for _, entry := range slices.Backward(env) {
+				if value, ok := strings.CutPrefix(entry, spelling+"="); ok && value != "" {
+					return value
+				}
+			}
+		}
+		return ""
+	}
+	return Proxy{get("HTTPS_PROXY"), get("NO_PROXY")}
+}
+
+func (p Proxy) forRequest(r *http.Request) (*url.URL, error) {
+	return (&httpproxy.Config{HTTPSProxy: p.url, NoProxy: p.except}).ProxyFunc()(r.URL)
+}

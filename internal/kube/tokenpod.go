@@ -1,0 +1,39 @@
+package kube
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodeinit/nodeinit/internal/api"
+)
+
+// TokenPod picks the pod that a token can be bound to, or nil. It need not be running.
+func TokenPod(pods []*corev1.Pod) *corev1.Pod {
+	for _, pod := range pods {
+		if pod.Namespace == api.Namespace && pod.Spec.ServiceAccountName == api.Name && pod.DeletionTimestamp == nil {
+			return pod
+		}
+	}
+	return nil
+}
+
+// whyNoTokenPod goes by the DaemonSet's counts: a node can read neither events nor a pod that is not bound to it.
+func (c *Client) whyNoTokenPod(ctx context.Context) error {
+	const kubectl = "see kubectl -n " + api.Namespace
+	const missing = "this node has no pod of DaemonSet " + api.DaemonSet + ", which gives it the permission to change its taints: "
+	switch ds, err := c.ownDaemonSet(ctx); {
+	case err != nil && !apierrors.IsForbidden(err):
+		return err
+	case ds == nil:
+		return &Error{Reason: missing + noManifests, Fix: ApplyManifests}
+	case ds.Spec.Template.Spec.ServiceAccountName != api.Name:
+		return &Error{Reason: missing + "the cluster's manifests are for another taint.liftedBy", Fix: forThisNode}
+	case ds.Status.DesiredNumberScheduled == 0 || ds.Status.CurrentNumberScheduled < ds.Status.DesiredNumberScheduled:
+		return &Error{missing + "the DaemonSet exists, but the pod has not been created, as when a ResourceQuota or an admission policy forbids it",
+			kubectl + " describe daemonset " + api.Name, nil}
+	}
+	return &Error{missing + "the pod has not been scheduled, as when the node is full; it preempts no pod",
+		kubectl + " describe pods -l app.kubernetes.io/name=" + api.Name + " --field-selector spec.nodeName=", nil}
+}
