@@ -96,8 +96,9 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && x.isRange:
 		response.Body.Close()
 		x.throttled = &Throttled{request.URL.Host, retryAfter(response.Header.Get("Retry-After"), time.Now())}
-		// A mirror gets fewer streams, but its pause must not keep the registry behind it from being asked.
-		if hosts := t.repository.hosts; t.host != &hosts[len(hosts)-1] {
+		// A range goes to one host, and a mirror's pause must not keep the registry behind it from being asked.
+		// Any other request goes on to the next host, so its 429 counts only if no host has served it.
+		if hosts := t.repository.hosts; x.isRange && t.host != &hosts[len(hosts)-1] {
 			x.throttled.RetryAfter = 0
 		}
 		return nil, x.throttled
