@@ -226,7 +226,12 @@ func TestOthersEditTaintsAtTheSameTime(t *testing.T) {
 	n.object()
 	var others sync.WaitGroup
 	var done atomic.Bool
-	defer func() { done.Store(true); others.Wait() }()
+	var writes atomic.Int32
+	defer func() {
+		done.Store(true)
+		others.Wait()
+		n.repeats += int(writes.Load())
+	}()
 	for i := range 3 {
 		others.Go(func() {
 			taint := corev1.Taint{Key: fmt.Sprint("example.com/other-", i), Effect: corev1.TaintEffectPreferNoSchedule}
@@ -242,6 +247,7 @@ func TestOthersEditTaintsAtTheSameTime(t *testing.T) {
 					t.Error(err)
 					return
 				}
+				writes.Add(1)
 				time.Sleep(50 * time.Millisecond)
 			}
 		})

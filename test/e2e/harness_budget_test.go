@@ -63,7 +63,7 @@ func (n *node) withinBudget() error {
 	budgets, counts := map[string]*rate.Limiter{}, map[string]int{}
 	for _, r := range all {
 		if counts[r.what]++; budgets[r.what] == nil {
-			budgets[r.what] = newBudget(r, n.doctorRuns)
+			budgets[r.what] = newBudget(r, n.repeats)
 		}
 		if !budgets[r.what].AllowN(r.at, 1) {
 			return fmt.Errorf("nodeinit is over its budget of requests: %s, %d times in %s", r.what, counts[r.what], r.at.Sub(n.created).Round(time.Second))

@@ -28,8 +28,8 @@ type node struct {
 	created  time.Time
 	judged   bool
 	fronted  *requestLog
-	// doctorRuns counts the test's own calls of doctor, each of which may repeat any request.
-	doctorRuns int
+	// repeats counts what the test itself has done that may repeat a request: a call of doctor, or a write that can cause a conflict.
+	repeats int
 }
 
 // nodeSpec is what the machine is made of, and what the recorder is told about it.

@@ -24,7 +24,7 @@ func (n *node) wantFinding(name string, level doctor.Level, texts ...string) (co
 	n.s.t.Helper()
 	n.s.eventually("doctor on "+name, func() error {
 		var report doctor.Report
-		n.doctorRuns++
+		n.repeats++
 		result := n.nodeinit("doctor", "-o", "json")
 		must(n.s.t, json.Unmarshal([]byte(result.Stdout), &report))
 		code = result.Code
