@@ -64,9 +64,11 @@ func TestABoundPodsLayersAreDownloadedAndItsSecretOpensNoImage(t *testing.T) {
 	}
 
 	t.Log("kubelet's own pull finds the layers")
+	downloaded := n.received(private, sidecar)
 	s.kubectl("create", "secret", "generic", "late")
 	owner.wantRunning()
-	must(t, unless(n.received(private, sidecar) < 2*size+3<<20, "%d bytes came for two layers of %d and their base", n.received(private, sidecar), size))
+	more := n.received(private, sidecar) - downloaded
+	must(t, unless(downloaded >= 2*size && more < 4<<10, "nodeinit received %d bytes for two layers of %d, and kubelet %d more", downloaded, size, more))
 	n.wantNoLeftovers()
 }
 
