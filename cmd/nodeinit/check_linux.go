@@ -6,9 +6,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/cli/doctor"
+	"github.com/nodeinit/nodeinit/internal/cli/terminal"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/host"
 )
 
 func checkCommand() *cli.Command {
@@ -20,15 +22,17 @@ func checkCommand() *cli.Command {
 			example{"Run this node's checks", "nodeinit check"},
 			example{"Try a config's checks before it goes live", "nodeinit check --config new.yaml"}),
 		Flags: []cli.Flag{outputFlag()},
-		Action: withConfig(func(c *cli.Context, n node.Node, cfg config.Config, _ []byte) error {
+		Action: withConfig(func(c *cli.Context, m host.Machine, cfg config.Config, _ []byte) error {
 			defer catchSignals(c)()
-			checks := n.Check(c.Context, cfg)
-			err := output(c, map[string][]report.Check{"checks": checks}, cmp.Or(report.ChecksText(checks), "There is no check to run.\n"))
-			return cmp.Or(err, answer(!slices.ContainsFunc(checks, func(result report.Check) bool { return !result.Healthy })))
+			checks := doctor.RunChecks(c.Context, m, cfg)
+			err := output(c, map[string][]api.Check{"checks": checks}, cmp.Or(terminal.ChecksText(checks), "There is no check to run.\n"))
+			return cmp.Or(err, answer(!slices.ContainsFunc(checks, func(result api.Check) bool { return !result.Healthy })))
 		}),
 	}
 }
 
 func localDoctor(c *cli.Context) error {
-	return asRoot(func(c *cli.Context, n node.Node) error { return showFindings(c, n.Examine(c.Context)) })(c)
+	return asRoot(func(c *cli.Context, m host.Machine) error {
+		return showFindings(c, doctor.ExamineMachine(c.Context, m))
+	})(c)
 }

@@ -7,8 +7,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/cli/userdata"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // The commands here need only a config file.
@@ -34,14 +33,14 @@ func validateCommand() *cli.Command {
 		Flags: []cli.Flag{outputFlag(), switchFlag("cluster-config", "also refuse what may not come from the cluster")},
 		Action: func(c *cli.Context) error {
 			if c.NArg() > 1 || c.NArg() == 1 && (c.Args().First() == "" || namedConfig(c) != "" && !c.Bool("cluster-config")) {
-				return invalid.Errorf("validate takes one file; see %s --help", c.Command.HelpName)
+				return input.Invalidf("validate takes one file; see %s --help", c.Command.HelpName)
 			}
 			file, cfg, written, loadErr := validated(c)
 			result := validation{File: file.Path, Valid: loadErr == nil, Problems: []config.Problem{}}
 			if loadErr == nil {
 				result.ConfigHash = cfg.Hash()
 			}
-			text := plain.Text(file.Path) + " is valid. The config's hash is " + result.ConfigHash + ".\n"
+			text := input.Plain(file.Path) + " is valid. The config's hash is " + result.ConfigHash + ".\n"
 			if mistakes, ok := errors.AsType[*config.Error](loadErr); ok {
 				text, result.Problems = "", mistakes.Problems
 			} else if loadErr != nil {
@@ -78,7 +77,7 @@ func validated(c *cli.Context) (file config.File, cfg config.Config, written []b
 	if err == nil {
 		cfg, err = cluster.Over(under)
 	}
-	return file, cfg, written, invalid.Input(err)
+	return file, cfg, written, input.Invalid(err)
 }
 
 func schemaCommand() *cli.Command {
@@ -109,7 +108,7 @@ func cloudInitCommand() *cli.Command {
 		Action: func(c *cli.Context) (err error) {
 			options := userdata.Options{Format: userdata.Format(c.String("format")), Path: c.String("binary-path")}
 			if options.Binaries, err = userdata.ParseBinaries(c.StringSlice("binary-url"), c.StringSlice("sha256")); err != nil {
-				return invalid.Input(err)
+				return input.Invalid(err)
 			}
 			cfg, written, err := configOf(c).Load()
 			if err != nil {
@@ -117,7 +116,7 @@ func cloudInitCommand() *cli.Command {
 			}
 			options.Config, options.KubeletUnit = written, cfg.Kubelet.Unit
 			text, err := userdata.Render(options)
-			return done(c, invalid.Input(err), string(text))
+			return done(c, input.Invalid(err), string(text))
 		},
 	}
 }

@@ -10,10 +10,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
-	"github.com/nodeinit/nodeinit/internal/cli/remote"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/input"
 	"github.com/nodeinit/nodeinit/internal/kube"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // namedConfig returns --config, given before or after the command, or "".
@@ -41,7 +40,7 @@ func pathFlag(name, usage, defaultText string) cli.Flag {
 		Name: name, Usage: usage, DefaultText: defaultText, TakesFile: true,
 		Action: func(_ *cli.Context, path string) error {
 			if path == "" {
-				return invalid.Errorf("--%s is empty; give a path, or leave the flag out", name)
+				return input.Invalidf("--%s is empty; give a path, or leave the flag out", name)
 			}
 			return nil
 		},
@@ -67,16 +66,16 @@ func namesCluster(c *cli.Context) bool {
 
 func userAgent() string { return "nodeinit/" + buildVersion() }
 
-func clusterOf(c *cli.Context) (remote.Cluster, error) {
+func clusterOf(c *cli.Context) (fleet.Cluster, error) {
 	user, err := userOf(c)
 	if err != nil {
-		return remote.Cluster{}, err
+		return fleet.Cluster{}, err
 	}
-	return remote.Open(c.Context, user), nil
+	return fleet.Connect(c.Context, user), nil
 }
 
 // chosenNodes are those that the arguments name, or else those that -l selects.
-func chosenNodes(c *cli.Context) (target remote.Cluster, nodes []fleet.Node, err error) {
+func chosenNodes(c *cli.Context) (target fleet.Cluster, nodes []fleet.Node, err error) {
 	if target, err = clusterOf(c); err != nil {
 		return target, nil, err
 	}
@@ -136,7 +135,7 @@ func flagLength(flags []cli.Flag, word string) int {
 
 func userOf(c *cli.Context) (kube.User, error) {
 	user, err := kube.FindUser(c.String("kubeconfig"), c.String("context"), userAgent())
-	return user, invalid.Input(err)
+	return user, input.Invalid(err)
 }
 
 func requireConfigFlag() cli.Flag {
@@ -151,7 +150,7 @@ func outputFlag(more ...string) cli.Flag {
 		Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "print as `FORMAT`: " + choices,
 		Action: func(_ *cli.Context, format string) error {
 			if !slices.Contains(formats, format) {
-				return invalid.Errorf("there is no output format %q; use %s", format, choices)
+				return input.Invalidf("there is no output format %q; use %s", format, choices)
 			}
 			return nil
 		},

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 //go:generate go test -run TestTheReferenceIsUpToDate -update
@@ -90,7 +90,7 @@ func completionCommand() *cli.Command {
 				script, err := c.App.ToFishCompletion()
 				return done(c, err, script)
 			default:
-				return invalid.Errorf("completion takes one shell, but got %q; use bash, zsh or fish", shell)
+				return input.Invalidf("completion takes one shell, but got %q; use bash, zsh or fish", shell)
 			}
 		},
 	}

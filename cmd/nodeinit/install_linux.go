@@ -8,10 +8,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/cli/install"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/host/service"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 func installCommand() *cli.Command {
@@ -25,28 +26,28 @@ func installCommand() *cli.Command {
 			example{"Into a mounted image, whose nodes are held until user data gives them a config", "nodeinit install --root /mnt/image --require-config"}),
 		Flags: []cli.Flag{
 			pathFlag("root", "install into the image at `DIR`, with a copy of the binary", ""),
-			pathFlag("binary-path", "copy the binary to `PATH`, and have systemd run that", "where it is; with --root, "+node.BinaryInImage),
+			pathFlag("binary-path", "copy the binary to `PATH`, and have systemd run that", "where it is; with --root, "+install.BinaryInImage),
 			switchFlag("start", "also start the service without waiting for it, or restart one that runs another binary"),
 			requireConfigFlag(),
 		},
 		Action: func(c *cli.Context) error {
 			switch root := c.String("root"); {
 			case root == "" || filepath.Clean(root) == "/":
-				return asRoot(func(c *cli.Context, n node.Node) error {
-					return done(c, n.Install(c.Context, installFlags(c), c.Bool("start")), "Installed "+service.Unit+".\n")
+				return asRoot(func(c *cli.Context, m host.Machine) error {
+					return done(c, install.OnMachine(c.Context, m, installFlags(c), c.Bool("start")), "Installed "+systemd.Unit+".\n")
 				})(c)
 			case c.Bool("start"):
-				return invalid.Errorf("--start cannot go with --root: an image is not running")
+				return input.Invalidf("--start cannot go with --root: an image is not running")
 			default:
 				defer catchSignals(c)()
-				return done(c, node.InstallInImage(root, installFlags(c)), fmt.Sprintf("Installed %s and %s in %s.\n", cmp.Or(c.String("binary-path"), node.BinaryInImage), service.Unit, root))
+				return done(c, install.InImage(root, installFlags(c)), fmt.Sprintf("Installed %s and %s in %s.\n", cmp.Or(c.String("binary-path"), install.BinaryInImage), systemd.Unit, root))
 			}
 		},
 	}
 }
 
-func installFlags(c *cli.Context) node.InstallFlags {
-	flags := node.InstallFlags{Config: namedConfig(c), Binary: c.String("binary-path")}
+func installFlags(c *cli.Context) install.Flags {
+	flags := install.Flags{Config: namedConfig(c), Binary: c.String("binary-path")}
 	if c.IsSet("require-config") {
 		flags.RequireConfig = new(c.Bool("require-config"))
 	}
@@ -65,15 +66,15 @@ func uninstallCommand() *cli.Command {
 				Name: "timeout", Value: time.Minute, Usage: "how long to try to undo the changes to the Node",
 				Action: func(_ *cli.Context, timeout time.Duration) error {
 					if timeout <= 0 {
-						return invalid.Errorf("--timeout %s leaves no time; give one such as 30s", timeout)
+						return input.Invalidf("--timeout %s leaves no time; give one such as 30s", timeout)
 					}
 					return nil
 				},
 			},
 			switchFlag("force", "uninstall even if that fails, which may leave a taint on the Node"),
 		},
-		Action: asRoot(func(c *cli.Context, n node.Node) error {
-			return done(c, n.Uninstall(c.Context, c.Duration("timeout"), c.Bool("force")), "Uninstalled.\n")
+		Action: asRoot(func(c *cli.Context, m host.Machine) error {
+			return done(c, install.Uninstall(c.Context, m, c.Duration("timeout"), c.Bool("force")), "Uninstalled.\n")
 		}),
 	}
 }

@@ -21,8 +21,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // version is set by the linker.
@@ -63,7 +62,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		printLines(stderr, "nodeinit: "+err.Error())
 	}
 	// The library's own kind of error is for help on a command that does not exist.
-	if _, noHelp := err.(cli.ExitCoder); noHelp || invalid.Is(err) { //nolint:errorlint // A wrapped one is a child process's.
+	if _, noHelp := err.(cli.ExitCoder); noHelp || input.IsInvalid(err) { //nolint:errorlint // A wrapped one is a child process's.
 		return statusInvalid
 	}
 	return statusNo
@@ -82,7 +81,7 @@ func asPlugin(app *cli.App) {
 // printLines is for text that may quote a file, a pod or a server.
 func printLines(w io.Writer, text string) {
 	for line := range strings.Lines(text) {
-		fmt.Fprintln(w, plain.Text(strings.TrimSuffix(line, "\n")))
+		fmt.Fprintln(w, input.Plain(strings.TrimSuffix(line, "\n")))
 	}
 }
 
@@ -105,9 +104,9 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		),
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return invalid.Errorf("there is no command %q; see nodeinit --help", c.Args().First())
+				return input.Invalidf("there is no command %q; see nodeinit --help", c.Args().First())
 			}
-			return cmp.Or(cli.ShowAppHelp(c), invalid.Input(errNo))
+			return cmp.Or(cli.ShowAppHelp(c), input.Invalid(errNo))
 		},
 		Writer: stdout, ErrWriter: stderr,
 		OnUsageError:              usageError,
@@ -126,12 +125,12 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 }
 
 func usageError(c *cli.Context, err error, _ bool) error {
-	return invalid.Errorf("%w; see %s --help", err, c.Command.HelpName)
+	return input.Invalidf("%w; see %s --help", err, c.Command.HelpName)
 }
 
 func refuseArguments(c *cli.Context) error {
 	if c.Args().Present() {
-		return invalid.Errorf("%s takes no argument, but got %q; see %s --help", c.Command.Name, c.Args().First(), c.Command.HelpName)
+		return input.Invalidf("%s takes no argument, but got %q; see %s --help", c.Command.Name, c.Args().First(), c.Command.HelpName)
 	}
 	return nil
 }

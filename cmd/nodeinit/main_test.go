@@ -13,8 +13,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/cli/node"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/cli/install"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // TestMain is nodeinit itself when it is started under that name.
@@ -142,7 +142,7 @@ func TestAnEmptyValueIsRefused(t *testing.T) {
 			command.Action = func(*cli.Context) error { return nil }
 		}
 		err := app.RunContext(t.Context(), strings.Fields("nodeinit "+line))
-		if !invalid.Is(err) || !strings.Contains(err.Error(), want) {
+		if !input.IsInvalid(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", line, err)
 		}
 	}
@@ -160,7 +160,7 @@ func TestInstallIntoAnImage(t *testing.T) {
 	if err != nil || !strings.Contains(string(unit), "ExecStart=/usr/local/bin/nodeinit run --require-config\n") {
 		t.Errorf("the unit is %s, %v", unit, err)
 	}
-	if info, err := os.Stat(filepath.Join(root, node.BinaryInImage)); err != nil || info.Mode().Perm() != 0o755 {
+	if info, err := os.Stat(filepath.Join(root, install.BinaryInImage)); err != nil || info.Mode().Perm() != 0o755 {
 		t.Errorf("the binary is %v, %v", info, err)
 	}
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/nodeinit/nodeinit/internal/input"
 	"github.com/nodeinit/nodeinit/internal/kube/manifests"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 func manifestsCommand() *cli.Command {
@@ -67,11 +67,11 @@ func runManifests(c *cli.Context) error {
 	apply, remove := c.Bool("apply"), c.Bool("delete")
 	switch {
 	case err != nil:
-		return invalid.Input(err)
+		return input.Invalid(err)
 	case remove && (apply || defaults.NoGrant):
-		return invalid.Errorf("--delete cannot go with --apply or --no-grant")
+		return input.Invalidf("--delete cannot go with --apply or --no-grant")
 	case !apply && !remove && (c.IsSet("kubeconfig") || c.IsSet("context")):
-		return invalid.Errorf("--kubeconfig and --context are for --apply and --delete; add one of those")
+		return input.Invalidf("--kubeconfig and --context are for --apply and --delete; add one of those")
 	case !apply && !remove:
 		return done(c, nil, string(text))
 	}

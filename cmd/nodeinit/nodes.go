@@ -14,10 +14,9 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
-	"github.com/nodeinit/nodeinit/internal/cli/remote"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/cli/terminal"
+	"github.com/nodeinit/nodeinit/internal/input"
 	"github.com/nodeinit/nodeinit/internal/kube"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
 )
 
 // The commands here only look.
@@ -37,11 +36,11 @@ func nodesCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			switch {
 			case c.Bool("stuck") && c.Bool("boot-times"):
-				return invalid.Errorf("--stuck cannot go with --boot-times; give one of them")
+				return input.Invalidf("--stuck cannot go with --boot-times; give one of them")
 			case c.Bool("watch") && (c.Bool("stuck") || c.Bool("boot-times")):
-				return invalid.Errorf("--watch cannot go with --stuck or --boot-times; leave it out")
+				return input.Invalidf("--watch cannot go with --stuck or --boot-times; leave it out")
 			case c.Args().Present() && c.IsSet("selector"):
-				return invalid.Errorf("names and -l cannot go together; choose the nodes in one way")
+				return input.Invalidf("names and -l cannot go together; choose the nodes in one way")
 			}
 			target, nodes, err := chosenNodes(c)
 			switch wide := c.String("output") == "wide"; {
@@ -67,7 +66,7 @@ func nodesCommand() *cli.Command {
 }
 
 // watchNodes prints the table's head once, as kubectl does. It runs until it is interrupted.
-func watchNodes(c *cli.Context, target remote.Cluster, wide bool) (err error) {
+func watchNodes(c *cli.Context, target fleet.Cluster, wide bool) (err error) {
 	defer catchSignals(c)()
 	var shown map[string]string
 	target.Watch(c.Context, c.String("selector"), "", func(nodes []fleet.Node) bool {
@@ -115,11 +114,11 @@ func statusCommand() *cli.Command {
 			name := cmp.Or(c.String("node"), c.Args().First())
 			switch {
 			case c.NArg() > 1 || c.Args().Present() && c.IsSet("node"):
-				return invalid.Errorf("status is for one node; for several, run nodeinit nodes")
+				return input.Invalidf("status is for one node; for several, run nodeinit nodes")
 			case name == "" && !c.IsSet("node") && !namesCluster(c):
 				return localStatus(c)
 			case name == "":
-				return invalid.Errorf("which node? Name it, or list them with nodeinit nodes")
+				return input.Invalidf("which node? Name it, or list them with nodeinit nodes")
 			}
 			return remoteStatus(c, name)
 		},
@@ -146,8 +145,8 @@ func remoteStatus(c *cli.Context, name string) error {
 			if nodes = now; len(now) == 0 {
 				return false
 			}
-			if n = now[0]; n.Status().Line() != shown && !n.Released() {
-				shown = n.Status().Line()
+			if n = now[0]; terminal.StatusLine(n.Status()) != shown && !n.Released() {
+				shown = terminal.StatusLine(n.Status())
 				printLines(c.App.ErrWriter, shown)
 			}
 			return !n.Released()
@@ -156,11 +155,11 @@ func remoteStatus(c *cli.Context, name string) error {
 			return fmt.Errorf("the Node %s has been deleted", name)
 		}
 	}
-	return cmp.Or(output(c, n.Status(), n.Status().FullText(time.Now())), answer(n.Released()))
+	return cmp.Or(output(c, n.Status(), terminal.StatusAndTimeline(n.Status(), time.Now())), answer(n.Released()))
 }
 
-func showStatus(c *cli.Context, status report.Status) error {
-	return cmp.Or(output(c, status, status.FullText(time.Now())), answer(status.Phase == api.Released))
+func showStatus(c *cli.Context, status api.Status) error {
+	return cmp.Or(output(c, status, terminal.StatusAndTimeline(status, time.Now())), answer(status.Phase == api.Released))
 }
 
 func doctorCommand() *cli.Command {

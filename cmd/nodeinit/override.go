@@ -12,9 +12,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
-	"github.com/nodeinit/nodeinit/internal/cli/remote"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 func releaseCommand() *cli.Command {
@@ -62,21 +60,21 @@ func overrideFlags() []cli.Flag {
 
 func override(c *cli.Context, value string) error {
 	named, selected, all := c.Args().Present(), c.IsSet("selector") || c.IsSet("waiting-for"), c.Bool("all")
-	change := remote.Change{Override: value, Force: c.Bool("force"), DryRun: c.Bool("dry-run"), Timeout: c.Duration("timeout")}
+	change := fleet.Change{Override: value, Force: c.Bool("force"), DryRun: c.Bool("dry-run"), Timeout: c.Duration("timeout")}
 	switch {
 	case !named && !selected && !all && !namesCluster(c) && !slices.ContainsFunc([]string{"dry-run", "force", "for", "timeout", "output"}, c.IsSet):
 		return localOverride(c, value)
 	case !named && !selected && !all:
-		return invalid.Errorf("which nodes? Name them, or select them with -l; see %s --help", c.Command.HelpName)
+		return input.Invalidf("which nodes? Name them, or select them with -l; see %s --help", c.Command.HelpName)
 	case named && selected || all && (named || selected):
-		return invalid.Errorf("names, selectors and --all cannot go together; choose the nodes in one way")
+		return input.Invalidf("names, selectors and --all cannot go together; choose the nodes in one way")
 	// As from a script's unset variable.
 	case selected && strings.TrimSpace(c.String("selector")+c.String("waiting-for")) == "", c.IsSet("waiting-for") && c.String("waiting-for") == "":
-		return invalid.Errorf("-l or --waiting-for is empty; give a value, or leave the flag out")
+		return input.Invalidf("-l or --waiting-for is empty; give a value, or leave the flag out")
 	case c.IsSet("for") && (!all || c.Duration("for") < 0):
-		return invalid.Errorf("--for goes with --all, and takes a time such as 30m")
+		return input.Invalidf("--for goes with --all, and takes a time such as 30m")
 	case change.Timeout <= 0:
-		return invalid.Errorf("--timeout %s leaves no time; give one such as 30s", change.Timeout)
+		return input.Invalidf("--timeout %s leaves no time; give one such as 30s", change.Timeout)
 	}
 	defer catchSignals(c)()
 	if all {
@@ -99,7 +97,7 @@ func override(c *cli.Context, value string) error {
 	return showResults(c, target.Override(c.Context, nodes, change), "")
 }
 
-func releaseAll(c *cli.Context, target remote.Cluster, change remote.Change) error {
+func releaseAll(c *cli.Context, target fleet.Cluster, change fleet.Change) error {
 	until, verb := time.Now().Add(c.Duration("for")), "is"
 	if change.DryRun {
 		verb = "would be"
@@ -110,7 +108,7 @@ func releaseAll(c *cli.Context, target remote.Cluster, change remote.Change) err
 				return err
 			}
 		}
-		return showResults(c, []remote.Result{}, "The fleet's override "+verb+" removed.\n")
+		return showResults(c, []fleet.Result{}, "The fleet's override "+verb+" removed.\n")
 	}
 	if !change.DryRun {
 		printLines(c.App.ErrWriter, "Held nodes look for the fleet's override once a minute.")
@@ -122,11 +120,11 @@ func releaseAll(c *cli.Context, target remote.Cluster, change remote.Change) err
 	return showResults(c, results, fmt.Sprintf("Until %s, each node that boots %s released without waiting for its services.\n", until.UTC().Format(time.RFC3339), verb))
 }
 
-func showResults(c *cli.Context, results []remote.Result, summary string) error {
+func showResults(c *cli.Context, results []fleet.Result, summary string) error {
 	var text strings.Builder
 	for _, r := range results {
-		text.WriteString(plain.Text("Node "+r.Name+" "+r.Message) + "\n")
+		text.WriteString(input.Plain("Node "+r.Name+" "+r.Message) + "\n")
 	}
-	failed := slices.ContainsFunc(results, func(r remote.Result) bool { return !r.Done })
-	return cmp.Or(output(c, map[string][]remote.Result{"nodes": results}, text.String()+summary), answer(!failed))
+	failed := slices.ContainsFunc(results, func(r fleet.Result) bool { return !r.Done })
+	return cmp.Or(output(c, map[string][]fleet.Result{"nodes": results}, text.String()+summary), answer(!failed))
 }

@@ -4,7 +4,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/cli/fleet"
+	"github.com/nodeinit/nodeinit/internal/host"
 )
 
 func localOverride(c *cli.Context, value string) error {
@@ -13,8 +14,8 @@ func localOverride(c *cli.Context, value string) error {
 		api.OverrideHold:    "will take no new pods; to end that, run: nodeinit hold --undo",
 		"":                  "has no override",
 	}[value]
-	return asRoot(func(c *cli.Context, n node.Node) error {
-		name, err := n.SetOverride(c.Context, value)
+	return asRoot(func(c *cli.Context, m host.Machine) error {
+		name, err := fleet.SetOwnOverride(c.Context, m, value)
 		return done(c, err, "Node "+name+" "+outcome+"\n")
 	})(c)
 }

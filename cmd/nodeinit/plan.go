@@ -11,11 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	kubeversion "k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/nodeinit/nodeinit/internal/cli/remote"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/cli/plan"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 func planCommand() *cli.Command {
@@ -36,7 +33,7 @@ func planCommand() *cli.Command {
 				Name: "kubelet-version", Usage: "the node's kubelet `VERSION`", DefaultText: "this machine's, if it has one",
 				Action: func(_ *cli.Context, text string) error {
 					if _, err := kubeversion.ParseGeneric(text); err != nil {
-						return invalid.Errorf("cannot read --kubelet-version %q; write it as 1.35.2", text)
+						return input.Invalidf("cannot read --kubelet-version %q; write it as 1.35.2", text)
 					}
 					return nil
 				},
@@ -60,10 +57,10 @@ func hypotheticalFlags() []cli.Flag {
 	}
 }
 
-func hypothetical(c *cli.Context) (remote.Hypothetical, error) {
+func hypothetical(c *cli.Context) (plan.Hypothetical, error) {
 	labels, labelsErr := plan.ParseLabels(c.StringSlice("labels"))
 	taints, taintsErr := plan.ParseTaints(c.StringSlice("taints"))
-	return remote.Hypothetical{
+	return plan.Hypothetical{
 		Labels: labels, Taints: taints, Paths: c.StringSlice("filename"), Stdin: c.App.Reader, Namespace: c.String("namespace"),
 		Kubeconfig: c.String("kubeconfig"), Context: c.String("context"),
 	}, errors.Join(labelsErr, taintsErr)
@@ -83,17 +80,17 @@ func runPlan(c *cli.Context) error {
 	case err != nil:
 		return err
 	case len(target.Paths) > 0 && clusterNamed:
-		return invalid.Errorf("-f cannot go with --kubeconfig or --context; plan reads either files or a cluster")
+		return input.Invalidf("-f cannot go with --kubeconfig or --context; plan reads either files or a cluster")
 	case (c.Bool("prune") || c.Bool("cluster-config")) && c.String("output") != "config":
-		return invalid.Errorf("--prune and --cluster-config are for -o config; add that")
+		return input.Invalidf("--prune and --cluster-config are for -o config; add that")
 	case (c.IsSet("workloads") || c.IsSet("workloads-in")) && c.String("output") != "config":
-		return invalid.Errorf("--workloads and --workloads-in are for -o config; add that")
+		return input.Invalidf("--workloads and --workloads-in are for -o config; add that")
 	case slices.Contains(target.Paths, "-") && slices.Contains(c.StringSlice("workloads"), "-"):
-		return invalid.Errorf("-f and --workloads cannot both read standard input; save it in a file, and name that twice")
+		return input.Invalidf("-f and --workloads cannot both read standard input; save it in a file, and name that twice")
 	case len(content.IsDNS1123Label(target.Namespace)) > 0:
-		return invalid.Errorf("%q is not the name of a namespace; give one such as kube-system", target.Namespace)
+		return input.Invalidf("%q is not the name of a namespace; give one such as kube-system", target.Namespace)
 	case len(target.Paths) == 0 && c.IsSet("namespace"):
-		return invalid.Errorf("-n is for objects in files; a cluster is planned with the DaemonSets of all its namespaces")
+		return input.Invalidf("-n is for objects in files; a cluster is planned with the DaemonSets of all its namespaces")
 	}
 	gathered, err := gather(c, cfg, target)
 	if err != nil {
@@ -110,7 +107,7 @@ func runPlan(c *cli.Context) error {
 	}
 	forecast := plan.Predict(in)
 
-	text := report.PlanText(in, target.Labels, source, forecast)
+	text := plan.Text(in, target.Labels, source, forecast)
 	if c.String("output") == "config" {
 		specs, unread, err := target.Workloads(c.Context, c.StringSlice("workloads"), c.StringSlice("workloads-in"), userAgent())
 		if err != nil {
@@ -137,12 +134,12 @@ func runPlan(c *cli.Context) error {
 	if len(in.DaemonSets) == 0 {
 		warnings = append(warnings, "there is no DaemonSet in "+source)
 	}
-	warnings = append(warnings, report.PlanWarnings(forecast, c.String("output") != "text")...)
+	warnings = append(warnings, plan.Warnings(forecast, c.String("output") != "text")...)
 	warnings = slices.DeleteFunc(warnings, func(warning string) bool {
 		return slices.ContainsFunc(c.StringSlice("accept"), func(text string) bool { return text != "" && strings.Contains(warning, text) })
 	})
 	for _, warning := range warnings {
-		printLines(c.App.ErrWriter, "warning: "+plain.Text(warning))
+		printLines(c.App.ErrWriter, "warning: "+input.Plain(warning))
 	}
 	return cmp.Or(err, answer(len(warnings) == 0 || !c.Bool("strict")))
 }

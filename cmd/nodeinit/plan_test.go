@@ -11,8 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/nodeinit/nodeinit/internal/cli/plan"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 )
 
 const plannedSets = `{"apiVersion": "apps/v1", "kind": "DaemonSetList", "items": [

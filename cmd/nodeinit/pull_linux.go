@@ -8,16 +8,15 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/cli/plan"
 	"github.com/nodeinit/nodeinit/internal/cli/terminal"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 func pullCommand() *cli.Command {
@@ -37,20 +36,20 @@ func pullCommand() *cli.Command {
 	}
 }
 
-func runPull(c *cli.Context, n node.Node, cfg config.Config, _ []byte) error {
+func runPull(c *cli.Context, m host.Machine, cfg config.Config, _ []byte) error {
 	for _, ref := range c.Args().Slice() {
 		if err := config.CheckImage(ref); err != nil {
-			return invalid.Input(err)
+			return input.Invalid(err)
 		}
 	}
-	process, _ := node.Kubelet(c.Context, cfg) // An image that is being built may have none.
+	process, _ := host.LookUpKubelet(c.Context, cfg.Kubelet.Unit) // An image that is being built may have none.
 	settings := &process.Settings
 	if endpoint := c.String("endpoint"); endpoint != "" {
 		settings.RuntimeEndpoint, settings.ImageEndpoint = endpoint, endpoint
 	}
 	if limit := c.Int("disk-limit"); c.IsSet("disk-limit") {
 		if limit < 2 || limit > 100 {
-			return invalid.Errorf("--disk-limit %d is out of range; use a percentage from 2 to 100", limit)
+			return input.Invalidf("--disk-limit %d is out of range; use a percentage from 2 to 100", limit)
 		}
 		settings.ImageGCHighPercent, settings.Eviction = limit, kubelet.Eviction{Hard: map[string]string{}}
 	}
@@ -61,7 +60,7 @@ func runPull(c *cli.Context, n node.Node, cfg config.Config, _ []byte) error {
 	if !c.IsSet("labels") && !c.IsSet("taints") {
 		target.Labels, target.Taints = settings.Labels, settings.Taints
 	}
-	list, options, err := n.ImagesToPull(cfg, *settings, c.Args().Slice(), target)
+	list, options, err := plan.ImagesToPull(m, cfg, *settings, c.Args().Slice(), target)
 	if err != nil {
 		return err
 	}
@@ -69,7 +68,7 @@ func runPull(c *cli.Context, n node.Node, cfg config.Config, _ []byte) error {
 	defer catchSignals(c)()
 	runtime, err := pull.Dial(settings.RuntimeEndpoint, settings.ImageEndpoint)
 	if err != nil {
-		return invalid.Input(err)
+		return input.Invalid(err)
 	}
 	defer runtime.Close()
 	puller := pull.New(runtime, options)
@@ -85,30 +84,30 @@ func showPulls(c *cli.Context, puller *pull.Puller) error {
 		progress = c.App.ErrWriter
 	}
 	live := terminal.New(progress)
-	var pulls []prepull.Status
+	var pulls []api.Pull
 	for done := false; !done; {
-		if !wake.After(c.Context, 100*time.Millisecond) {
+		if !background.Sleep(c.Context, 100*time.Millisecond) {
 			return errors.New("stopped; what has been downloaded is kept for a day, and the next pull goes on from there")
 		}
 		earlier := pulls
 		done, pulls = puller.Done(), puller.Statuses()
 		switch {
 		case live != nil && done:
-			live.Finish(report.PullsText(pulls))
+			live.Finish(terminal.PullsText(pulls))
 		case live != nil:
-			live.Draw(report.PullsText(pulls))
+			live.Draw(terminal.PullsText(pulls))
 		default:
-			for _, line := range report.PullChanges(pulls, earlier) {
+			for _, line := range terminal.PullChanges(pulls, earlier) {
 				fmt.Fprintln(progress, line)
 			}
 		}
 	}
-	if err := output(c, map[string][]prepull.Status{"pulls": pulls}, ""); err != nil {
+	if err := output(c, map[string][]api.Pull{"pulls": pulls}, ""); err != nil {
 		return err
 	}
 	var missing []string
 	for _, p := range pulls {
-		if p.State == prepull.Failed {
+		if p.State == api.PullFailed {
 			missing = append(missing, p.Image)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 func reloadCommand() *cli.Command {
@@ -34,11 +34,11 @@ func runReload(c *cli.Context) error {
 	case !named && !c.IsSet("selector") && !all && os.Getenv("MAINPID") != "":
 		return localReload(c)
 	case !named && !selected && !all:
-		return invalid.Errorf("which nodes? Name them, select them with -l, or give --all; on a node, run systemctl reload nodeinit")
+		return input.Invalidf("which nodes? Name them, select them with -l, or give --all; on a node, run systemctl reload nodeinit")
 	case named && selected || all && (named || selected):
-		return invalid.Errorf("names, selectors and --all cannot go together; choose the nodes in one way")
+		return input.Invalidf("names, selectors and --all cannot go together; choose the nodes in one way")
 	case c.Duration("timeout") <= 0:
-		return invalid.Errorf("--timeout %s leaves no time; give one such as 30s", c.Duration("timeout"))
+		return input.Invalidf("--timeout %s leaves no time; give one such as 30s", c.Duration("timeout"))
 	}
 	defer catchSignals(c)()
 	target, nodes, err := chosenNodes(c)

@@ -10,8 +10,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/cli/node"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/cli/install"
+	"github.com/nodeinit/nodeinit/internal/cli/run"
+	"github.com/nodeinit/nodeinit/internal/cli/terminal"
+	"github.com/nodeinit/nodeinit/internal/host"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
 func runCommand() *cli.Command {
@@ -27,28 +30,28 @@ func runCommand() *cli.Command {
 			switchFlag("dry-run", "change nothing, run no check, and say what would be done"),
 			requireConfigFlag(),
 		},
-		Action: asRoot(func(c *cli.Context, n node.Node) error {
+		Action: asRoot(func(c *cli.Context, m host.Machine) error {
 			if c.Bool("dry-run") {
-				steps, err := n.DryRun(c.Context)
+				steps, err := run.DryRun(c.Context, m)
 				if err == nil {
 					printLines(c.App.Writer, "This is a dry run. nodeinit would:\n  "+strings.Join(steps, "\n  "))
 				}
 				return err
 			}
-			if notifier := service.NewNotifier(); notifier.Supervised() {
-				return n.Serve(c.Context, notifier, c.Bool("once"))
+			if notifier := systemd.NewNotifier(); notifier.Supervised() {
+				return run.Serve(c.Context, m, notifier, c.Bool("once"))
 			}
-			return runByHand(c, n)
+			return runByHand(c, m)
 		}),
 	}
 }
 
 // runByHand shows the progress as it goes, and says how things stand if it is interrupted.
-func runByHand(c *cli.Context, n node.Node) error {
-	unlock, err := n.TakeOver(c.Context, installFlags(c))
-	if errors.Is(err, service.ErrLocked) {
-		n.Log.Info("following the nodeinit that is already running")
-		return follow(c, n, c.Bool("once"))
+func runByHand(c *cli.Context, m host.Machine) error {
+	unlock, err := run.TakeOver(c.Context, m, installFlags(c))
+	if errors.Is(err, systemd.ErrLocked) {
+		m.Log.Info("following the nodeinit that is already running")
+		return follow(c, m, c.Bool("once"))
 	} else if err != nil {
 		return err
 	}
@@ -57,23 +60,23 @@ func runByHand(c *cli.Context, n node.Node) error {
 	var showing sync.WaitGroup
 	showCtx, stopShowing := context.WithCancel(context.WithoutCancel(c.Context))
 	if live := liveScreen(c); live != nil {
-		n.Log = slog.New(slog.NewTextHandler(live, &slog.HandlerOptions{Level: slog.LevelWarn}))
-		showing.Go(func() { _, _ = watch(showCtx, c, n, live, false) }) // The loop says so if it cannot write its report.
+		m.Log = slog.New(slog.NewTextHandler(live, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		showing.Go(func() { _, _ = watch(showCtx, c, m, live, false) }) // The loop says so if it cannot write its report.
 	}
-	err = n.Run(c.Context, c.Bool("once"))
+	err = run.ByHand(c.Context, m, c.Bool("once"))
 	stopShowing()
 	if showing.Wait(); c.Err() == nil {
 		return err
 	}
 
 	next := "Nothing looks after it now; to go on, run: systemctl start nodeinit"
-	if node.ServiceRuns(context.WithoutCancel(c.Context)) {
+	if install.ServiceRuns(context.WithoutCancel(c.Context)) {
 		next = "The service takes over; to follow it, run: nodeinit status --watch"
 	}
-	status, err := n.Status()
+	status, err := m.Status()
 	if err != nil {
 		return err
 	}
-	n.Note("Stopped. %s %s", status.Standing(), next)
+	m.Note("Stopped. %s %s", terminal.StatusSentence(status), next)
 	return answer(status.Phase == api.Released)
 }

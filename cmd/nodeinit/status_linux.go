@@ -9,24 +9,22 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/cli/node"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/cli/terminal"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 func localStatus(c *cli.Context) error {
-	n, err := nodeOf(c)
+	m, err := nodeOf(c)
 	if err != nil {
 		return err
 	}
 	if c.Bool("watch") {
 		defer catchSignals(c)()
-		_ = host.NoteAwaited(n.Store) // Only root can, and user data runs as root.
-		return follow(c, n, true)
+		_ = host.NoteAwaited(m.Store) // Only root can, and user data runs as root.
+		return follow(c, m, true)
 	}
-	status, err := n.Status()
+	status, err := m.Status()
 	if err != nil {
 		return err
 	}
@@ -34,14 +32,14 @@ func localStatus(c *cli.Context) error {
 }
 
 // follow shows the running nodeinit's progress. It has no deadline: a person is watching, and sees what it waits for.
-func follow(c *cli.Context, n node.Node, untilReleased bool) error {
-	status, err := watch(c.Context, c, n, liveScreen(c), untilReleased)
+func follow(c *cli.Context, m host.Machine, untilReleased bool) error {
+	status, err := watch(c.Context, c, m, liveScreen(c), untilReleased)
 	if err == nil && c.Err() != nil {
 		next := "nodeinit goes on; to watch again, run: nodeinit status --watch"
 		if !status.Running {
 			next = "nodeinit is not running; to go on, run: systemctl start nodeinit"
 		}
-		n.Note("Stopped watching. %s %s", status.Standing(), next)
+		m.Note("Stopped watching. %s %s", terminal.StatusSentence(status), next)
 	}
 	return cmp.Or(err, answer(status.Phase == api.Released))
 }
@@ -55,20 +53,20 @@ func liveScreen(c *cli.Context) *terminal.Screen {
 }
 
 // watch redraws the status, or prints each change, until ctx ends. It returns the last.
-func watch(ctx context.Context, c *cli.Context, n node.Node, live *terminal.Screen, untilReleased bool) (report.Status, error) {
-	var last report.Status
+func watch(ctx context.Context, c *cli.Context, m host.Machine, live *terminal.Screen, untilReleased bool) (api.Status, error) {
+	var last api.Status
 	for {
 		ended := ctx.Err() != nil
-		status, err := n.Status()
+		status, err := m.Status()
 		if err != nil {
 			return last, err
 		}
 		ended = ended || (untilReleased && status.Phase.Working())
-		switch changes := status.Changes(last); {
+		switch changes := terminal.StatusChanges(status, last); {
 		case live != nil && ended:
-			live.Finish(status.FullText(time.Now()))
+			live.Finish(terminal.StatusAndTimeline(status, time.Now()))
 		case live != nil:
-			live.Draw(status.Text(time.Now()))
+			live.Draw(terminal.StatusText(status, time.Now()))
 		case len(changes) > 0:
 			text := ""
 			for _, line := range changes {
@@ -79,6 +77,6 @@ func watch(ctx context.Context, c *cli.Context, n node.Node, live *terminal.Scre
 		if last = status; ended || err != nil {
 			return last, err
 		}
-		wake.After(ctx, 100*time.Millisecond)
+		background.Sleep(ctx, 100*time.Millisecond)
 	}
 }

@@ -15,11 +15,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/check"
@@ -27,7 +29,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/kube"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // Options is all that an agent touches, so that many can run in one process.
@@ -50,7 +51,7 @@ type Options struct {
 	// Metrics, if it is set, is told where they are to go whenever a config comes into force.
 	Metrics func(config.Metrics)
 	// Report is called after each decision.
-	Report func(report.Status)
+	Report func(api.Status)
 	// Alive is called at each turn, and every AliveEvery between turns if that is set.
 	Alive      func()
 	AliveEvery time.Duration
@@ -111,7 +112,7 @@ func (a *Agent) decide(seen *observed.State) Turn {
 		cfg = cfg.AfterReboot(a.clusterConfig.file)
 	}
 	// The hook has found no good config in the cluster. The file's mode must not undo the hold for that.
-	if cfg.ConfigFrom.ConfigMap != "" && !seen.ClusterConfig.InForce && !seen.Uninstalling && plan.HasTaint(seen.NodeTaints(), cfg.Taint.Key) {
+	if cfg.ConfigFrom.ConfigMap != "" && !seen.ClusterConfig.InForce && !seen.Uninstalling && scheduling.HasTaint(seen.NodeTaints(), cfg.Taint.Key) {
 		cfg.Mode = config.Enforce
 	}
 	d := decision.Make(cfg, seen, a.saved.State, a.Now())
@@ -137,7 +138,7 @@ func (a *Agent) Run(ctx context.Context) error {
 // RunOnce returns when the node is released and the cluster has been told.
 func (a *Agent) RunOnce(ctx context.Context) error {
 	return a.runUntil(ctx, func(t Turn) bool {
-		return t.Report.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != observed.Problem{})
+		return t.Report.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != api.Problem{})
 	})
 }
 
@@ -202,7 +203,7 @@ func (a *Agent) apply(ctx context.Context, t Turn) {
 }
 
 // wake makes the loop turn again. It never blocks.
-func (a *Agent) wake() { wake.Signal(a.wakes) }
+func (a *Agent) wake() { background.Signal(a.wakes) }
 
 // wakeBy makes the loop turn again no later than at, unless that is 0.
 func (a *Agent) wakeBy(at observed.Instant) {

@@ -37,7 +37,7 @@ type stuckKubelet struct {
 	mu sync.Mutex
 	// jobs has what was on disk at each, and status is the last report.
 	jobs   []state.Saved
-	status report.Status
+	status api.Status
 }
 
 func (k *stuckKubelet) Watch(context.Context, func())             {}
@@ -62,7 +62,7 @@ func run(t *testing.T, k *stuckKubelet, cfg config.Config) (after func(time.Dura
 		Config: state.Loaded{Config: cfg}, Store: k.store, Log: slog.New(slog.DiscardHandler), Kubelet: k, Alive: func() {},
 		Now:     func() observed.Instant { return observed.Instant(time.Since(boot)) },
 		Runtime: func(context.Context, kubelet.Process, pull.Options) (Runtime, error) { return nil, errors.New("none") },
-		Report:  func(status report.Status) { k.mu.Lock(); k.status = status; k.mu.Unlock() },
+		Report:  func(status api.Status) { k.mu.Lock(); k.status = status; k.mu.Unlock() },
 	})
 	var running sync.WaitGroup
 	running.Go(func() { _ = a.Run(t.Context()) }) // It ends only with the test.
@@ -78,7 +78,7 @@ func run(t *testing.T, k *stuckKubelet, cfg config.Config) (after func(time.Dura
 
 func newKubelet(t *testing.T) *stuckKubelet {
 	k := &stuckKubelet{store: state.Store{RunDir: filepath.Join(t.TempDir(), "run"), LibDir: t.TempDir()}}
-	k.seen.Loaded, k.seen.Startable, k.seen.Down = true, true, observed.Problem{Reason: "is not running"}
+	k.seen.Loaded, k.seen.Startable, k.seen.Down = true, true, api.Problem{Reason: "is not running"}
 	return k
 }
 

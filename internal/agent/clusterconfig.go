@@ -9,12 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/input"
 	"github.com/nodeinit/nodeinit/internal/kube"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // readAhead is how long before a heartbeat the ConfigMap is read, so that the heartbeat has the new hash.
@@ -32,7 +31,7 @@ type clusterConfig struct {
 	// inForce says that the agent has a config from it. judged is the last version that was read, and problem why that is not used.
 	inForce bool
 	judged  *corev1.ConfigMap
-	problem observed.Problem
+	problem api.Problem
 	// readFor is the heartbeat for which it was last read, and readAt when.
 	readFor, readAt observed.Instant
 }
@@ -89,7 +88,7 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 		c.readAt = now
 	} else if beat != c.readFor && beat != 0 && a.due(beat.Add(-readAhead)) || a.due(c.readAt.Add(a.longestWithoutReading())) {
 		c.readFor, c.readAt = beat, now
-		wake.Signal(c.soon)
+		background.Signal(c.soon)
 	}
 	seen := c.view.Seen()
 	// An outage of the API server is no news of the config.
@@ -100,14 +99,14 @@ func (a *Agent) followClusterConfig() observed.ClusterConfig {
 	}
 	hash, wasInForce := a.configHash, c.inForce
 	if object := seen.Items[0]; c.judged == nil || c.judged.ResourceVersion != object.ResourceVersion {
-		c.judged, c.problem = object, observed.Problem{}
+		c.judged, c.problem = object, api.Problem{}
 		if err := a.takeClusterConfig(object); err != nil {
 			first, _, _ := strings.Cut(err.Error(), "\n")
-			c.problem = observed.Problem{Reason: plain.Line(first, plain.LongestReason), Fix: "check it with nodeinit validate --cluster-config"}
+			c.problem = api.Problem{Reason: input.Line(first, input.LongestReason), Fix: "check it with nodeinit validate --cluster-config"}
 			a.Log.Warn("the cluster's config is not used", "err", err)
 		}
 	}
-	state := observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Current: c.problem == observed.Problem{}, Problem: c.problem}}
+	state := observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Current: c.problem == api.Problem{}, Problem: c.problem}}
 	if wasInForce && a.configHash != hash {
 		state.Changed = a.configHash
 	}
@@ -129,10 +128,10 @@ func (a *Agent) followReloads(ctx context.Context) {
 		return
 	}
 	for _, node := range s.node.Seen().Items {
-		asked := report.ReloadRequest(node)
+		asked := api.ReloadRequest(node)
 		switch {
 		case asked == c.reloading:
-		case asked == report.SummaryOf(node).Reloaded:
+		case asked == api.SummaryOf(node).Reloaded:
 			c.reloading, c.reloaded = asked, asked
 		default:
 			c.reloading = asked

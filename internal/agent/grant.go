@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
@@ -28,7 +29,7 @@ func (p *grantPoll) end() {
 
 func (a *Agent) pollGrant(ctx context.Context, t Turn) {
 	switch p, asked := &a.sources.grant, t.Seen.Kubelet.Record.Grant.Asked; {
-	case t.Startup.NoGrant == observed.Problem{}:
+	case t.Startup.NoGrant == api.Problem{}:
 		p.end()
 	case p.asked != asked:
 		p.end()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
@@ -12,7 +14,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/images/specs"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // Runtime is containerd, with a puller.
@@ -21,7 +22,7 @@ type Runtime interface {
 
 	Follow(pull.Want)
 	Retry()
-	Statuses() []prepull.Status
+	Statuses() []api.Pull
 }
 
 // podFiles are read when nodeinit starts, and again when kubelet does: a bootstrapper will have written its own by then.
@@ -54,7 +55,7 @@ func (a *Agent) applyPulls(list prepull.List) {
 	}
 	if a.reloaded.Swap(false) {
 		a.sources.runtime.Retry()
-		wake.Signal(a.clusterConfig.soon)
+		background.Signal(a.clusterConfig.soon)
 	}
 }
 
@@ -78,7 +79,7 @@ func (a *Agent) applyContainerd(ctx context.Context, t Turn) {
 func (a *Agent) observeImages() map[string]observed.Source {
 	images := map[string]observed.Source{}
 	for _, pull := range a.sources.runtime.Statuses() {
-		images[pull.Image] = observed.Source{Current: pull.State == prepull.Pulled && !pull.LayersOnly || pull.State == prepull.Present, Problem: observed.Problem{Reason: pull.Error}}
+		images[pull.Image] = observed.Source{Current: pull.State == api.Pulled && !pull.LayersOnly || pull.State == api.PullPresent, Problem: api.Problem{Reason: pull.Error}}
 	}
 	return images
 }
@@ -116,4 +117,4 @@ func (r noRuntime) Containers(context.Context) ([]probe.Container, error) { retu
 func (r noRuntime) SandboxIP(context.Context, string) (string, error)     { return "", r.err }
 func (noRuntime) Follow(pull.Want)                                        {}
 func (noRuntime) Retry()                                                  {}
-func (noRuntime) Statuses() []prepull.Status                              { return nil }
+func (noRuntime) Statuses() []api.Pull                                    { return nil }

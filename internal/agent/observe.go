@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
@@ -19,7 +21,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/kube"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // sources are the agent's connections. Each follows kubelet's settings, which
@@ -79,11 +80,11 @@ func (a *Agent) observe(ctx context.Context) *observed.State {
 		seen.PodsOnDisk = err != nil || onDisk > kubelet.StaticPods
 	}
 	if a.Config.Err != nil && !a.Config.Kept {
-		seen.Config = observed.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "fix the file; nodeinit keeps reading it"}
+		seen.Config = api.Problem{Reason: "cannot be read: " + a.Config.Err.Error(), Fix: "fix the file; nodeinit keeps reading it"}
 	}
 	s := &a.sources
 	if s.client == nil {
-		seen.NodeSource.Problem = observed.Problem{Reason: "cannot be read: kubelet has no --kubeconfig", Fix: "see systemctl cat " + a.Config.Kubelet.Unit}
+		seen.NodeSource.Problem = api.Problem{Reason: "cannot be read: kubelet has no --kubeconfig", Fix: "see systemctl cat " + a.Config.Kubelet.Unit}
 		return seen
 	}
 	s.client.SetPatient(a.saved.Report.Phase.Working())
@@ -169,14 +170,14 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *observed.State) {
 	// The token's pod arrives when the manifests are applied, and the permission to list with it.
 	hasTokenPod := kube.TokenPod(seen.Pods) != nil
 	if hasTokenPod && !s.hadTokenPod && listed.Err != nil {
-		wake.Signal(s.relist)
+		background.Signal(s.relist)
 	}
 	s.hadTokenPod = hasTokenPod
 
 	// A pod goes when its DaemonSet is deleted, or no longer targets the node.
 	groups := pods.ByDaemonSet(seen.Pods)
 	if slices.ContainsFunc(s.hadPods, func(key string) bool { return groups[key] == nil }) {
-		wake.Signal(s.relist)
+		background.Signal(s.relist)
 	}
 	s.hadPods = slices.Collect(maps.Keys(groups))
 }
@@ -185,7 +186,7 @@ func (a *Agent) observeDaemonSets(ctx context.Context, seen *observed.State) {
 func (a *Agent) relist() {
 	if s := &a.sources; s.daemonSets != nil && !s.daemonSets.Seen().Listed.Equal(s.relistedFor) {
 		s.relistedFor = s.daemonSets.Seen().Listed
-		wake.Signal(s.relist)
+		background.Signal(s.relist)
 	}
 }
 
@@ -207,7 +208,7 @@ func (a *Agent) observeContainers(ctx context.Context, seen *observed.State) {
 	containers, err := a.sources.runtime.Containers(ctx)
 	seen.Running, seen.RunningSource.Current = probe.Starts(containers, a.Now()), err == nil
 	if err != nil {
-		seen.RunningSource.Problem = observed.Problem{Reason: err.Error(), Fix: "see systemctl status containerd"}
+		seen.RunningSource.Problem = api.Problem{Reason: err.Error(), Fix: "see systemctl status containerd"}
 		a.wakeBy(a.Now().Add(500 * time.Millisecond))
 	}
 }
@@ -216,12 +217,12 @@ func source[T kube.Object](seen kube.Seen[T]) observed.Source {
 	return observed.Source{Current: seen.Current, Problem: problem(seen.Err)}
 }
 
-func problem(err error) observed.Problem {
+func problem(err error) api.Problem {
 	if e, ok := errors.AsType[*kube.Error](err); ok {
-		return observed.Problem{Reason: e.Reason, Fix: e.Fix}
+		return api.Problem{Reason: e.Reason, Fix: e.Fix}
 	}
 	if err != nil {
-		return observed.Problem{Reason: err.Error()}
+		return api.Problem{Reason: err.Error()}
 	}
-	return observed.Problem{}
+	return api.Problem{}
 }

@@ -4,17 +4,17 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // A pendingPoll lists the cluster's pending pods during the hold. The zero value has not begun.
 type pendingPoll struct {
-	last *atomic.Pointer[[]plan.PendingPods]
+	last *atomic.Pointer[[]scheduling.PendingPods]
 	stop context.CancelFunc
 }
 
-func (p *pendingPoll) seen() []plan.PendingPods {
+func (p *pendingPoll) seen() []scheduling.PendingPods {
 	if p.last == nil || p.last.Load() == nil {
 		return nil
 	}

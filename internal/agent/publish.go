@@ -53,7 +53,7 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 	}
 	change, urgent := changeOf(t, labels)
 	// nodeinit reload waits for its answer, and --stuck must show a node that has no config.
-	summary := report.SummaryOf(t.Seen.Node)
+	summary := api.SummaryOf(t.Seen.Node)
 	urgent = urgent || summary.Reloaded != a.clusterConfig.reloaded || (summary.WithoutConfig != nil && *summary.WithoutConfig) != a.withoutConfig(t)
 	beat := a.due(p.nextHeartbeat)
 	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(t.Report)))) && a.due(p.notBefore) {

@@ -6,11 +6,9 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // These bound an annotation that every watcher of Nodes receives.
@@ -21,7 +19,7 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 	status, saved := a.status(t), t.Next.Startup
 	annotations[api.InfoAnnotation] = new(a.info())
 
-	summary := report.Summary{
+	summary := api.Summary{
 		Since: t.Seen.WallTime(t.Report.PhaseSince).UTC().Truncate(time.Second), Waiting: status.Waiting[:min(len(status.Waiting), mostWaits)],
 		TaintKey: saved.TaintKey, ConfigProblem: t.Seen.ClusterConfig.Reason, NoGrant: t.Startup.NoGrant,
 		WithoutConfig: new(a.withoutConfig(t)), Reloaded: a.clusterConfig.reloaded,
@@ -33,12 +31,12 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 	}
 	for _, pull := range status.Pulls {
 		// One that is under way has no error, only what it waits for. A workload's image is no business of the Node's readers.
-		if pull.Error != "" && pull.State != prepull.Pulling && pull.Attempts > 0 && !pull.Reason.ForWorkload() && len(summary.PullErrors) < mostPullErrors {
-			summary.PullErrors = append(summary.PullErrors, report.PullError{Image: pull.Image, State: pull.State, Error: plain.Line(pull.Error, 2*plain.LongestReason)})
+		if pull.Error != "" && pull.State != api.Pulling && pull.Attempts > 0 && !pull.Reason.ForWorkload() && len(summary.PullErrors) < mostPullErrors {
+			summary.PullErrors = append(summary.PullErrors, api.PullError{Image: pull.Image, State: pull.State, Error: input.Line(pull.Error, 2*input.LongestReason)})
 		}
 	}
 	if a.Config.Err != nil {
-		summary.ConfigProblem = plain.Line(a.Config.Err.Error(), plain.LongestReason)
+		summary.ConfigProblem = input.Line(a.Config.Err.Error(), input.LongestReason)
 	}
 	if t.Seen.Kubelet.ReducedMaxPods > 0 || saved.MaxPods > 0 && !t.Next.Released() {
 		summary.MaxPods = t.Seen.Kubelet.Capacity
@@ -46,7 +44,7 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 	annotations[api.StatusAnnotation] = new(summary.JSON())
 
 	// A finished record stays: after nodeinit's restart, it no longer knows the pulls.
-	var written report.Boot
+	var written api.Boot
 	_ = json.Unmarshal([]byte(t.Seen.Node.Annotations[api.BootAnnotation]), &written) // What cannot be read is replaced.
 	if written.Cause == "" || !strings.HasPrefix(t.Seen.BootID, written.ID) {
 		annotations[api.BootAnnotation] = new(report.NewBoot(status, t.Seen.BootID, saved.Cause == startup.Rebooted, time.Now()).JSON())
@@ -55,7 +53,7 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 
 // withoutConfig reports whether the node is known to lack the config that it should have, with no last good one either.
 func (a *Agent) withoutConfig(t Turn) bool {
-	return t.Seen.Config != observed.Problem{} || !t.Seen.ClusterConfig.InForce && t.Seen.ClusterConfig.Reason != ""
+	return t.Seen.Config != api.Problem{} || !t.Seen.ClusterConfig.InForce && t.Seen.ClusterConfig.Reason != ""
 }
 
 func (a *Agent) info() string {

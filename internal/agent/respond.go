@@ -7,7 +7,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
@@ -29,7 +29,7 @@ func startResponders(ctx context.Context, client *kube.Client, changed func()) r
 
 func (r responders) observe(seen *observed.State) {
 	seen.TaintLease, seen.DrainLease = lease(r.taintLease.Claim()), lease(r.drainLease.Claim())
-	seen.Missing, seen.Refusals = r.finder.Missing(), map[types.UID]observed.Problem{}
+	seen.Missing, seen.Refusals = r.finder.Missing(), map[types.UID]api.Problem{}
 	for uid, err := range r.evictor.Refusals() {
 		seen.Refusals[uid] = problem(err)
 	}
@@ -45,7 +45,7 @@ func (r responders) apply(t Turn) {
 		taint = kube.HoldForDrain
 	case t.Remediation.TaintLease, t.Taints.KeepLease:
 		taint = kube.Hold
-	case plan.HasTaint(t.Seen.NodeTaints(), api.StatusTaintKey):
+	case scheduling.HasTaint(t.Seen.NodeTaints(), api.StatusTaintKey):
 		taint = kube.Leftover
 	}
 	if t.Remediation.DrainLease {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
@@ -75,7 +76,7 @@ func (a *Agent) logProgress(after *report.Report) {
 	}
 }
 
-func (a *Agent) status(t Turn) report.Status {
+func (a *Agent) status(t Turn) api.Status {
 	status := report.NewStatus(a.Config.Config, t.Seen, t.Decision, t.Report, a.sources.runtime.Statuses())
 	status.Version, status.ConfigHash = a.Version, a.configHash
 	if a.Config.Kept {

@@ -12,8 +12,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
@@ -26,7 +26,7 @@ const overdue = 400 * time.Millisecond
 type taintWriter struct {
 	throttle
 	// problem is why the last write failed, and windowRefused why the last cordon window was denied.
-	problem, windowRefused observed.Problem
+	problem, windowRefused api.Problem
 	// pod is the token's pod at the last write, and prepared the one that has had a token.
 	pod, prepared types.UID
 	// opening says that the last decision asked for a cordon window.
@@ -46,7 +46,7 @@ func (w *taintWriter) stale(node *corev1.Node) bool {
 func (a *Agent) applyTaints(ctx context.Context, t Turn) (decideAgain bool) {
 	w := &a.taints
 	// What became of a window's first write must not delay its second, nor the release.
-	if opening := t.Taints.Cordon == plan.SetCordon; opening != w.opening {
+	if opening := t.Taints.Cordon == scheduling.SetCordon; opening != w.opening {
 		w.opening = opening
 		w.retryNow()
 	}
@@ -98,7 +98,7 @@ func (a *Agent) applyTaints(ctx context.Context, t Turn) (decideAgain bool) {
 
 // hasMissedEviction reads the pods before a window that is overdue is uncordoned. What has delayed nodeinit may have delayed its
 // watch, and a drain leaves the Node as it is, so the write would meet no conflict.
-func (a *Agent) hasMissedEviction(ctx context.Context, t Turn, want plan.Scheduling) bool {
+func (a *Agent) hasMissedEviction(ctx context.Context, t Turn, want scheduling.Scheduling) bool {
 	ends := usualWindowEnd(t.Next.Startup)
 	if ends == 0 || a.Now() < ends.Add(overdue) || want.Unschedulable || !t.Seen.Node.Spec.Unschedulable {
 		return false
@@ -109,7 +109,7 @@ func (a *Agent) hasMissedEviction(ctx context.Context, t Turn, want plan.Schedul
 	return slices.ContainsFunc(current, pods.BeingEvicted) && !slices.ContainsFunc(t.Seen.Pods, pods.BeingEvicted)
 }
 
-func (a *Agent) writeTaints(ctx context.Context, t Turn, want plan.Scheduling, pod *corev1.Pod) (*corev1.Node, error) {
+func (a *Agent) writeTaints(ctx context.Context, t Turn, want scheduling.Scheduling, pod *corev1.Pod) (*corev1.Node, error) {
 	w, client := &a.taints, a.sources.client
 	if w.opening {
 		var cancel context.CancelFunc
@@ -128,14 +128,14 @@ func (a *Agent) writeTaints(ctx context.Context, t Turn, want plan.Scheduling, p
 	case err == nil:
 		a.Log.Info("taints changed", "own", taintKeys(t.Taints.Want), "cordoned", want.Unschedulable)
 		if w.prepared = w.pod; w.opening {
-			w.windowRefused = observed.Problem{}
+			w.windowRefused = api.Problem{}
 		}
 	case w.opening && kube.WorthRetrying(err):
 		// It may have taken effect, though its reply has not come.
 		w.staleVersion, w.staleAt = t.Seen.Node.ResourceVersion, a.Now()
 	case w.opening && kube.Denial(err) != "" && client.TryToken(ctx, pod) == nil:
 		a.Log.Warn("the cordon window is refused", "err", err)
-		w.windowRefused = observed.Problem{Reason: "the API server denies it: " + kube.Denial(err), Fix: kube.ApplyManifests}
+		w.windowRefused = api.Problem{Reason: "the API server denies it: " + kube.Denial(err), Fix: kube.ApplyManifests}
 		w.notBefore = usualWindowEnd(t.Next.Startup)
 		a.wake()
 		return nil, nil

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
@@ -12,7 +13,7 @@ import (
 // A throttle paces one kind of write. It backs off after failures, and limits
 // successes too: something that undoes each write would otherwise set the pace.
 type throttle struct {
-	backoff   kube.Backoff
+	backoff   background.Backoff
 	limiter   *rate.Limiter
 	conflicts *rate.Limiter
 	notBefore observed.Instant
@@ -20,7 +21,7 @@ type throttle struct {
 
 func newThrottle() throttle {
 	return throttle{
-		backoff:   kube.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
+		backoff:   background.Backoff{First: 100 * time.Millisecond, Longest: 15 * time.Second},
 		limiter:   rate.NewLimiter(rate.Every(5*time.Second), 20),
 		conflicts: rate.NewLimiter(rate.Every(500*time.Millisecond), 20),
 	}
@@ -32,7 +33,7 @@ func (t *throttle) after(err error, now observed.Instant) {
 	if err == nil {
 		t.backoff.Reset()
 	} else {
-		delay = max(delay, t.backoff.Next(err))
+		delay = max(delay, kube.RetryAfter(err)+t.backoff.Next())
 	}
 	t.notBefore = now.Add(delay)
 }

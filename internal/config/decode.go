@@ -17,7 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // Parse reads a configuration and fills in the defaults. It does not touch the host.
@@ -73,7 +73,7 @@ func (f *file) read(data []byte) *Problem {
 	if len(data) > maxSize {
 		return &Problem{Message: "the file is larger than 1 MiB; check that it is nodeinit's configuration"}
 	}
-	text := withoutJSONEscapes(textfile.UTF8(data))
+	text := withoutJSONEscapes(input.UTF8(data))
 	documents := yaml.NewDecoder(bytes.NewReader(text))
 	documents.KnownFields(true)
 	// The library passes over a document that is empty.
@@ -276,5 +276,5 @@ func syntaxProblem(text []byte, err error) *Problem {
 	line, message := lineAndMessage(err.Error())
 	// The rest may be a secret that starts with *.
 	message, _, _ = strings.Cut(message, " '")
-	return &Problem{Line: max(line, 1), Message: fmt.Sprintf("not valid YAML (%.120s); %s", message, textfile.YAMLFix(text, message))}
+	return &Problem{Line: max(line, 1), Message: fmt.Sprintf("not valid YAML (%.120s); %s", message, input.YAMLFix(text, message))}
 }

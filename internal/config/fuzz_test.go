@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // wantRoundTrip asks that text be refused line by line, or else survive Marshal and Parse.
@@ -23,7 +23,7 @@ func wantRoundTrip(t *testing.T, text []byte) {
 	c, err := Parse("c.yaml", text)
 	if e, ok := errors.AsType[*Error](err); ok {
 		// YAML has line ends of its own, and meets the end of the file on a line after the last.
-		plain := bytes.ReplaceAll(textfile.UTF8(text), []byte("\r"), []byte("\n"))
+		plain := bytes.ReplaceAll(input.UTF8(text), []byte("\r"), []byte("\n"))
 		lines := 2 + strings.Count(string(plain), "\n") + strings.Count(string(plain), "\u2028") + strings.Count(string(plain), "\u2029")
 		for _, p := range e.Problems {
 			wholeFile := strings.Contains(p.Message, "1 MiB") || strings.HasSuffix(p.Message, "fix those above first")

@@ -10,8 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/nodeinit/nodeinit/internal/text/invalid"
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // maxSize bounds a file.
@@ -34,7 +33,7 @@ func FileAt(path string, required bool) File {
 // Mistakes in the file are returned as an *Error.
 func (f File) Load() (Config, []byte, error) {
 	cfg, text, err := load(f.Path, f.Required)
-	return cfg, text, invalid.Input(err)
+	return cfg, text, input.Invalid(err)
 }
 
 func load(path string, required bool) (Config, []byte, error) {
@@ -52,7 +51,7 @@ func load(path string, required bool) (Config, []byte, error) {
 			return Default(), nil, nil
 		}
 	}
-	return Config{}, nil, fmt.Errorf("cannot read %s: %w; name a readable YAML file with --config", path, textfile.WithoutPath(err))
+	return Config{}, nil, fmt.Errorf("cannot read %s: %w; name a readable YAML file with --config", path, input.WithoutPath(err))
 }
 
 func readFile(path string) ([]byte, error) {

@@ -12,21 +12,21 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 func TestFirstBoot(t *testing.T) {
 	w := newWorld(t, "ns/cni", "ns/logs").boot()
 	w.wantPhase(api.Holding, "Waiting since 2030-01-01T00:00:01Z for DaemonSet ns/cni: has no pod", "DaemonSet ns/logs")
-	w.wantNode(plan.DefaultStartupMaxPods, startupKey)
+	w.wantNode(startup.DefaultStartupMaxPods, startupKey)
 	w.wantImages("nodeinit:1", "cni:1", "logs:1")
 
 	w.runAllPods()
 	w.turn()
 	w.turn()
 	w.wantPhase(api.Uncapping, "pod capacity")
-	w.wantNode(plan.DefaultStartupMaxPods, startupKey)
+	w.wantNode(startup.DefaultStartupMaxPods, startupKey)
 
 	w.settle()
 	w.wantPhase(api.Released, "services are healthy")
@@ -252,7 +252,7 @@ func TestDeadlines(t *testing.T) {
 	})
 	t.Run("the command spares a node that may be at work", func(t *testing.T) {
 		for name, doubt := range map[string]func(*world){
-			"the Node cannot be read": func(w *world) { w.seen.NodeSource = observed.Source{Problem: observed.Problem{Reason: "refused"}} },
+			"the Node cannot be read": func(w *world) { w.seen.NodeSource = observed.Source{Problem: api.Problem{Reason: "refused"}} },
 			"the state was lost":      func(w *world) { w.saved.Startup = w.saved.Startup.AfterLoss() },
 			"it is being released":    func(w *world) { w.annotate(api.OverrideRelease) },
 		} {
@@ -265,7 +265,7 @@ func TestDeadlines(t *testing.T) {
 		}
 	})
 	t.Run("the command spares a node whose fault is passing", func(t *testing.T) {
-		down := observed.Source{Problem: observed.Problem{Reason: "cannot be reached"}}
+		down := observed.Source{Problem: api.Problem{Reason: "cannot be reached"}}
 		for name, fault := range map[string]func(*world){
 			"the end of an outage": func(w *world) {
 				w.seen.NodeSource, w.seen.PodSource = down, down
@@ -309,7 +309,7 @@ func TestDeadlines(t *testing.T) {
 		for podsCame, want := range map[bool]int{false: 1, true: 0} {
 			w := newWorld(t)
 			w.cfg.Deadline.Run = []string{"poweroff"}
-			w.seen.NodeSource, w.seen.PodsOnDisk = observed.Source{Problem: observed.Problem{Reason: "refused"}}, podsCame
+			w.seen.NodeSource, w.seen.PodsOnDisk = observed.Source{Problem: api.Problem{Reason: "refused"}}, podsCame
 			w.turn()
 			w.turn()
 			w.pass(time.Hour)
@@ -327,7 +327,7 @@ func TestDeadlines(t *testing.T) {
 	})
 	t.Run("a failed list is never given up", func(t *testing.T) {
 		w := newWorld(t)
-		w.seen.DaemonSetSource = observed.Source{Problem: observed.Problem{Reason: "forbidden", Fix: "apply"}}
+		w.seen.DaemonSetSource = observed.Source{Problem: api.Problem{Reason: "forbidden", Fix: "apply"}}
 		w.boot().pass(time.Hour)
 		w.settle()
 		w.wantPhase(api.Holding, "DaemonSets: forbidden (apply)")
@@ -466,19 +466,19 @@ func TestObserveOnlyReports(t *testing.T) {
 }
 
 func TestKarpenter(t *testing.T) {
-	unregistered := corev1.Taint{Key: plan.KarpenterTaint, Effect: corev1.TaintEffectNoExecute}
+	unregistered := corev1.Taint{Key: platform.KarpenterTaint, Effect: corev1.TaintEffectNoExecute}
 	w := newWorld(t, "ns/cni")
-	w.seen.Kubelet.Karpenter, w.seen.Kubelet.Taints = true, []corev1.Taint{unregistered}
+	w.seen.Kubelet.Platforms, w.seen.Kubelet.Taints = platform.Karpenter, []corev1.Taint{unregistered}
 	w.boot().wantPhase(api.Starting, "NodePool's startupTaints")
-	w.wantNode(configuredPods, plan.KarpenterTaint)
+	w.wantNode(configuredPods, platform.KarpenterTaint)
 
 	w = newWorld(t, "ns/cni")
-	w.seen.Kubelet.Karpenter, w.seen.Kubelet.Taints = true, []corev1.Taint{unregistered, {Key: startupKey, Effect: corev1.TaintEffectNoSchedule}}
+	w.seen.Kubelet.Platforms, w.seen.Kubelet.Taints = platform.Karpenter, []corev1.Taint{unregistered, {Key: startupKey, Effect: corev1.TaintEffectNoSchedule}}
 	w.boot().runAllPods()
 	w.settle()
 	w.wantPhase(api.Holding, "Karpenter: has not registered")
-	w.wantNode(configuredPods, plan.KarpenterTaint, startupKey)
-	w.setTaint(plan.KarpenterTaint, false)
+	w.wantNode(configuredPods, platform.KarpenterTaint, startupKey)
+	w.setTaint(platform.KarpenterTaint, false)
 	w.edit(func(node *corev1.Node) { node.Labels = map[string]string{"karpenter.sh/registered": "true"} })
 	w.settle()
 	w.setTaint(startupKey, true)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 func TestTheOptionalDeadlineCountsFromWhenAPodCouldStart(t *testing.T) {
@@ -22,7 +22,7 @@ func TestTheOptionalDeadlineCountsFromWhenAPodCouldStart(t *testing.T) {
 			},
 			func(w *world) { w.setTaint(key, false) }
 	}
-	blockByCAPI, removeCAPI := behind(plan.ClusterAPITaint)
+	blockByCAPI, removeCAPI := behind(platform.ClusterAPITaint)
 	blockByAgent, removeAgent := behind("example.com/agent-not-ready")
 	for name, c := range map[string]struct {
 		block, unblock func(*world)
@@ -61,7 +61,7 @@ func TestTheOptionalDeadlineCountsFromWhenAPodCouldStart(t *testing.T) {
 }
 
 func TestATaintThatNeverGoesHoldsNoNodeForGood(t *testing.T) {
-	for key, after := range map[string]time.Duration{"example.com/uninitialized": 3 * time.Minute, plan.ClusterAPITaint: 10 * time.Minute} {
+	for key, after := range map[string]time.Duration{"example.com/uninitialized": 3 * time.Minute, platform.ClusterAPITaint: 10 * time.Minute} {
 		w := newWorld(t)
 		w.cfg.Deadline.Run = []string{"poweroff"}
 		w.seen.Kubelet.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}

@@ -14,10 +14,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/decision/remediation"
 	"github.com/nodeinit/nodeinit/internal/decision/rollout"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -63,14 +63,14 @@ func (s State) checks(cfg config.Config) []config.Check {
 
 // Obstacle says what keeps a DaemonSet off the node, once that has nodeinit's labels and has lost its transient taints. It is "" if nothing does.
 func (s State) Obstacle(cfg config.Config, ds *appsv1.DaemonSet, node *corev1.Node) string {
-	return plan.Obstacle(ds, s.labeled(cfg, node), s.transientTaints(cfg))
+	return scheduling.Obstacle(ds, s.labeled(cfg, node), s.transientTaints(cfg))
 }
 
 func (s State) targeting(cfg config.Config, all []*appsv1.DaemonSet, node *corev1.Node) []*appsv1.DaemonSet {
 	if node == nil || len(all) == 0 {
 		return nil
 	}
-	return plan.Targeting(all, s.labeled(cfg, node), s.transientTaints(cfg))
+	return scheduling.Targeting(all, s.labeled(cfg, node), s.transientTaints(cfg))
 }
 
 func (s State) labeled(cfg config.Config, node *corev1.Node) *corev1.Node {
@@ -119,14 +119,14 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 	}
 
 	kubelet := seen.Kubelet
-	asReleased := plan.NewNode{MaxPods: kubelet.Capacity, Transient: next.transientTaints(cfg), DaemonSets: targeting}
+	asReleased := scheduling.NewNode{MaxPods: kubelet.Capacity, Transient: next.transientTaints(cfg), DaemonSets: targeting}
 	if seen.Node != nil {
 		asReleased.Node = next.labeled(cfg, seen.Node)
 	}
 	d.Prepull, next.Prepull = prepull.Step(cfg, seen, prepull.Input{
 		Node:         asReleased,
 		FromCluster:  targeting,
-		FromFiles:    next.targeting(cfg, seen.Files.DaemonSets, cmp.Or(seen.Node, plan.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints))),
+		FromFiles:    next.targeting(cfg, seen.Files.DaemonSets, cmp.Or(seen.Node, scheduling.Node(kubelet.NodeName, kubelet.Labels, kubelet.Taints))),
 		HoldingTaint: d.Startup.HoldingTaint, Checks: d.Health.Checks, Began: next.Startup.Launch.Began, HeldSince: next.Startup.Hold.Since, Released: next.Released(),
 	}, prev.Prepull, clock)
 	d.Taints, d.Probing = d.mergeTaints(cfg, seen), d.probing(cfg, seen.BootID)

@@ -16,7 +16,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 const (
@@ -92,9 +93,9 @@ func newChaos(t *testing.T, seed uint64) *chaos {
 		kubelet.Taints = []corev1.Taint{{Key: startupKey, Effect: corev1.TaintEffectNoSchedule}}
 		fallthrough
 	case 3:
-		kubelet.Karpenter, kubelet.Taints = true, append(kubelet.Taints, corev1.Taint{Key: plan.KarpenterTaint, Effect: corev1.TaintEffectNoExecute})
+		kubelet.Platforms, kubelet.Taints = platform.Karpenter, append(kubelet.Taints, corev1.Taint{Key: platform.KarpenterTaint, Effect: corev1.TaintEffectNoExecute})
 	}
-	if len(c.services) > 0 && !c.byController() && !c.seen.Kubelet.Karpenter && c.random.IntN(2) == 0 {
+	if len(c.services) > 0 && !c.byController() && !c.seen.Kubelet.Platforms.Has(platform.Karpenter) && c.random.IntN(2) == 0 {
 		c.seen.DaemonSets[c.random.IntN(len(c.services))].Spec.Template.Spec.Tolerations = nil
 	}
 	c.cfg.DaemonSets.Require = c.services[:min(len(c.services), c.random.IntN(2))]
@@ -120,7 +121,7 @@ func (c *chaos) byController() bool { return c.cfg.Taint.LiftedBy == config.ByCo
 
 // onlyObserves covers a node whose NodePool does not declare the taint.
 func (c *chaos) onlyObserves() bool {
-	return c.cfg.Mode == config.Observe || c.seen.Kubelet.Karpenter && len(c.seen.Kubelet.Taints) == 1
+	return c.cfg.Mode == config.Observe || c.seen.Kubelet.Platforms.Has(platform.Karpenter) && len(c.seen.Kubelet.Taints) == 1
 }
 
 func (c *chaos) nodeReady() bool {
@@ -129,7 +130,7 @@ func (c *chaos) nodeReady() bool {
 }
 
 func (c *chaos) registerWithKarpenter() {
-	c.setTaint(plan.KarpenterTaint, false)
+	c.setTaint(platform.KarpenterTaint, false)
 	c.edit(func(node *corev1.Node) { node.Labels = map[string]string{"karpenter.sh/registered": "true"} })
 }
 
@@ -146,7 +147,7 @@ func (c *chaos) broke(format string, args ...any) {
 func (c *chaos) step() {
 	source := func() observed.Source {
 		return pick(c, observed.Source{Current: true}, observed.Source{Current: true}, observed.Source{Current: true},
-			observed.Source{}, observed.Source{Problem: observed.Problem{Reason: "refused", Fix: "fix it"}})
+			observed.Source{}, observed.Source{Problem: api.Problem{Reason: "refused", Fix: "fix it"}})
 	}
 	switch n := c.random.IntN(262); {
 	case n < 80:
@@ -188,7 +189,7 @@ func (c *chaos) step() {
 		c.loseBoot()
 		c.forget()
 	case n < 197:
-		c.seen.TaintWrite = pick(c, observed.Problem{}, observed.Problem{}, observed.Problem{Reason: "denied", Fix: "apply the manifests"})
+		c.seen.TaintWrite = pick(c, api.Problem{}, api.Problem{}, api.Problem{Reason: "denied", Fix: "apply the manifests"})
 	case n < 200:
 		c.seen.BootTime = c.seen.BootTime.Add(pick(c, -24*time.Hour, time.Minute, 24*time.Hour))
 	case n < 235:
@@ -205,7 +206,7 @@ func (c *chaos) step() {
 	case n < 245:
 		c.registerWithKarpenter()
 	// A cordon inside a window writes nothing.
-	case n < 247 && c.seen.Node != nil && !plan.HasCordonRecord(c.seen.Node):
+	case n < 247 && c.seen.Node != nil && !scheduling.HasCordonRecord(c.seen.Node):
 		c.operatorsCordon = !c.operatorsCordon
 		c.edit(func(node *corev1.Node) { node.Spec.Unschedulable = c.operatorsCordon })
 	case n < 252:
@@ -233,7 +234,7 @@ func (c *chaos) checkedStart() {
 	c.started = cmp.Or(c.started, c.now)
 	switch limit := c.seen.Kubelet.ReducedMaxPods; {
 	case limit == 0:
-	case c.seen.Kubelet.Karpenter || c.onlyObserves():
+	case c.seen.Kubelet.Platforms.Has(platform.Karpenter) || c.onlyObserves():
 		c.broke("Karpenter's node, or one that is only observed, has maxPods reduced to %d", limit)
 	case c.open:
 		c.broke("promise 2: a node that was released has maxPods reduced to %d", limit)
@@ -323,7 +324,7 @@ func (c *chaos) check(want decided) {
 		c.broke("promise 3: the reduced maxPods stays on a Node with no startup taint")
 	case has && letsGo:
 		c.checkRemoval(want)
-	case slices.ContainsFunc(want.Taints, soft) && !working && (!cordoned || want.Cordon != plan.SetCordon):
+	case slices.ContainsFunc(want.Taints, soft) && !working && (!cordoned || want.Cordon != scheduling.SetCordon):
 		c.checkHealthy(!slices.ContainsFunc(c.seen.Node.Spec.Taints, soft) && !c.wasSoft, false)
 	case c.rebootHold && !has && !hasKey(want.Taints, status):
 		c.checkHealthy(false, true)
@@ -350,7 +351,7 @@ func (c *chaos) checkWorking(want decided) bool {
 			return check.WhenFailing != config.Report && c.hasFailed[check.Name]
 		})
 	switch {
-	case want.Cordon == plan.SetCordon:
+	case want.Cordon == scheduling.SetCordon:
 		c.broke("promise 2: a working node is cordoned")
 	case !asked && slices.ContainsFunc(want.Taints, func(t corev1.Taint) bool { return !soft(t) }):
 		c.broke("promise 2: a working node gets %v, which nothing has asked for", want.Taints)
@@ -375,7 +376,7 @@ func (c *chaos) checkCordon(want decided) bool {
 		c.windows, c.windowSince = c.windows+1, c.now
 	}
 	switch {
-	case c.operatorsCordon && want.Cordon == plan.SetCordon:
+	case c.operatorsCordon && want.Cordon == scheduling.SetCordon:
 		c.broke("promise 5: a window opens under someone else's cordon, which may go at any moment")
 	case c.operatorsCordon && !after.Unschedulable:
 		c.broke("promise 2: someone else's cordon is removed")
@@ -452,7 +453,7 @@ func (c *chaos) checkHealthy(first, rebooted bool) {
 	if !c.nodeReady() {
 		c.broke("promise 5: the taint goes while the Node is not Ready")
 	}
-	if c.tainted(plan.KarpenterTaint) && !rebooted {
+	if c.tainted(platform.KarpenterTaint) && !rebooted {
 		c.broke("the taint goes before Karpenter has registered the Node, which brings it back")
 	}
 	overdue := c.now.Sub(c.ready) >= c.cfg.Deadline.Optional
@@ -489,7 +490,7 @@ func (c *chaos) checkHealthy(first, rebooted bool) {
 func (c *chaos) converge() {
 	current := observed.Source{Current: true}
 	c.seen.NodeSource, c.seen.PodSource, c.seen.DaemonSetSource, c.seen.RunningSource = current, current, current, current
-	c.seen.TaintWrite, c.notReady = observed.Problem{}, false
+	c.seen.TaintWrite, c.notReady = api.Problem{}, false
 	c.annotate("")
 	if !c.seen.Kubelet.Running {
 		c.checkedStart()

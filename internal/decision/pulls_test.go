@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 func (w *world) wantImages(refs ...string) {
@@ -75,7 +75,7 @@ func TestStartJitterPutsOffAnImageThatAReloadAdds(t *testing.T) {
 
 func TestWorkloadsImagesHaveTheirTime(t *testing.T) {
 	w := newWorld(t).boot()
-	w.seen.Pending = []plan.PendingPods{{Count: 1, Images: []string{"guess"}}}
+	w.seen.Pending = []scheduling.PendingPods{{Count: 1, Images: []string{"guess"}}}
 	w.decide()
 	w.wantImages("nodeinit:1", "guess")
 	w.release()

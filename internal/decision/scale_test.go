@@ -7,16 +7,16 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // BenchmarkDaemonSets times one decision on a node where every DaemonSet runs, which is the worst case.
 func BenchmarkDaemonSets(b *testing.B) {
 	runPods := func(w *world, ready bool) {
 		for _, ds := range w.seen.DaemonSets {
-			w.runPod(plan.Key(ds), ready)
-			w.pod(plan.Key(ds)).Spec = ds.Spec.Template.Spec
+			w.runPod(scheduling.Key(ds), ready)
+			w.pod(scheduling.Key(ds)).Spec = ds.Spec.Template.Spec
 		}
 	}
 	for _, stage := range []struct {

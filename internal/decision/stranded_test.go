@@ -12,8 +12,8 @@ import (
 
 func TestANodeWithNoGrantObservesUntilThatComes(t *testing.T) {
 	w := newWorld(t, "ns/cni")
-	w.seen.DaemonSetSource = observed.Source{Problem: observed.Problem{Reason: "forbidden"}}
-	w.seen.Kubelet.Record.Grant = observed.Grant{Asked: 1, Missing: observed.Problem{Reason: "there are no manifests", Fix: "apply them"}}
+	w.seen.DaemonSetSource = observed.Source{Problem: api.Problem{Reason: "forbidden"}}
+	w.seen.Kubelet.Record.Grant = observed.Grant{Asked: 1, Missing: api.Problem{Reason: "there are no manifests", Fix: "apply them"}}
 	w.settle()
 	w.wantPhase(api.Released, "Only observing", "there are no manifests (apply them)")
 	w.wantEvents("Adopted", "OnlyObserving")

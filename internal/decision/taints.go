@@ -8,7 +8,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -18,7 +18,7 @@ type Taints struct {
 	// Want are those that the Node should have under OwnKeys.
 	OwnKeys []string
 	Want    []corev1.Taint
-	Cordon  plan.Cordon
+	Cordon  scheduling.Cordon
 	// Waits is for a change that has yet to be made.
 	Waits []waits.Wait
 	// KeepLease keeps the Lease until the status taint has gone, or one node too many could be tainted.
@@ -28,13 +28,13 @@ type Taints struct {
 }
 
 // Applied returns the node as it should be, and whether that takes a write.
-func (t Taints) Applied(node *corev1.Node) (want plan.Scheduling, differs bool) {
-	return plan.MergeScheduling(node, t.OwnKeys, t.Want, t.Cordon)
+func (t Taints) Applied(node *corev1.Node) (want scheduling.Scheduling, differs bool) {
+	return scheduling.MergeScheduling(node, t.OwnKeys, t.Want, t.Cordon)
 }
 
 // Remain reports whether the node has any of nodeinit's taints, or its cordon.
 func (t Taints) Remain(node *corev1.Node) bool {
-	_, remain := plan.MergeScheduling(node, t.OwnKeys, nil, plan.Uncordon)
+	_, remain := scheduling.MergeScheduling(node, t.OwnKeys, nil, scheduling.Uncordon)
 	return remain
 }
 
@@ -43,32 +43,32 @@ func (d *Decision) mergeTaints(cfg config.Config, seen *observed.State) Taints {
 	if seen.Node == nil {
 		return t
 	}
-	wait := func(code waits.Code, problem observed.Problem) {
+	wait := func(code waits.Code, problem api.Problem) {
 		t.Waits = []waits.Wait{{Name: waits.Taint, Reason: waits.Reason{Code: code, Problem: problem}}}
 	}
 	removesStartup := d.Next.Startup.State == startup.RemovingTaint
-	hasStatus, wantsStatus := plan.HasTaint(seen.NodeTaints(), api.StatusTaintKey), d.Startup.StatusTaint || d.Remediation.StatusTaint
+	hasStatus, wantsStatus := scheduling.HasTaint(seen.NodeTaints(), api.StatusTaintKey), d.Startup.StatusTaint || d.Remediation.StatusTaint
 
 	// A window that was opened under another config is closed with the identity that opened it, if that still works.
 	if cfg.Taint.LiftedBy == config.ByController && d.Next.Startup.State != startup.ClosingWindow {
 		// No change is asked for. The condition is node-readiness-controller's cue.
 		t.Want = slices.DeleteFunc(slices.Clone(seen.NodeTaints()), func(taint corev1.Taint) bool { return !slices.Contains(t.OwnKeys, taint.Key) })
 		if removesStartup {
-			wait(waits.ControllerRemoves, observed.Problem{})
+			wait(waits.ControllerRemoves, api.Problem{})
 		}
 	} else {
 		if t.Want = d.Startup.Taints; wantsStatus {
-			status := plan.StatusTaint()
-			if t.Cordon == plan.SetCordon {
+			status := scheduling.StatusTaint()
+			if t.Cordon == scheduling.SetCordon {
 				status.Effect = corev1.TaintEffectPreferNoSchedule
 			}
 			t.Want = append(slices.Clip(t.Want), status)
 		}
 		t.Want = d.spareWorkloads(cfg, seen, t.Want)
 		t.KeepLease = seen.TaintLease.Held && hasStatus && !wantsStatus
-		if removesStartup || hasStatus && !wantsStatus || d.Next.Released() && plan.HasCordonRecord(seen.Node) {
+		if removesStartup || hasStatus && !wantsStatus || d.Next.Released() && scheduling.HasCordonRecord(seen.Node) {
 			wait(waits.RemovingTaint, seen.TaintWrite)
-		} else if seen.TaintWrite != (observed.Problem{}) && (d.Next.Startup.State == startup.OpeningWave || wantsStatus && !hasStatus) {
+		} else if seen.TaintWrite != (api.Problem{}) && (d.Next.Startup.State == startup.OpeningWave || wantsStatus && !hasStatus) {
 			wait(waits.Reported, seen.TaintWrite)
 		}
 	}

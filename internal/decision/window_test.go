@@ -11,8 +11,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 const (
@@ -36,7 +36,7 @@ func (w *world) wantScheduling(cordoned bool, taints ...string) {
 	}
 	slices.Sort(got)
 	slices.Sort(taints)
-	if w.seen.Node.Spec.Unschedulable != cordoned || !slices.Equal(got, taints) || plan.HasCordonRecord(w.seen.Node) != slices.Contains(taints, onItsWay) {
+	if w.seen.Node.Spec.Unschedulable != cordoned || !slices.Equal(got, taints) || scheduling.HasCordonRecord(w.seen.Node) != slices.Contains(taints, onItsWay) {
 		w.t.Fatalf("the Node has %+v and %v, want cordoned=%t and %v", w.seen.Node.Spec, w.seen.Node.Annotations, cordoned, taints)
 	}
 }
@@ -63,7 +63,7 @@ func (w *world) pauseAfterAWindow() time.Duration {
 	w.wantScheduling(false, closed)
 	w.decide()
 	closedAt := w.now
-	for w.decide().Cordon != plan.SetCordon {
+	for w.decide().Cordon != scheduling.SetCordon {
 		w.now = w.want.WakeAt
 	}
 	return w.now.Sub(closedAt).Round(100 * time.Millisecond)
@@ -97,7 +97,7 @@ func TestAWindowWaitsForAControlPlaneThatIsBehind(t *testing.T) {
 		w.boot().turn()
 		w.wantScheduling(true, softened, onItsWay)
 		opened := w.now
-		for c.edit(w); w.decide().Cordon == plan.SetCordon; {
+		for c.edit(w); w.decide().Cordon == scheduling.SetCordon; {
 			w.now = w.want.WakeAt
 		}
 		if got := w.now.Sub(opened).Round(time.Second); got != c.want {
@@ -127,7 +127,7 @@ func TestWhenNoWindowOpens(t *testing.T) {
 		},
 	} {
 		w := beforeWindow(t)
-		if arrange(w); w.decide().Cordon == plan.SetCordon {
+		if arrange(w); w.decide().Cordon == scheduling.SetCordon {
 			t.Errorf("%s: a window opens", name)
 		}
 	}
@@ -179,7 +179,7 @@ func TestWhoseCordonItIsAfterAWindow(t *testing.T) {
 			w.pass(2 * time.Second)
 			w.turn()
 			node, warned := w.seen.Node, slices.ContainsFunc(w.events, func(e report.Event) bool { return e.Reason == "CordonKept" })
-			if node.Spec.Unschedulable != c.kept || warned != c.kept || plan.HasCordonRecord(node) || slices.ContainsFunc(node.Spec.Taints, soft) {
+			if node.Spec.Unschedulable != c.kept || warned != c.kept || scheduling.HasCordonRecord(node) || slices.ContainsFunc(node.Spec.Taints, soft) {
 				t.Errorf("the Node has %+v and %v, after %v", node.Spec, node.Annotations, w.events)
 			}
 		})
@@ -204,7 +204,7 @@ func TestAWindowWaitsForAnotherPartysCordon(t *testing.T) {
 func TestAWindowsTaintThatComesBackIsRemoved(t *testing.T) {
 	w := newWorld(t).release()
 	theirs := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
-	w.seen.Node.Spec.Taints = []corev1.Taint{theirs, plan.CordonTaint}
+	w.seen.Node.Spec.Taints = []corev1.Taint{theirs, scheduling.CordonTaint}
 	w.turn()
 	w.wantScheduling(false, theirs.ToString())
 
@@ -216,7 +216,7 @@ func TestAWindowsTaintThatComesBackIsRemoved(t *testing.T) {
 
 func TestARefusedWindowHoldsNoNode(t *testing.T) {
 	w := beforeWindow(t)
-	w.seen.WindowRefused = observed.Problem{Reason: "denied", Fix: "apply the manifests"}
+	w.seen.WindowRefused = api.Problem{Reason: "denied", Fix: "apply the manifests"}
 	w.decide()
 	w.pass(2 * time.Second)
 	w.settle()
@@ -240,10 +240,10 @@ func TestARefusedWindowDoesNotWaitForTheControlPlane(t *testing.T) {
 	w.addDaemonSet("ns/logs").Spec.Template.Spec.Tolerations = nil
 	w.settle()
 	w.pass(10 * time.Second)
-	w.seen.WindowRefused, w.seen.TaintWrite = observed.Problem{Reason: "denied"}, observed.Problem{Reason: "denied"}
+	w.seen.WindowRefused, w.seen.TaintWrite = api.Problem{Reason: "denied"}, api.Problem{Reason: "denied"}
 	w.boot().turn()
 	w.pass(2 * time.Second)
-	if w.decide().Cordon == plan.SetCordon {
+	if w.decide().Cordon == scheduling.SetCordon {
 		t.Error("the window is still asked for")
 	}
 }

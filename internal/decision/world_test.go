@@ -20,10 +20,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/decision/rollout"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
@@ -58,7 +58,7 @@ func newWorld(t testing.TB, daemonSets ...string) *world {
 		BootID: "boot-0", BootTime: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Running: map[string]observed.Instant{}, Checks: map[string]observed.CheckResult{},
 		NodeSource: current, PodSource: current, DaemonSetSource: current, RunningSource: current, DriverSource: current,
 		Kubelet: observed.Kubelet{
-			Loaded: true, Startable: true, Down: observed.Problem{Reason: "is not running", Fix: "start it"},
+			Loaded: true, Startable: true, Down: api.Problem{Reason: "is not running", Fix: "start it"},
 			Configured: observed.Configured{NodeName: "n1", Capacity: configuredPods},
 		},
 	}
@@ -207,7 +207,7 @@ func (w *world) runPod(key string, ready bool) {
 // admits plays the DaemonSet controller, for a DaemonSet that tolerates everything or nothing.
 func (w *world) admits(key string) bool {
 	intolerant := slices.ContainsFunc(w.seen.DaemonSets, func(ds *appsv1.DaemonSet) bool {
-		return plan.Key(ds) == key && ds.Spec.Template.Spec.Tolerations == nil
+		return scheduling.Key(ds) == key && ds.Spec.Template.Spec.Tolerations == nil
 	})
 	return !intolerant || !slices.ContainsFunc(w.seen.Node.Spec.Taints, func(t corev1.Taint) bool { return !soft(t) })
 }
@@ -239,7 +239,7 @@ func (w *world) bind(namespace, name string) *corev1.Pod {
 
 func (w *world) runAllPods() {
 	for _, ds := range w.seen.DaemonSets {
-		w.runPod(plan.Key(ds), true)
+		w.runPod(scheduling.Key(ds), true)
 	}
 }
 
@@ -315,7 +315,7 @@ func (w *world) applyKubelet() {
 }
 
 func (w *world) applyNode() {
-	if w.seen.TaintWrite != (observed.Problem{}) {
+	if w.seen.TaintWrite != (api.Problem{}) {
 		return
 	}
 	w.edit(func(node *corev1.Node) {

@@ -5,21 +5,21 @@ import (
 	"os"
 
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
 // FindKubelet returns the running kubelet, or else the settings of its next start. It changes nothing.
-func FindKubelet(ctx context.Context, systemd *service.Manager, unit string) (kubelet.Process, error) {
-	if systemd != nil {
+func FindKubelet(ctx context.Context, manager *systemd.Manager, unit string) (kubelet.Process, error) {
+	if manager != nil {
 		ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 		defer cancel()
-		if state, err := systemd.State(ctx, unit); err == nil && state.MainPID != 0 {
+		if state, err := manager.State(ctx, unit); err == nil && state.MainPID != 0 {
 			if process, err := kubelet.Inspect(state.MainPID); err == nil {
 				return process, nil
 			}
 		}
 	}
-	file, err := service.ReadUnit("/", unit)
+	file, err := systemd.ReadUnit("/", unit)
 	if err != nil {
 		return kubelet.Process{}, err
 	}
@@ -27,7 +27,7 @@ func FindKubelet(ctx context.Context, systemd *service.Manager, unit string) (ku
 }
 
 // nextProcess works out from the disk how kubelet would start.
-func nextProcess(file service.UnitFile) (next kubelet.Process, err error) {
+func nextProcess(file systemd.UnitFile) (next kubelet.Process, err error) {
 	argv, err := file.Command()
 	if err != nil {
 		return next, err
@@ -36,4 +36,13 @@ func nextProcess(file service.UnitFile) (next kubelet.Process, err error) {
 	next.Env = append(os.Environ(), file.Environment()...)
 	next.Settings, err = kubelet.Resolve(argv)
 	return next, err
+}
+
+// LookUpKubelet returns as much as is known of this machine's kubelet. Without systemd, the unit's files still say how it starts.
+func LookUpKubelet(ctx context.Context, unit string) (kubelet.Process, error) {
+	manager, err := systemd.Connect(ctx)
+	if err == nil {
+		defer manager.Close()
+	}
+	return FindKubelet(ctx, manager, unit)
 }

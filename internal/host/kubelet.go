@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"os"
 	"reflect"
 	"strings"
 	"sync"
@@ -15,9 +16,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 // systemdTimeout bounds one call to systemd, which answers nothing while it reloads.
@@ -29,7 +32,7 @@ type Kubelet struct {
 	ReadOnly bool
 
 	unit    string
-	systemd *service.Manager
+	manager *systemd.Manager
 	store   state.Store
 	log     *slog.Logger
 
@@ -50,8 +53,8 @@ type KubeletState struct {
 }
 
 // NewKubelet returns the kubelet that runs as unit.
-func NewKubelet(unit string, systemd *service.Manager, store state.Store, log *slog.Logger) *Kubelet {
-	return &Kubelet{unit: unit, systemd: systemd, store: store, log: log}
+func NewKubelet(unit string, manager *systemd.Manager, store state.Store, log *slog.Logger) *Kubelet {
+	return &Kubelet{unit: unit, manager: manager, store: store, log: log}
 }
 
 // Seen returns the latest state.
@@ -65,19 +68,19 @@ func (k *Kubelet) Seen() KubeletState {
 func (k *Kubelet) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
-	return k.systemd.Start(ctx, k.unit)
+	return k.manager.Start(ctx, k.unit)
 }
 
 // Restart enqueues kubelet's restart.
 func (k *Kubelet) Restart(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
-	return k.systemd.Restart(ctx, k.unit)
+	return k.manager.Restart(ctx, k.unit)
 }
 
 // Watch takes a first look, and then keeps Seen up to date until ctx ends.
 func (k *Kubelet) Watch(ctx context.Context, changed func()) {
-	changes := k.systemd.Changes(ctx, k.unit)
+	changes := k.manager.Changes(ctx, k.unit)
 	began, hurried := time.Now(), 0
 	look := func() (again <-chan time.Time) {
 		seen, err := k.look(ctx)
@@ -125,27 +128,28 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 	}()
 }
 
-var starting = observed.Problem{Reason: "is starting"}
+var starting = api.Problem{Reason: "is starting"}
 
 // look returns an error if what it found is incomplete.
 func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	last := k.Seen()
-	unit, err := k.systemd.State(ctx, k.unit)
+	unit, err := k.manager.State(ctx, k.unit)
 	if err != nil {
-		last.Running, last.Down = false, observed.Problem{Reason: "cannot be seen: " + err.Error(), Fix: "see systemctl status " + k.unit}
+		last.Running, last.Down = false, api.Problem{Reason: "cannot be seen: " + err.Error(), Fix: "see systemctl status " + k.unit}
 		return last, err
 	}
 
 	seen := KubeletState{}
-	seen.Bootstrapper = kubelet.Bootstrapper("/")
+	platforms := platform.OfMachine(os.DirFS("/"))
+	seen.Bootstrapper = platforms.Bootstrapper()
 	// The hook treats an unreadable record as doubt, and says so.
 	seen.Record, _ = k.store.Record()
 	if unit.Loaded && !unit.Hooked {
 		seen.NoHook = k.loadHook(ctx)
 	}
-	seen.Loaded, seen.Enabled, seen.InstalledAt = unit.Loaded, unit.Enabled, service.InstalledAt()
+	seen.Loaded, seen.Enabled, seen.InstalledAt = unit.Loaded, unit.Enabled, systemd.InstalledAt()
 
 	if unit.MainPID != 0 && unit.Active != "deactivating" {
 		// Kubelet reads its files and the host name only as it starts.
@@ -168,50 +172,50 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 			seen.Process.Settings.NodeName = seen.Record.NodeName
 		}
 	} else {
-		seen.Process, seen.Startable, seen.Down = k.next(unit)
+		seen.Process, seen.Startable, seen.Down = k.next(unit, seen.Bootstrapper)
 		// Between two starts, the running kubelet's environment is the best guess at the next one's.
 		if k.lastEnv != nil {
 			seen.Process.Env = k.lastEnv
 		}
-		seen.Provisioner, seen.Containerd = k.provisioner(ctx), k.containerd(ctx, seen.Bootstrapper)
+		seen.Provisioner, seen.Containerd = k.provisioner(ctx), k.containerd(ctx, platforms)
 		if errors.Is(err, kubelet.ErrStarting) {
 			seen.Down = starting
 		}
 	}
-	seen.Configured = configured(seen.Process.Settings)
+	seen.Configured = Configured(seen.Process.Settings)
 	return seen, err
 }
 
 // next works out from the disk how kubelet would start, and why it is not running.
-func (k *Kubelet) next(unit service.UnitState) (next kubelet.Process, startable bool, down observed.Problem) {
-	file, err := service.ReadUnit("/", k.unit)
+func (k *Kubelet) next(unit systemd.UnitState, bootstrapper string) (next kubelet.Process, startable bool, down api.Problem) {
+	file, err := systemd.ReadUnit("/", k.unit)
 	if errors.Is(err, fs.ErrNotExist) {
-		return next, false, observed.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
+		return next, false, api.Problem{Reason: "has no unit " + k.unit, Fix: "install kubelet, or set kubelet.unit"}
 	}
 	if err == nil {
 		next, err = nextProcess(file)
 	}
 	journal := "see journalctl -u " + k.unit
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, service.ErrMasked):
-		return next, false, observed.Problem{Reason: "cannot start yet: " + err.Error(), Fix: "join the node to its cluster"}
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, systemd.ErrMasked):
+		return next, false, api.Problem{Reason: "cannot start yet: " + err.Error(), Fix: "join the node to its cluster"}
 	case len(next.Settings.Missing) > 0:
-		return next, false, observed.Problem{Reason: "cannot start yet: there is no " + strings.Join(next.Settings.Missing, " and no "), Fix: "join the node to its cluster"}
+		return next, false, api.Problem{Reason: "cannot start yet: there is no " + strings.Join(next.Settings.Missing, " and no "), Fix: "join the node to its cluster"}
 	case unit.Active == "failed" || unit.Sub == "auto-restart":
-		down = observed.Problem{Reason: fmt.Sprintf("has failed (%s)", unit.Result), Fix: journal}
-	case unit.Active == "inactive" && kubelet.Bootstrapper("/") != "":
-		down = observed.Problem{Reason: "has not been started by " + kubelet.Bootstrapper("/"), Fix: "see systemctl list-jobs"}
+		down = api.Problem{Reason: fmt.Sprintf("has failed (%s)", unit.Result), Fix: journal}
+	case unit.Active == "inactive" && bootstrapper != "":
+		down = api.Problem{Reason: "has not been started by " + bootstrapper, Fix: "see systemctl list-jobs"}
 	case unit.Active == "inactive":
-		down = observed.Problem{Reason: "is not running", Fix: "systemctl start " + k.unit}
+		down = api.Problem{Reason: "is not running", Fix: "systemctl start " + k.unit}
 	default:
-		down = observed.Problem{Reason: "is " + cmp.Or(unit.Active, "not loaded"), Fix: journal}
+		down = api.Problem{Reason: "is " + cmp.Or(unit.Active, "not loaded"), Fix: journal}
 	}
 	// What nodeinit cannot make sense of, kubelet may: it is started all the same.
 	return next, true, down
 }
 
 // whyUnhooked explains a running kubelet that has no arguments from the hook.
-func (k *Kubelet) whyUnhooked(unit service.UnitState) string {
+func (k *Kubelet) whyUnhooked(unit systemd.UnitState) string {
 	var run unix.Statfs_t
 	switch {
 	case unix.Statfs(k.store.RunDir, &run) == nil && run.Blocks > 0 && run.Bavail == 0:
@@ -234,7 +238,7 @@ func (k *Kubelet) loadHook(ctx context.Context) string {
 		return "systemd has not taken nodeinit's drop-in; see systemctl cat " + k.unit
 	}
 	k.reloadedFor = string(dropIn)
-	if err := k.systemd.Reload(ctx); err != nil {
+	if err := k.manager.Reload(ctx); err != nil {
 		k.reloadedFor = ""
 		return err.Error()
 	}
@@ -244,16 +248,16 @@ func (k *Kubelet) loadHook(ctx context.Context) string {
 
 // DropIn returns the hook that the generator writes for the unit.
 func DropIn(unit string) ([]byte, error) {
-	installation, installed, err := service.Installed("/")
+	installation, installed, err := systemd.Installed("/")
 	if err == nil && !installed {
 		err = errors.New("nodeinit is not installed; run nodeinit install")
 	}
 	if err != nil {
 		return nil, err
 	}
-	file, err := service.ReadUnit("/", unit)
+	file, err := systemd.ReadUnit("/", unit)
 	if err != nil {
 		return nil, err
 	}
-	return service.DropIn(file, installation)
+	return systemd.DropIn(file, installation)
 }

@@ -3,23 +3,22 @@
 package host
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
-	"runtime"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
 // Store returns this machine's state in this boot.
@@ -47,37 +46,44 @@ func Now() observed.Instant {
 	return observed.Instant(ts.Nano())
 }
 
-func configured(s kubelet.Settings) observed.Configured {
-	return observed.Configured{
-		NodeName: s.NodeName, Labels: s.Labels, Taints: s.Taints,
-		Capacity: s.Capacity(runtime.NumCPU()), StaticPods: s.StaticPods(), Facts: Facts(s),
+// A Machine is this machine, as one command sees it.
+type Machine struct {
+	Version string
+	Config  config.File
+	Store   state.Store
+	Log     *slog.Logger
+	// Note tells the user of something beside the command's result.
+	Note func(format string, args ...any)
+}
+
+// Status is the service's last report, which needs neither root nor the API server.
+func (m Machine) Status() (api.Status, error) {
+	status, err := m.Store.ReadStatus()
+	if errors.Is(err, fs.ErrNotExist) {
+		return api.NotStarted(m.Version, time.Now().Add(-time.Duration(Now()))), nil
 	}
+	return status, err
 }
 
-// Facts is what the machine's files and kubelet's settings show.
-func Facts(s kubelet.Settings) plan.Facts {
-	return plan.Facts{Karpenter: plan.LaunchedByKarpenter(s.Labels, s.Taints), EC2: plan.OnEC2(s.ProviderID, s.Labels) || kubelet.EC2("/")}
+// Running reports whether the agent runs, as the service or by hand.
+func (m Machine) Running() bool {
+	status, _ := m.Status() // Without a report, nodeinit counts as not running.
+	return status.Running
 }
 
-// AllFacts is Facts, with those that take time to find: from kubelet's binary, and from systemd. With an error, it has as many as were found.
-func AllFacts(ctx context.Context, s kubelet.Settings, unit string) (plan.Facts, error) {
-	facts := Facts(s)
-	var versionErr, effectErr error
-	var version sync.WaitGroup
-	version.Go(func() { facts.KubeletVersion, versionErr = s.Version(ctx) })
-	facts.RestartEffect, effectErr = restartEffect(ctx, unit)
-	version.Wait()
-	return facts, errors.Join(versionErr, effectErr)
+// UserAgent names nodeinit to the API server.
+func (m Machine) UserAgent() string { return "nodeinit/" + m.Version }
+
+// Credentials reads a kubeconfig, as a kubelet with this environment would.
+func (m Machine) Credentials(kubeconfig string, env []string) kube.Credentials {
+	return kube.Kubeconfig(kubeconfig, env, m.UserAgent())
 }
 
-func restartEffect(ctx context.Context, unit string) (string, error) {
-	// Kubelet's start waits for this, and systemd answers nothing while it reloads.
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	systemd, err := service.Connect(ctx)
-	if err != nil {
-		return "", err
+// Client speaks to the API server as this kubelet does, and changes taints as the config says.
+func (m Machine) Client(p kubelet.Process, cfg config.Config) *kube.Client {
+	client := kube.New(p.Settings.NodeName, m.Credentials(p.Settings.Kubeconfig, p.StableEnv()), kube.NewRateLimit())
+	if cfg.Taint.LiftedBy == config.ByKubeconfig {
+		client.ChangeTaintsAs(m.Credentials(cfg.Taint.Kubeconfig, p.StableEnv()))
 	}
-	defer systemd.Close()
-	return systemd.RestartEffect(ctx, unit)
+	return client
 }

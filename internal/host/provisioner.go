@@ -7,17 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
-
-// provisioners run the machine's user data, which may write kubelet's settings until they have finished.
-var provisioners = []struct {
-	name, unit string
-	// cgroup starts the names of the units under which the user data itself runs.
-	cgroup string
-}{
-	{"cloud-init", "cloud-final.service", "/cloud-"},
-	{"the startup script", "google-startup-scripts.service", "/google-startup-scripts"},
-}
 
 func awaitedPath(store state.Store) string { return filepath.Join(store.RunDir, "awaited") }
 
@@ -25,8 +16,8 @@ func awaitedPath(store state.Store) string { return filepath.Join(store.RunDir, 
 // that will not finish before kubelet has started, so kubelet's start must not wait for it.
 func NoteAwaited(store state.Store) error {
 	cgroups, _ := os.ReadFile("/proc/self/cgroup") // Without it, this is no unit's process.
-	for _, p := range provisioners {
-		if bytes.Contains(cgroups, []byte(p.cgroup)) {
+	for _, p := range platform.Provisioners() {
+		if bytes.Contains(cgroups, []byte(p.Cgroup)) {
 			return state.WriteFile(awaitedPath(store), nil, 0o644)
 		}
 	}
@@ -38,9 +29,9 @@ func (k *Kubelet) provisioner(ctx context.Context) string {
 	if _, err := os.Stat(awaitedPath(k.store)); err == nil {
 		return ""
 	}
-	for _, p := range provisioners {
-		if unit, err := k.systemd.State(ctx, p.unit); err != nil || unit.HasJob {
-			return p.name
+	for _, p := range platform.Provisioners() {
+		if unit, err := k.manager.State(ctx, p.Unit); err != nil || unit.HasJob {
+			return p.Name
 		}
 	}
 	return ""

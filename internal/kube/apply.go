@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 const (
@@ -102,7 +102,7 @@ func (u User) awaitDenial(ctx context.Context, namespace string) error {
 		default:
 			denials = 0
 		}
-		if !wake.After(ctx, probeEvery) {
+		if !background.Sleep(ctx, probeEvery) {
 			return context.Cause(ctx)
 		}
 	}
@@ -117,7 +117,7 @@ func (u User) Delete(ctx context.Context, objects []*unstructured.Unstructured, 
 		return err
 	}
 	for _, node := range nodes {
-		if _, tainted := plan.MergeTaints(node, keys, nil); tainted {
+		if _, tainted := scheduling.MergeTaints(node, keys, nil); tainted {
 			return fmt.Errorf("nothing is deleted, since Node %s would keep nodeinit's taint for good; run nodeinit uninstall there, or delete the Node", node.Name)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 const (
@@ -38,7 +38,7 @@ func (c *Client) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 	for _, ds := range all {
 		delete(ds.Annotations, corev1.LastAppliedConfigAnnotation)
 		// nodeinit's own say when the override was set.
-		if plan.Key(ds) != api.DaemonSet {
+		if scheduling.Key(ds) != api.DaemonSet {
 			ds.ManagedFields = nil
 		}
 	}
@@ -50,7 +50,7 @@ func (c *Client) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 	if err := c.listCached(ctx, "/apis/node.k8s.io/v1/runtimeclasses", "", &classes); err != nil && !apierrors.IsForbidden(err) {
 		return nil, explain("list RuntimeClasses", err, "")
 	}
-	plan.AddRuntimeClasses(all, pointers(classes.Items))
+	scheduling.AddRuntimeClasses(all, pointers(classes.Items))
 	return all, nil
 }
 
@@ -101,7 +101,7 @@ func (c *Client) PollDaemonSets(ctx context.Context, soon <-chan struct{}, chang
 			}
 			due := time.After(delay)
 			// Looking for credentials costs the API server nothing, and the first pulls wait for this list.
-			if !noCredentials(err) && !wake.After(ctx, min(relistPause, delay)) {
+			if !noCredentials(err) && !background.Sleep(ctx, min(relistPause, delay)) {
 				return
 			}
 			select {

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 // TryToken makes a dry run of an empty patch, which leaves a token and a connection ready for a real one.
@@ -51,7 +51,7 @@ func (c *Client) CanChangeTaints(ctx context.Context, keys []string) error {
 		}
 		// A refusal may pass: the token's pod may be on its way.
 		err := c.TryTaint(ctx, node, key, TokenPod(pods))
-		if err == nil || time.Now().After(deadline) || !wake.After(ctx, 500*time.Millisecond) {
+		if err == nil || time.Now().After(deadline) || !background.Sleep(ctx, 500*time.Millisecond) {
 			return err
 		}
 	}

@@ -3,7 +3,6 @@ package kube
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/url"
 	"time"
@@ -99,19 +98,8 @@ func Denial(err error) string {
 	return ""
 }
 
-// Backoff spaces out the retries of one kind of request.
-type Backoff struct {
-	First, Longest time.Duration
-	ceiling        time.Duration
-}
-
-// Next returns how long to wait after err: a random time under a ceiling that
-// doubles, on top of any that the API server asked for.
-func (b *Backoff) Next(err error) time.Duration {
-	b.ceiling = min(max(2*b.ceiling, b.First), b.Longest)
+// RetryAfter is the pause that the API server has asked for with this error, or 0.
+func RetryAfter(err error) time.Duration {
 	seconds, _ := apierrors.SuggestsClientDelay(err)
-	return time.Duration(seconds)*time.Second + b.ceiling/4 + rand.N(b.ceiling*3/4)
+	return time.Duration(seconds) * time.Second
 }
-
-// Reset starts again from First.
-func (b *Backoff) Reset() { b.ceiling = 0 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 // An Evictor evicts the pods that it is given, one request at a time, and tries again those that are refused.
@@ -31,7 +31,7 @@ type Evictor struct {
 
 // attempts is the history of one pod's eviction.
 type attempts struct {
-	backoff Backoff
+	backoff background.Backoff
 	next    time.Time
 }
 
@@ -50,7 +50,7 @@ func (e *Evictor) Set(pods []*corev1.Pod) {
 		return
 	}
 	e.pods = pods
-	wake.Signal(e.asked)
+	background.Signal(e.asked)
 }
 
 // Refusals says why pods could not be evicted.
@@ -77,7 +77,7 @@ func (e *Evictor) run(ctx context.Context) {
 		}
 		err := e.client.evict(ctx, pod)
 		// After a success too: the watch takes a moment to show that the pod is going.
-		tried[pod.UID].next = time.Now().Add(tried[pod.UID].backoff.Next(err))
+		tried[pod.UID].next = time.Now().Add(RetryAfter(err) + tried[pod.UID].backoff.Next())
 		e.note(pod.UID, err)
 	}
 }
@@ -90,7 +90,7 @@ func (e *Evictor) next(tried map[types.UID]*attempts) (first *corev1.Pod, at tim
 	for _, pod := range e.pods {
 		wanted[pod.UID] = true
 		if tried[pod.UID] == nil {
-			tried[pod.UID] = &attempts{backoff: Backoff{First: 4 * time.Second, Longest: 30 * time.Second}}
+			tried[pod.UID] = &attempts{backoff: background.Backoff{First: 4 * time.Second, Longest: 30 * time.Second}}
 		}
 		if next := tried[pod.UID].next; first == nil || next.Before(at) {
 			first, at = pod, next

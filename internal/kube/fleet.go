@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // pageSize is kubectl's.
@@ -63,7 +63,7 @@ func annotationsPatch(annotations map[string]*string) []byte {
 }
 
 // SetScheduling replaces a Node's taints and cordon. It returns ErrStale unless the Node is still as it was read.
-func (u User) SetScheduling(ctx context.Context, node *corev1.Node, want plan.Scheduling) error {
+func (u User) SetScheduling(ctx context.Context, node *corev1.Node, want scheduling.Scheduling) error {
 	patch, err := schedulingPatch(node.ResourceVersion, want)
 	if err == nil {
 		err = u.patch(ctx, "/api/v1/nodes/"+node.Name, patch, new(corev1.Node))

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // ErrNoGrant is a clear answer: the cluster lacks something without which the startup taint cannot be removed.
@@ -124,8 +124,8 @@ func (c *Client) wouldBePermitted(ctx context.Context) bool {
 func (c *Client) AwaitGrant(ctx context.Context, taint config.Taint, changed func()) (found *atomic.Bool) {
 	found = new(atomic.Bool)
 	go func() {
-		backoff := Backoff{First: 10 * time.Second, Longest: 2 * time.Minute}
-		for err := error(nil); wake.After(ctx, backoff.Next(err)); {
+		backoff := background.Backoff{First: 10 * time.Second, Longest: 2 * time.Minute}
+		for err := error(nil); background.Sleep(ctx, RetryAfter(err)+backoff.Next()); {
 			if err = c.CheckGrant(ctx, taint); err == nil {
 				found.Store(true)
 				changed()

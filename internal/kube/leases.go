@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 const leasesPath = "/apis/coordination.k8s.io/v1/namespaces/" + api.LeaseNamespace + "/leases"
@@ -76,7 +76,7 @@ func (k *Keeper) Want(wanted Interest, pod *corev1.Pod) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if wanted != k.wanted || (wanted != None && k.pod == nil && pod != nil) {
-		wake.Signal(k.asked)
+		background.Signal(k.asked)
 	}
 	if wanted < Hold {
 		k.claim = Claim{}
@@ -95,11 +95,11 @@ func (k *Keeper) Claim() Claim {
 
 func (k *Keeper) run(ctx context.Context) {
 	// The whole fleet may wait to taint, but only the few that are tainted wait to drain.
-	waiting := Backoff{First: 5 * time.Second, Longest: 90 * time.Second}
+	waiting := background.Backoff{First: 5 * time.Second, Longest: 90 * time.Second}
 	if k.pool == api.DrainPool {
 		waiting.Longest = 20 * time.Second
 	}
-	retry := Backoff{First: 500 * time.Millisecond, Longest: lastChance / 2}
+	retry := background.Backoff{First: 500 * time.Millisecond, Longest: lastChance / 2}
 	sightings := map[string]sighting{}
 	// mayHoldUntil does not go by replies: a request can take effect and lose its own.
 	var mayHoldUntil time.Time
@@ -121,7 +121,7 @@ func (k *Keeper) run(ctx context.Context) {
 			mayHoldUntil = time.Now().Add(drainedLife)
 		} else if time.Now().Before(mayHoldUntil) {
 			if err := k.client.GiveBack(ctx, k.pool, pod); err != nil {
-				again = time.After(waiting.Next(err))
+				again = time.After(RetryAfter(err) + waiting.Next())
 			} else {
 				mayHoldUntil = time.Time{}
 			}
@@ -136,7 +136,7 @@ func (k *Keeper) run(ctx context.Context) {
 		}
 		switch held := k.note(claim, err, lastTry); {
 		case apierrors.IsConflict(err), err != nil && held:
-			again = time.After(retry.Next(err))
+			again = time.After(RetryAfter(err) + retry.Next())
 		case claim.Held:
 			retry.Reset()
 			expiry.Reset(time.Until(lastTry.Add(leaseLife)))
@@ -144,7 +144,7 @@ func (k *Keeper) run(ctx context.Context) {
 		case claim.expiring:
 			again = time.After(lastChance + rand.N(lastChance/3))
 		default:
-			again = time.After(waiting.Next(err))
+			again = time.After(RetryAfter(err) + waiting.Next())
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // lookAgain is how often an object that is missing is asked for.
@@ -43,7 +43,7 @@ func (f *Finder) Set(mounts []pods.Mount) {
 	defer f.mu.Unlock()
 	if !slices.Equal(mounts, f.wanted) {
 		f.wanted = mounts
-		wake.Signal(f.asked)
+		background.Signal(f.asked)
 	}
 }
 

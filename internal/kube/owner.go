@@ -6,7 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // An Owner is another tool that has applied nodeinit's objects. A write of nodeinit's would conflict with its next one, or be undone. The zero value is none.
@@ -21,7 +21,7 @@ type Owner struct {
 
 func ownerOf(object metav1.Object) Owner {
 	labels, annotations := object.GetLabels(), object.GetAnnotations()
-	text := func(untrusted string) string { return plain.Line(untrusted, 100) }
+	text := func(untrusted string) string { return input.Line(untrusted, 100) }
 	flux := func(kind, prefix string) Owner {
 		name, namespace := text(labels[prefix+"/name"]), text(labels[prefix+"/namespace"])
 		what := "Flux " + kind + " " + namespace + "/" + name

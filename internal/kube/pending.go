@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 const (
@@ -33,12 +33,12 @@ const (
 var pendingPauses = []time.Duration{0, 15 * time.Second, 30 * time.Second, time.Minute}
 
 // PollPendingPods lists the pods that have no node a few times, with the token of this pod. They are never watched: in a burst, each would reach every new node.
-func (c *Client) PollPendingPods(ctx context.Context, tokenPod *corev1.Pod, changed func()) *atomic.Pointer[[]plan.PendingPods] {
-	last := new(atomic.Pointer[[]plan.PendingPods])
+func (c *Client) PollPendingPods(ctx context.Context, tokenPod *corev1.Pod, changed func()) *atomic.Pointer[[]scheduling.PendingPods] {
+	last := new(atomic.Pointer[[]scheduling.PendingPods])
 	go func() {
 		left := pendingBytes
 		for _, pause := range pendingPauses {
-			if !wake.After(ctx, pause) {
+			if !background.Sleep(ctx, pause) {
 				return
 			}
 			list, err := c.readPendingPods(ctx, tokenPod, left)
@@ -71,7 +71,7 @@ func (c *Client) readPendingPods(ctx context.Context, tokenPod *corev1.Pod, most
 }
 
 // groupPending takes the start of a PodList in protobuf, and returns the largest groups first.
-func groupPending(list []byte) (groups []plan.PendingPods) {
+func groupPending(list []byte) (groups []scheduling.PendingPods) {
 	const rawField, itemsField = 2, 2 // Of runtime.Unknown, and of PodList.
 	index := map[string]int{}
 	for raw := range fields(bytes.TrimPrefix(list, []byte("k8s\x00")), rawField) {
@@ -80,7 +80,7 @@ func groupPending(list []byte) (groups []plan.PendingPods) {
 			if pod.Unmarshal(item) != nil {
 				continue
 			}
-			pending, waits := plan.NewPendingPods(&pod)
+			pending, waits := scheduling.NewPendingPods(&pod)
 			if !waits {
 				continue
 			}
@@ -92,7 +92,7 @@ func groupPending(list []byte) (groups []plan.PendingPods) {
 			}
 		}
 	}
-	slices.SortStableFunc(groups, func(a, b plan.PendingPods) int { return b.Count - a.Count })
+	slices.SortStableFunc(groups, func(a, b scheduling.PendingPods) int { return b.Count - a.Count })
 	return groups[:min(len(groups), mostPendingKinds)]
 }
 

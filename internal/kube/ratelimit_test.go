@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 type countingTransport struct{ requests atomic.Int32 }
@@ -41,7 +41,7 @@ func TestALoopIsLimitedAndLeavesRoomForATaintWrite(t *testing.T) {
 		}
 
 		began := time.Now()
-		_, err := newClient().SetScheduling(ctx, &corev1.Node{}, plan.Scheduling{}, &corev1.Pod{})
+		_, err := newClient().SetScheduling(ctx, &corev1.Node{}, scheduling.Scheduling{}, &corev1.Pod{})
 		_, _ = newClient().Node(ctx) // The server fails everything.
 		if sent := server.requests.Load() - lists; sent != 2 || time.Since(began) > 0 {
 			t.Errorf("a token and a read of the Node took %s, and %d requests: %v", time.Since(began), sent, err)

@@ -15,7 +15,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // These are dry runs under the identity of a node's nodeinit, so they go through the authorizers and the admission policies as its own requests would.
@@ -70,8 +70,8 @@ func (r Rehearsal) ToggleTaint(ctx context.Context, name, key string) error {
 	})
 }
 
-func toggled(node *corev1.Node, key string) plan.Scheduling {
-	want, had := plan.MergeScheduling(node, []string{key}, nil, plan.Uncordon)
+func toggled(node *corev1.Node, key string) scheduling.Scheduling {
+	want, had := scheduling.MergeScheduling(node, []string{key}, nil, scheduling.Uncordon)
 	if !had {
 		want.Taints = append(want.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
 	}

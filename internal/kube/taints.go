@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // tokenLife is the shortest that the API server allows.
@@ -33,7 +33,7 @@ type token struct {
 }
 
 // SetScheduling replaces the Node's taints and cordon with a token bound to pod. It returns ErrStale unless the Node is still as it was read.
-func (c *Client) SetScheduling(ctx context.Context, node *corev1.Node, want plan.Scheduling, pod *corev1.Pod) (*corev1.Node, error) {
+func (c *Client) SetScheduling(ctx context.Context, node *corev1.Node, want scheduling.Scheduling, pod *corev1.Pod) (*corev1.Node, error) {
 	updated, err := c.patchScheduling(ctx, node.ResourceVersion, want, pod, false)
 	if apierrors.IsConflict(err) {
 		return nil, ErrStale
@@ -41,7 +41,7 @@ func (c *Client) SetScheduling(ctx context.Context, node *corev1.Node, want plan
 	return updated, err
 }
 
-func (c *Client) patchScheduling(ctx context.Context, version string, want plan.Scheduling, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
+func (c *Client) patchScheduling(ctx context.Context, version string, want scheduling.Scheduling, pod *corev1.Pod, dryRun bool) (*corev1.Node, error) {
 	body, err := schedulingPatch(version, want)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (c *Client) patchScheduling(ctx context.Context, version string, want plan.
 
 // schedulingPatch is a merge patch, whose failed precondition is a 409. A JSON
 // patch's is a 422, which is also how the admission policy says no.
-func schedulingPatch(version string, want plan.Scheduling) ([]byte, error) {
+func schedulingPatch(version string, want scheduling.Scheduling) ([]byte, error) {
 	var patch struct {
 		Metadata struct {
 			ResourceVersion string             `json:"resourceVersion"`

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 const (
@@ -99,7 +99,7 @@ func (w *watcher[T]) run(ctx context.Context) {
 			err = nil
 		}
 		w.view.setCurrent(false, explain("watch "+w.what, err, checkKubeconfig))
-		if !wake.After(ctx, pace.next(err, w.client.patient.Load())) {
+		if !background.Sleep(ctx, pace.next(err, w.client.patient.Load())) {
 			return
 		}
 	}
@@ -211,7 +211,7 @@ func slim[T Object](item T) T {
 
 // pace spaces out one reader's attempts.
 type pace struct {
-	local, eager, patient Backoff
+	local, eager, patient background.Backoff
 	looks                 int
 }
 
@@ -226,11 +226,11 @@ func (p *pace) next(err error, patient bool) time.Duration {
 		if p.looks++; p.looks > 5000 {
 			p.local.Longest = 2 * time.Second
 		}
-		return p.local.Next(nil)
+		return p.local.Next()
 	case patient:
 		p.patient.First, p.patient.Longest = 10*time.Second, time.Minute
-		return p.patient.Next(err)
+		return RetryAfter(err) + p.patient.Next()
 	}
 	p.eager.First, p.eager.Longest = 250*time.Millisecond, 8*time.Second
-	return p.eager.Next(err)
+	return RetryAfter(err) + p.eager.Next()
 }

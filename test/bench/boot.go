@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -235,7 +235,7 @@ func ownView(ctx context.Context, node *lab.Node, ready map[string]time.Time) er
 }
 
 // statusOf waits for the release to show in the status.
-func statusOf(ctx context.Context, node *lab.Node) (status report.Status, err error) {
+func statusOf(ctx context.Context, node *lab.Node) (status api.Status, err error) {
 	if _, err := node.Output(ctx, lab.BinaryPath, "status", "--watch"); err != nil {
 		return status, err
 	}
@@ -243,7 +243,7 @@ func statusOf(ctx context.Context, node *lab.Node) (status report.Status, err er
 	return status, errors.Join(err, json.Unmarshal([]byte(out), &status))
 }
 
-func at(status report.Status, seconds float64) time.Time {
+func at(status api.Status, seconds float64) time.Time {
 	return status.BootTime.Add(time.Duration(seconds * float64(time.Second)))
 }
 

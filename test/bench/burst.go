@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -118,10 +118,10 @@ func (w *burstWatch) start(ctx context.Context, fail context.CancelCauseFunc) er
 		for event := range nodes.ResultChan() {
 			if node, ok := event.Object.(*corev1.Node); ok {
 				w.note(node.Name, func(t *burstTimes) {
-					if plan.HasCordonRecord(node) && !t.inWindow {
+					if scheduling.HasCordonRecord(node) && !t.inWindow {
 						t.windows++
 					}
-					if t.inWindow = plan.HasCordonRecord(node); t.released.IsZero() && !plan.HasTaint(node.Spec.Taints, history.StartupKey) {
+					if t.inWindow = scheduling.HasCordonRecord(node); t.released.IsZero() && !scheduling.HasTaint(node.Spec.Taints, history.StartupKey) {
 						t.released = time.Now()
 					}
 				})

@@ -12,17 +12,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 
 // listNodes times nodeinit nodes against kubectl, on five times the fleet's number of Nodes. Each lists 50 images, as a working kubelet's does.
 func listNodes(ctx context.Context, cluster *lab.Cluster, o options) error {
 	cluster.StopControllers()
-	boot := report.Boot{Cause: report.Healthy, Stages: map[string]float64{"Holding": 20}, Waits: []report.Step{{Name: "DaemonSet kube-system/cni", End: 20}}}
+	boot := api.Boot{Cause: api.CauseHealthy, Stages: map[string]float64{"Holding": 20}, Waits: []api.Step{{Name: "DaemonSet kube-system/cni", End: 20}}}
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{
 		Labels:      map[string]string{api.PhaseLabel: string(api.Released)},
-		Annotations: map[string]string{api.BootAnnotation: boot.JSON(), api.StatusAnnotation: report.Summary{Since: time.Now()}.JSON()},
+		Annotations: map[string]string{api.BootAnnotation: boot.JSON(), api.StatusAnnotation: api.Summary{Since: time.Now()}.JSON()},
 	}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: api.ReadyCondition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
 	for i := range 50 {

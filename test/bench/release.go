@@ -11,7 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -90,7 +90,7 @@ func timePrograms(ctx context.Context, node *lab.Node, times map[string][]time.D
 	const runs = 20
 	for name, argv := range map[string][]string{
 		"hook":      {lab.BinaryPath, "kubelet-args", "--", "/usr/bin/kubelet", "--config=" + lab.KubeletConfigPath, "--kubeconfig=/etc/kubernetes/kubelet.conf"},
-		"generator": {"/etc/systemd/system-generators/" + service.GeneratorName, "/tmp", "/tmp", "/tmp"},
+		"generator": {"/etc/systemd/system-generators/" + systemd.GeneratorName, "/tmp", "/tmp", "/tmp"},
 		"kubelet":   {"kubelet", "--version"},
 	} {
 		script := fmt.Sprintf(`set -e; start=$(date +%%s%%N); for i in $(seq %d); do "$@" >/dev/null; done; echo $(($(date +%%s%%N) - start))`, runs)

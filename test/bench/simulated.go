@@ -28,8 +28,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
@@ -73,7 +71,7 @@ func newSimulated(c *lab.Cluster, name, dir string) (*simulated, error) {
 	}
 	n := &simulated{name: name, identity: identity, admin: c.Client, stop: func() {}}
 	n.store = state.Store{RunDir: filepath.Join(dir, name, "run"), LibDir: filepath.Join(dir, name, "lib"), MachineID: name, BootID: name}
-	n.seen.Loaded, n.seen.Startable, n.seen.Down = true, true, observed.Problem{Reason: "is not running"}
+	n.seen.Loaded, n.seen.Startable, n.seen.Down = true, true, api.Problem{Reason: "is not running"}
 	n.seen.Configured = observed.Configured{NodeName: name, Capacity: lab.VendorMaxPods}
 	n.seen.Process.Settings = kubelet.Settings{NodeName: name, Kubeconfig: name}
 	identity.UserAgent = "nodeinit/bench"
@@ -98,7 +96,7 @@ func (n *simulated) powerOn(ctx context.Context) {
 		Runtime: func(context.Context, kubelet.Process, pull.Options) (agent.Runtime, error) {
 			return everythingRuns{n.targeting}, nil
 		},
-		Report: func(status report.Status) { n.released.Store(status.Phase == api.Released) },
+		Report: func(status api.Status) { n.released.Store(status.Phase == api.Released) },
 		Alive:  func() {},
 	})
 	running.Go(func() { _ = n.agent.Run(agentCtx) }) // It ends only when stopped.
@@ -197,7 +195,7 @@ func (r everythingRuns) Containers(context.Context) (containers []probe.Containe
 
 func (everythingRuns) SandboxIP(context.Context, string) (string, error) { return "", nil }
 func (everythingRuns) Follow(pull.Want)                                  {}
-func (everythingRuns) Statuses() []prepull.Status                        { return nil }
+func (everythingRuns) Statuses() []api.Pull                              { return nil }
 func (everythingRuns) Retry()                                            {}
 
 type countedConn struct {

@@ -9,15 +9,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
 // status returns what nodeinit status says, and its exit status.
-func (n *node) status() (status report.Status, code int) {
+func (n *node) status() (status api.Status, code int) {
 	n.s.t.Helper()
 	result := n.nodeinit("status", "-o", "json")
 	must(n.s.t, json.Unmarshal([]byte(result.Stdout), &status))
@@ -50,10 +50,10 @@ func TestServicesFirstThenWorkloads(t *testing.T) {
 	n := s.boot()
 
 	held := n.wantHeld("DaemonSet "+last.ID(), "has not passed its probe")
-	must(t, unless(capacity(held) == plan.DefaultStartupMaxPods && held.Labels["nodeinit/phase"] == "Holding", "the held Node is %v", held))
+	must(t, unless(capacity(held) == startup.DefaultStartupMaxPods && held.Labels["nodeinit/phase"] == "Holding", "the held Node is %v", held))
 	crowd.wantPending()
 	status, code := n.status()
-	named := slices.ContainsFunc(status.Waiting, func(w report.Wait) bool {
+	named := slices.ContainsFunc(status.Waiting, func(w api.Wait) bool {
 		return w.Name == "DaemonSet "+last.ID() && w.Reason != "" && w.Fix != "" && time.Since(w.Since).Abs() < patience
 	})
 	must(t, unless(code == 1 && status.Phase == "Holding" && named, "status gave %d and %+v", code, status))
@@ -92,7 +92,7 @@ func TestEnabledInTheImage(t *testing.T) {
 	n := s.boot(withUserData("#cloud-config\nruncmd:\n  - [nodeinit, install]\n  - [systemctl, enable, kubelet]\n  - [touch, /built]\n"))
 	s.eventually("the image to be built", func() error { return unless(n.exec("test", "-e", "/built").Code == 0, "no /built") })
 	n.reboot()
-	must(t, unless(capacity(n.wantHeld("DaemonSet "+svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(t, unless(capacity(n.wantHeld("DaemonSet "+svc.ID())) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 	n.awaitBoot()
 	must(t, unless(!strings.Contains(n.run("journalctl", "-b"), "ordering cycle"), "systemd found an ordering cycle"))
 	svc.setReady(n, true)

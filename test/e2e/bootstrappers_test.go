@@ -10,14 +10,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
 func (n *node) wantHeldThenReleased(svc *service) {
 	n.s.t.Helper()
-	must(n.s.t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(n.s.t, unless(capacity(n.wantHeld(svc.ID())) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 	svc.setReady(n, true)
 	n.wantReleased("services are healthy")
 }

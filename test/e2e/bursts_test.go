@@ -12,7 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
@@ -147,11 +147,11 @@ func TestARegistryThatAnswers429(t *testing.T) {
 	image := s.image("limited", 0)
 	mend := s.registry(registry.Rule{Status: http.StatusTooManyRequests})
 	n := s.boot(withConfig("images: {pull: [" + image + "], startJitter: 2s}"))
-	n.wantPull(image, prepull.Queued, "429")
+	n.wantPull(image, api.PullQueued, "429")
 	asked := len(n.pulls(image))
 	n.wantReleased()
 	mend()
-	n.wantPull(image, prepull.Pulled)
+	n.wantPull(image, api.Pulled)
 	requests := n.pulls(image)
 	must(t, unless(requests[asked].Start.Sub(requests[asked-1].Start) > 14*time.Second, "it did not back off: %+v", requests))
 }

@@ -21,7 +21,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/kube/manifests"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
@@ -172,7 +171,7 @@ func TestAPoolFromInstallToUninstallWithOnlyHelm(t *testing.T) {
 	first := s.boot(withConfig(file), waive("it only observes", history.NoGap, history.NoEarlyRelease))
 	must(t, unless(!hasTaint(first.wantReady(), history.StartupKey), "it has the taint"))
 	svc.setReady(first, true)
-	first.wantCause("ObservingReleased", report.Healthy)
+	first.wantCause("ObservingReleased", api.CauseHealthy)
 
 	t.Log("enforces, though one node's file says otherwise")
 	upgrade("{mode: enforce, metrics: {listen: '127.0.0.1:9977'}}")

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
 
@@ -33,9 +33,9 @@ frontend health
 }
 
 // check returns what nodeinit check says of each check, and its exit status.
-func (n *node) check() (checks []report.Check, code int) {
+func (n *node) check() (checks []api.Check, code int) {
 	n.s.t.Helper()
-	var results struct{ Checks []report.Check }
+	var results struct{ Checks []api.Check }
 	result := n.nodeinit("check", "-o", "json")
 	must(n.s.t, json.Unmarshal([]byte(result.Stdout), &results))
 	return results.Checks, result.Code
@@ -84,7 +84,7 @@ checks:
 	must(t, hasCondition(n.wantReleased(), "HAProxyHealthy", corev1.ConditionTrue))
 	crowd.wantRunning()
 	checks, code = n.check()
-	must(t, unless(code == 0 && slices.Equal(checks, []report.Check{{Name: "unit", Healthy: true}, {Name: "haproxy", Healthy: true}}), "check gave %d and %+v", code, checks))
+	must(t, unless(code == 0 && slices.Equal(checks, []api.Check{{Name: "unit", Healthy: true}, {Name: "haproxy", Healthy: true}}), "check gave %d and %+v", code, checks))
 
 	t.Log("pods that a drain must leave")
 	protected := s.crowd(1)

@@ -16,7 +16,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -223,7 +223,7 @@ func TestTheWarmPoolExample(t *testing.T) {
 	must(t, n.PowerOff())
 	n.powerOn()
 	n.awaitBoot()
-	n.wantPull(svc.Image, prepull.Present)
+	n.wantPull(svc.Image, api.PullPresent)
 	wantWarming()
 	must(t, unless(n.exec("test", "-e", "/run/warm").Code != 0, "the user data ran again"))
 

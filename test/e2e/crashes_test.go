@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -104,7 +104,7 @@ func TestTheTaintIsRemovedByHand(t *testing.T) {
 	s := newScenario(t)
 	s.service("cni", unready)
 	n := s.boot(waive("the test removes the taint", history.TaintGoesLast, history.NoEarlyRelease))
-	must(t, unless(capacity(n.wantHeld()) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(t, unless(capacity(n.wantHeld()) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 	s.kubectl("taint", "node", n.Name, history.StartupKey+"-")
 	n.wantReleased("by someone else")
 }
@@ -143,7 +143,7 @@ func TestAnImageOfAMachineThatRanNodeinit(t *testing.T) {
 		}
 		n := s.boot(options...)
 		svc.wantReady(n, false)
-		must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "with %v, maxPods is not reduced", kept))
+		must(t, unless(capacity(n.wantHeld(svc.ID())) == startup.DefaultStartupMaxPods, "with %v, maxPods is not reduced", kept))
 		n.wantEvent("Holding", "maxPods reduced to 16")
 	}
 }

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -132,7 +132,7 @@ func TestOtherToolsStartupTaints(t *testing.T) {
 			logs, labelled := s.service("logs", unready, toleratingOnlyNodeinit), s.service("labelled", unready, selecting("role", "worker"))
 			n := s.boot(withKubeletFlags("--register-with-taints=" + key + ":NoSchedule"))
 			n.wantHeld("taint "+key, logs.ID())
-			n.wantPull(logs.Image, prepull.Pulled)
+			n.wantPull(logs.Image, api.Pulled)
 			logs.setReady(n, true)
 			n.update(func(object *corev1.Node) {
 				object.Labels["role"] = "worker"

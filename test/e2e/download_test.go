@@ -21,7 +21,7 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
@@ -42,17 +42,17 @@ func (s *scenario) idleNode(options ...nodeOption) *node {
 }
 
 // pull runs nodeinit pull, which may fail.
-func (n *node) pull(images ...string) []prepull.Status {
+func (n *node) pull(images ...string) []api.Pull {
 	n.s.t.Helper()
-	var results struct{ Pulls []prepull.Status }
+	var results struct{ Pulls []api.Pull }
 	must(n.s.t, json.Unmarshal([]byte(n.nodeinit(append([]string{"pull", "-o", "json"}, images...)...).Stdout), &results))
 	return results.Pulls
 }
 
-func (n *node) wantPulledBy(engine prepull.Engine, image, reason string) {
+func (n *node) wantPulledBy(engine api.Engine, image, reason string) {
 	n.s.t.Helper()
 	got := n.pull(image)[0]
-	must(n.s.t, unless(got.State == prepull.Pulled && got.Engine == engine && strings.Contains(got.EngineReason, reason), "got %+v, want %s and %q", got, engine, reason))
+	must(n.s.t, unless(got.State == api.Pulled && got.Engine == engine && strings.Contains(got.EngineReason, reason), "got %+v, want %s and %q", got, engine, reason))
 }
 
 // wantNoLeftovers waits for the download process to end, and its leases to go.
@@ -81,7 +81,7 @@ func (n *node) received(images ...string) (total int) {
 func (n *node) awaitDownload(image string, atLeast int64) {
 	n.s.t.Helper()
 	n.s.eventually("a part of "+image, func() error {
-		p := n.wantPull(image, prepull.Pulling)
+		p := n.wantPull(image, api.Pulling)
 		return unless(p.Downloaded >= atLeast, "it is at %+v", p.Progress)
 	})
 }
@@ -154,7 +154,7 @@ func TestOddRegistries(t *testing.T) {
 	s := newScenario(t)
 	n := s.idleNode(withFile("/var/lib/kubelet/config.json", `{"auths": {"`+lab.RegistryHost+`": {"username": "u", "password": "p"}}}`))
 	n.pull(lab.AppImage) // All images have its layer.
-	try := func(name string, rule registry.Rule, want prepull.Engine, reason string) []registry.Request {
+	try := func(name string, rule registry.Rule, want api.Engine, reason string) []registry.Request {
 		t.Helper()
 		image := s.image(name, size)
 		rule.Repository = name
@@ -167,11 +167,11 @@ func TestOddRegistries(t *testing.T) {
 		return len(slices.DeleteFunc(slices.Clone(requests), func(r registry.Request) bool { return r.Status != status }))
 	}
 
-	requests := try("plain", registry.Rule{BytesPerSecond: 4 << 20}, prepull.OwnEngine, "")
+	requests := try("plain", registry.Rule{BytesPerSecond: 4 << 20}, api.OwnEngine, "")
 	must(t, unless(count(requests, http.StatusPartialContent) == 5 && requests[6].Start.Before(requests[1].End), "the ranges did not overlap: %+v", requests))
 	for name, rule := range map[string]registry.Rule{"whole": {IgnoreRange: true}, "wrong": {WrongRange: true}} {
 		rule.BytesPerSecond = 16 << 20
-		requests = try(name, rule, prepull.OwnEngine, "")
+		requests = try(name, rule, api.OwnEngine, "")
 		must(t, unless(len(requests) <= 7 && requests[1].Bytes > size, "%s: the first stream did not read on: %+v", name, requests))
 	}
 
@@ -181,14 +181,14 @@ func TestOddRegistries(t *testing.T) {
 	server := &httptest.Server{Listener: cdn, Config: &http.Server{Handler: s.cluster.Registry}}
 	server.Start()
 	defer server.Close()
-	requests = try("cdn", registry.Rule{Username: "u", Password: "p", CDN: server.URL, SignedFor: time.Hour, BytesPerSecond: 4 << 20}, prepull.OwnEngine, "")
+	requests = try("cdn", registry.Rule{Username: "u", Password: "p", CDN: server.URL, SignedFor: time.Hour, BytesPerSecond: 4 << 20}, api.OwnEngine, "")
 	leaked := slices.ContainsFunc(requests, func(r registry.Request) bool { return r.Signed && r.Authorized })
 	must(t, unless(!leaked && count(requests, http.StatusTemporaryRedirect) == 2, "the requests are %+v", requests))
-	requests = try("expiring", registry.Rule{CDN: server.URL, SignedFor: 1500 * time.Millisecond, Delay: time.Second, BytesPerSecond: 4 << 20}, prepull.OwnEngine, "")
+	requests = try("expiring", registry.Rule{CDN: server.URL, SignedFor: 1500 * time.Millisecond, Delay: time.Second, BytesPerSecond: 4 << 20}, api.OwnEngine, "")
 	must(t, unless(count(requests, http.StatusForbidden) > 0, "no signature expired: %+v", requests))
 
 	t.Log("a 429 lowers the number of streams")
-	requests = try("busy", registry.Rule{MostStreams: 2, RetryAfter: time.Second, BytesPerSecond: 8 << 20}, prepull.OwnEngine, "")
+	requests = try("busy", registry.Rule{MostStreams: 2, RetryAfter: time.Second, BytesPerSecond: 8 << 20}, api.OwnEngine, "")
 	must(t, unless(count(requests, http.StatusTooManyRequests) > 0, "there was no 429: %+v", requests))
 
 	t.Log("a long Retry-After is waited out, with no request through containerd meanwhile")
@@ -212,7 +212,7 @@ func TestADownloadWithAWrongDigest(t *testing.T) {
 	n.pull(lab.AppImage)
 	before := n.run("ctr", "--namespace=k8s.io", "snapshots", "list")
 	for _, got := range n.pull(s.image("corrupt", 5<<20), s.imageOf("lying", lying)) {
-		must(t, unless(got.State == prepull.Failed, "got %+v", got))
+		must(t, unless(got.State == api.PullFailed, "got %+v", got))
 	}
 	n.wantNoLeftovers()
 	s.eventually("no new snapshot", func() error {
@@ -223,7 +223,7 @@ func TestADownloadWithAWrongDigest(t *testing.T) {
 	t.Log("containerd does not go on from bytes that are wrong")
 	s.registry(registry.Rule{Repository: "garbled", Garble: true, BytesPerSecond: 8 << 20})
 	got := n.pull(s.image("garbled", 12<<20))[0]
-	must(t, unless(got.State == prepull.Pulled && got.Engine == prepull.CRI, "got %+v", got))
+	must(t, unless(got.State == api.Pulled && got.Engine == api.CRIEngine, "got %+v", got))
 }
 
 func TestWhichDownloadsAreLeftToContainerd(t *testing.T) {
@@ -233,10 +233,10 @@ func TestWhichDownloadsAreLeftToContainerd(t *testing.T) {
 	config := n.readFile("/etc/containerd/config.toml")
 	for i, c := range []struct {
 		more, reason string
-		by           prepull.Engine
+		by           api.Engine
 	}{
-		{cri + ".registry.configs.\"r.example\".auth]\nusername = \"u\"\n", "registry.configs", prepull.CRI},
-		{cri + ".containerd]\nsnapshotter = \"native\"\ndiscard_unpacked_layers = true\n", "", prepull.OwnEngine},
+		{cri + ".registry.configs.\"r.example\".auth]\nusername = \"u\"\n", "registry.configs", api.CRIEngine},
+		{cri + ".containerd]\nsnapshotter = \"native\"\ndiscard_unpacked_layers = true\n", "", api.OwnEngine},
 	} {
 		n.writeFile("/etc/containerd/config.toml", config+c.more)
 		n.run("systemctl", "restart", "containerd")
@@ -247,11 +247,11 @@ func TestWhichDownloadsAreLeftToContainerd(t *testing.T) {
 	n.run("systemctl", "restart", "containerd")
 	foreign := s.layer(regular("a", "a"))
 	foreign.MediaType = oci.MediaTypeImageLayerNonDistributableGzip //nolint:staticcheck // Registries still serve such layers.
-	n.wantPulledBy(prepull.CRI, s.imageOf("foreign", foreign), "foreign layer")
+	n.wantPulledBy(api.CRIEngine, s.imageOf("foreign", foreign), "foreign layer")
 
 	t.Log("discard_unpacked_layers applies to nodeinit's downloads too")
 	own := s.layer(regular("b", "b"))
-	n.wantPulledBy(prepull.OwnEngine, s.imageOf("discarded", own), "")
+	n.wantPulledBy(api.OwnEngine, s.imageOf("discarded", own), "")
 	n.run("sh", "-c", "ctr -n k8s.io leases create --id gc && ctr -n k8s.io leases delete --sync gc")
 	must(t, unless(!strings.Contains(n.run("ctr", "--namespace=k8s.io", "content", "list", "--quiet"), digest.FromBytes(own.Data).String()), "the layer is kept"))
 }
@@ -278,12 +278,12 @@ func TestADownloadUsesContainerdsProxyAndCertificates(t *testing.T) {
 	const hosts = "/etc/containerd/certs.d/" + lab.RegistryHost + "/hosts.toml"
 	n := s.idleNode(withFile("/etc/systemd/system/containerd.service.d/proxy.conf", "[Service]\nEnvironment=HTTP_PROXY="+plain.URL+"\n"),
 		withFile(hosts, "[host.\"http://behind-proxy.test\"]\nheader = {x-site = \"a\"}\n"))
-	n.wantPulledBy(prepull.OwnEngine, s.image("proxied", 0), "")
+	n.wantPulledBy(api.OwnEngine, s.image("proxied", 0), "")
 	must(t, unless(proxied.Load() >= 4, "%d requests came through the proxy, with the header", proxied.Load()))
 
 	n.writeFile("/etc/site-ca.crt", ca)
 	n.writeFile(hosts, "[host.\""+secure.URL+"\"]\nca = \"/etc/site-ca.crt\"\n")
-	n.wantPulledBy(prepull.OwnEngine, s.image("secure", 5<<20), "")
+	n.wantPulledBy(api.OwnEngine, s.image("secure", 5<<20), "")
 
 	n.writeFile(hosts, "[host.\""+secure.URL+"\"]\ncapabilities = [\"unknown\"]\n")
 	must(t, contains(n.pull(s.image("unreadable", 0))[0].EngineReason, "cannot read the hosts.toml"))
@@ -291,13 +291,13 @@ func TestADownloadUsesContainerdsProxyAndCertificates(t *testing.T) {
 	t.Log("containerd 1.7 may ignore a file that has no host table, and nodeinit must not be the only one to heed it")
 	n.writeFile(hosts, "server = \""+secure.URL+"\"\nca = \"/etc/site-ca.crt\"\n")
 	bare := s.image("bare", 0)
-	must(t, unless(n.pull(bare)[0].State == prepull.Pulled || len(n.pulls(bare)) == 0, "only nodeinit has asked that host"))
+	must(t, unless(n.pull(bare)[0].State == api.Pulled || len(n.pulls(bare)) == 0, "only nodeinit has asked that host"))
 }
 
 func TestNoByteIsDownloadedTwice(t *testing.T) {
 	const size = 12 << 20
 	t.Parallel()
-	for _, first := range []prepull.Engine{prepull.OwnEngine, prepull.CRI} {
+	for _, first := range []api.Engine{api.OwnEngine, api.CRIEngine} {
 		t.Run(string(first)+" first", func(t *testing.T) {
 			s := newScenario(t)
 			shared := s.layer(regular("shared", noise(size)))
@@ -305,7 +305,7 @@ func TestNoByteIsDownloadedTwice(t *testing.T) {
 			for _, name := range []string{"a", "b", "kubelets"} {
 				images = append(images, s.imageOf(name, shared, s.layer(regular(name, noise(size/4)))))
 			}
-			s.registry(registry.Rule{BytesPerSecond: map[prepull.Engine]int{prepull.OwnEngine: 400 << 10, prepull.CRI: 1200 << 10}[first]})
+			s.registry(registry.Rule{BytesPerSecond: map[api.Engine]int{api.OwnEngine: 400 << 10, api.CRIEngine: 1200 << 10}[first]})
 			n := s.boot(withConfig("daemonSets: {discover: false}"))
 			n.wantReleased()
 			byKubelet := func() (all []*service) {
@@ -315,20 +315,20 @@ func TestNoByteIsDownloadedTwice(t *testing.T) {
 				return all
 			}
 			var services []*service
-			if first == prepull.CRI {
+			if first == api.CRIEngine {
 				services = byKubelet()
 				s.eventually("kubelet's download", func() error { return unless(len(n.pulls(images[0]))+len(n.pulls(images[2])) > 4, "it has not begun") })
 			}
 			n.writeConfig("images: {pull: [" + images[0] + ", " + images[1] + "]}")
 			n.run("systemctl", "reload", "nodeinit")
-			if first == prepull.OwnEngine {
+			if first == api.OwnEngine {
 				n.awaitDownload(images[0], 1)
 				services = byKubelet()
 			}
 			for _, svc := range services {
 				svc.wantReady(n, true)
 			}
-			must(t, unless(n.wantPull(images[1], prepull.Pulled).Engine == prepull.OwnEngine, "nodeinit has left it to containerd"))
+			must(t, unless(n.wantPull(images[1], api.Pulled).Engine == api.OwnEngine, "nodeinit has left it to containerd"))
 			if want := size + 3*size/4; n.received(images...) > want*105/100 {
 				t.Errorf("%d bytes came for %d: %+v", n.received(images...), want, n.pulls(""))
 			}
@@ -379,11 +379,11 @@ func TestAnImageThatUnpacksPastTheDisk(t *testing.T) {
 	disk, err := n.AttachDisk(s.ctx, "images", 64<<20)
 	must(t, err)
 	n.run("sh", "-c", `systemctl stop containerd && mount "$0" /var/lib/containerd && systemctl start containerd`, disk)
-	must(t, unless(n.pull(image)[0].State == prepull.Failed && !strings.Contains(n.images(), image), "there is an image"))
+	must(t, unless(n.pull(image)[0].State == api.PullFailed && !strings.Contains(n.images(), image), "there is an image"))
 	n.wantNoLeftovers()
 	s.eventually("containerd to collect the garbage", func() error {
 		used := strings.Fields(n.run("du", "-sm", "/var/lib/containerd"))[0]
 		return unless(len(used) == 1, "it holds %s MB", used)
 	})
-	n.wantPulledBy(prepull.OwnEngine, s.image("small", 1<<20), "")
+	n.wantPulledBy(api.OwnEngine, s.image("small", 1<<20), "")
 }

@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -37,7 +36,7 @@ func (s *scenario) fromLaptop(status int, line string, texts ...string) string {
 func (s *scenario) ownNodes() string { return " -l " + poolLabel + "=" + s.name }
 
 // wantCause waits for the condition's reason, and requires the record's cause.
-func (n *node) wantCause(reason string, cause report.ReleaseCause) (boot report.Boot) {
+func (n *node) wantCause(reason string, cause api.ReleaseCause) (boot api.Boot) {
 	n.s.t.Helper()
 	record := n.wantNode("to give the reason "+reason, func(object *corev1.Node) error {
 		return unless(slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Reason == reason }), "it has %v", object.Status.Conditions)
@@ -58,7 +57,7 @@ func TestOperatingAFleetFromALaptop(t *testing.T) {
 	svc.wantReady(healthy, false)
 	svc.setReady(healthy, true)
 	healthy.wantReleased()
-	boot := healthy.wantCause("Released", report.Healthy)
+	boot := healthy.wantCause("Released", api.CauseHealthy)
 	must(t, unless(boot.Waits[0].Name == "DaemonSet "+svc.ID(), "the record is %+v", boot))
 	s.fromLaptop(0, "status --node "+healthy.Name, "to the release at", "Holding", "pull ")
 	s.fromLaptop(0, "nodes --boot-times"+s.ownNodes(), "1 first boot", "Healthy 1", "LAST TO PASS", svc.ID())
@@ -71,7 +70,7 @@ func TestOperatingAFleetFromALaptop(t *testing.T) {
 	s.fromLaptop(0, "hold "+healthy.Name, "is held")
 	must(t, unless(hasTaint(healthy.object(), history.StatusKey), "it is not held"))
 	s.fromLaptop(0, "hold "+healthy.Name+" --undo", "is open to workloads again")
-	must(t, unless(healthy.wantCause("Released", report.Healthy).JSON() == boot.JSON(), "the record has changed"))
+	must(t, unless(healthy.wantCause("Released", api.CauseHealthy).JSON() == boot.JSON(), "the record has changed"))
 
 	t.Log("a dry run and a mistyped name change nothing")
 	stuck.wantHeld("has not passed its probe") // By then it waits for nothing else.
@@ -82,7 +81,7 @@ func TestOperatingAFleetFromALaptop(t *testing.T) {
 
 	s.fromLaptop(0, "release --waiting-for "+svc.ID(), "Node "+stuck.Name+" is released\n")
 	must(t, stuck.isOpen(stuck.object()))
-	stuck.wantCause("ReleasedByOverride", report.Override)
+	stuck.wantCause("ReleasedByOverride", api.CauseOverride)
 
 	t.Log("as a plugin of kubectl")
 	dir := t.TempDir()
@@ -106,7 +105,7 @@ func TestReleasingForADeadNodeinit(t *testing.T) {
 	s.fromLaptop(0, "release --force "+reduced.Name, "removed from here")
 	reduced.run("systemctl", "start", "nodeinit")
 	reduced.wantOpen()
-	reduced.wantCause("ReleasedBySomeoneElse", report.SomeoneElse)
+	reduced.wantCause("ReleasedBySomeoneElse", api.CauseSomeoneElse)
 
 	s.fromLaptop(1, "nodes --stuck"+s.ownNodes(), bare.Name, "has never started")
 	s.fromLaptop(1, "hold "+bare.Name, "nodeinit is not running there")
@@ -121,7 +120,7 @@ func TestReleasingAllNodes(t *testing.T) {
 	n.wantHeld(svc.ID())
 	s.fromLaptop(0, "doctor", "1 of 1 are held or degraded")
 	s.fromLaptop(0, "release --all --for 30m", "Node "+n.Name+" is released\n", "each node that boots is released")
-	n.wantCause("ReleasedByOverride", report.Override)
+	n.wantCause("ReleasedByOverride", api.CauseOverride)
 	s.fromLaptop(0, "doctor", "releases every node", "until "+time.Now().Add(29*time.Minute).UTC().Format("2006-"))
 	s.fromLaptop(0, "release --all --for 0", "is removed")
 	s.fromLaptop(0, "doctor", "DaemonSet kube-system/nodeinit has none")

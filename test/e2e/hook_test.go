@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
@@ -32,7 +32,7 @@ func TestVendorSettingsSurvive(t *testing.T) {
 			s := newScenario(t)
 			svc := s.service("cni", unready)
 			n := s.boot(c.options...)
-			must(t, unless(capacity(n.wantHeld()) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+			must(t, unless(capacity(n.wantHeld()) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 			svc.setReady(n, true)
 			var taints []string
 			for _, taint := range n.settledTaints() {
@@ -68,7 +68,7 @@ func TestKubeletStartsWithoutNodeinit(t *testing.T) {
 			s := newScenario(t)
 			s.service("cni", unready)
 			n := s.boot()
-			must(t, unless(capacity(n.wantHeld()) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+			must(t, unless(capacity(n.wantHeld()) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 			n.run("systemctl", "stop", "nodeinit")
 			sabotage(n)
 			must(t, contains(n.readFile("/run/nodeinit/kubelet.env"), "--max-pods=16"))
@@ -113,7 +113,7 @@ func TestUninstallOnAHeldNode(t *testing.T) {
 	n.awaitBoot()
 	unit := n.run("systemctl", "cat", "kubelet")
 	n.run(lab.BinaryPath, "install", "--start")
-	must(t, unless(capacity(n.wantHeld()) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(t, unless(capacity(n.wantHeld()) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 
 	pinned := func() string { return n.images(`labels."io.cri-containerd.pinned"==pinned`) }
 	s.eventually("a pin", func() error { return contains(pinned(), s.name) })

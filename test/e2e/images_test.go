@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
@@ -32,11 +32,11 @@ func (n *node) images(filters ...string) string {
 }
 
 // wantPull waits until nodeinit status has the image, or archive, in this state and with each text in its error.
-func (n *node) wantPull(image string, state prepull.State, texts ...string) (found prepull.Status) {
+func (n *node) wantPull(image string, state api.PullState, texts ...string) (found api.Pull) {
 	n.s.t.Helper()
 	n.s.eventually(fmt.Sprintf("%s to be %s", image, state), func() error {
 		status, _ := n.status()
-		i := slices.IndexFunc(status.Pulls, func(p prepull.Status) bool { return p.Image == image })
+		i := slices.IndexFunc(status.Pulls, func(p api.Pull) bool { return p.Image == image })
 		if i < 0 {
 			return fmt.Errorf("the pulls are %+v", status.Pulls)
 		}
@@ -69,7 +69,7 @@ func TestPrePullBeforeKubeletAndAfterAReboot(t *testing.T) {
 		withFile("/etc/nodeinit/daemonsets/all.yaml", s.manifest("filed", filed, s.pool())+s.manifest("windows", windows, map[string]string{corev1.LabelOSStable: "windows"})),
 		withKubeletConfig("staticPodPath", "/etc/kubernetes/manifests"), withFile("/etc/kubernetes/manifests/pod", staticPod(static)))
 	for _, image := range []string{lab.PauseImage, filed, static} {
-		n.wantPull(image, prepull.Pulled)
+		n.wantPull(image, api.Pulled)
 	}
 	must(t, unless(len(n.pulls(windows))+len(n.pulls(svc.Image)) == 0, "it pulled %s", n.images()))
 	n.run("systemctl", "start", "kubelet")
@@ -79,7 +79,7 @@ func TestPrePullBeforeKubeletAndAfterAReboot(t *testing.T) {
 	n.run("ctr", "--namespace=k8s.io", "images", "remove", svc.Image)
 	must(t, n.PowerOff())
 	n.powerOn()
-	n.wantPull(svc.Image, prepull.Pulled)
+	n.wantPull(svc.Image, api.Pulled)
 }
 
 func TestPrivateRegistries(t *testing.T) {
@@ -111,9 +111,9 @@ providers: [{name: lab, apiVersion: credentialprovider.kubelet.k8s.io/v1, defaul
 grep -q '"image":"`+pattern+`"' && echo '{"apiVersion": "credentialprovider.kubelet.k8s.io/v1", "kind": "CredentialProviderResponse",
 "cacheKeyType": "Image", "auth": {"`+pattern+`": {"username": "provided", "password": "hunter2-provided"}}}'
 `))
-	n.wantPull(provided, prepull.Pulled)
-	n.wantPull(docker, prepull.Pulled)
-	must(t, unless(n.wantPull(secret.Image, prepull.Pulled).LayersOnly && !strings.Contains(n.images(), secret.Image), "the pod's secret has made an image"))
+	n.wantPull(provided, api.Pulled)
+	n.wantPull(docker, api.Pulled)
+	must(t, unless(n.wantPull(secret.Image, api.Pulled).LayersOnly && !strings.Contains(n.images(), secret.Image), "the pod's secret has made an image"))
 
 	n.writeConfig("images: {pullSecrets: true}")
 	s.eventually("the image", func() error { return contains(n.images(), secret.Image) })
@@ -156,7 +156,7 @@ func TestArchives(t *testing.T) {
 	must(t, unless(strings.Contains(checked, "true") && !strings.Contains(checked, "false"), "not all is unpacked:\n%s", checked))
 
 	n.run(lab.BinaryPath, "install", "--start")
-	n.wantPull("/archives/both.tar.zst", prepull.Present)
+	n.wantPull("/archives/both.tar.zst", api.PullPresent)
 	n.wantReleased()
 	for _, svc := range s.daemonSets {
 		must(t, unless(len(n.pulls(svc.Image)) == 0, "%s was pulled", svc.Image))
@@ -170,7 +170,7 @@ func TestAPullGoesOnWhereItStopped(t *testing.T) {
 	s.registry(registry.Rule{Repository: "big", BytesPerSecond: size / 24})
 	s.registry(registry.Rule{Repository: "bad", Status: http.StatusInternalServerError})
 	n := s.boot(withConfig("kubelet: {start: never}\nimages: {engine: cri, concurrency: 1, pull: [" + s.image("bad", 0) + ", " + good + ", " + big + "]}"))
-	n.wantPull(good, prepull.Pulled)
+	n.wantPull(good, api.Pulled)
 	var restarted time.Time
 	for i, unit := range []string{"containerd", "nodeinit"} {
 		s.eventually("a download", func() error {
@@ -178,13 +178,13 @@ func TestAPullGoesOnWhereItStopped(t *testing.T) {
 			return unless(slices.ContainsFunc(n.pulls(big), open), "the requests are %+v", n.pulls(big))
 		})
 		s.eventually("more of the image", func() error {
-			p := n.wantPull(big, prepull.Pulling)
+			p := n.wantPull(big, api.Pulling)
 			return unless(p.Downloaded > p.Size-size+int64(i+1)*size/4 && p.Size > size, "it is at %+v", p.Progress)
 		})
 		restarted = time.Now()
 		n.run("systemctl", "restart", unit)
 	}
-	must(t, contains(n.wantPull(big, prepull.Pulled).EngineReason, "images.engine is cri"))
+	must(t, contains(n.wantPull(big, api.Pulled).EngineReason, "images.engine is cri"))
 	resumed := slices.DeleteFunc(n.pulls(big), func(r registry.Request) bool { return r.Status != http.StatusPartialContent })
 	must(t, unless(len(resumed) == 2 && resumed[1].Bytes < size*6/10, "the requests are %+v", n.pulls(big)))
 	leases := n.run("ctr", "--namespace=k8s.io", "leases", "list", "--quiet")
@@ -207,8 +207,8 @@ func TestImagesAndKubeletsGarbageCollection(t *testing.T) {
 	n.run(lab.BinaryPath, "pull", unwanted)
 	n.run(lab.BinaryPath, "install", "--start")
 
-	n.wantPull(huge, prepull.Failed, "kubelet frees space from 70%")
-	n.wantPull(later.Image, prepull.Pulled)
+	n.wantPull(huge, api.PullFailed, "kubelet frees space from 70%")
+	n.wantPull(later.Image, api.Pulled)
 	svc.wantReady(n, false)
 	s.eventually("the pins", func() error { return contains(n.pinned(), later.Image, svc.Image) })
 
@@ -237,7 +237,7 @@ func TestPullAndPlanByHand(t *testing.T) {
 	onTerminal := n.run("env", "TERM=xterm", "script", "--quiet", "--return", "--command", "nodeinit pull "+image, "/dev/null")
 	must(t, contains(onTerminal, "pulling  [##", "% of ", "pulled   "+image))
 	result := n.nodeinit("pull", "-o", "json", "-f", "/ds.yaml", image, missing)
-	var results struct{ Pulls []prepull.Status }
+	var results struct{ Pulls []api.Pull }
 	must(t, json.Unmarshal([]byte(result.Stdout), &results))
 	must(t, unless(result.Code == 1 && len(results.Pulls) == 4, "got %+v", result))
 	must(t, contains(result.Stderr, "1 of 4 are missing: "+missing, "present "+image, "pulled "+filed, "pulled "+lab.PauseImage))
@@ -288,8 +288,8 @@ func TestARuntimeWithASnapshotterOfItsOwn(t *testing.T) {
 			}
 			configure(runtime)
 			n.run(lab.BinaryPath, "install", "--start")
-			n.wantPull(svc.Image, prepull.Pulled)
-			n.wantPull(lab.PauseImage, prepull.Pulled)
+			n.wantPull(svc.Image, api.Pulled)
+			n.wantPull(lab.PauseImage, api.Pulled)
 			collectGarbage()
 			n.run("systemctl", "start", "kubelet")
 			n.wantReleased("services are healthy")

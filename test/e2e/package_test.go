@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -87,7 +87,7 @@ func TestPackageRemovalFreesAHeldNode(t *testing.T) {
 	crowd := s.crowd(2)
 	n := s.boot(withDeb(t), waive("the removal lets go", history.NoEarlyRelease),
 		withUserData("#cloud-config\nruncmd:\n  - [dpkg, --install, "+debPath+"]\n  - [nodeinit, install, --start]\n"))
-	must(t, unless(capacity(n.wantHeld()) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(t, unless(capacity(n.wantHeld()) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 	n.awaitBoot()
 	n.removePackage()
 	crowd.wantRunning()

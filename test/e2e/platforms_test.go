@@ -20,8 +20,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/platform"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
@@ -86,7 +86,7 @@ func TestEKS(t *testing.T) {
 			must(t, unless(n.unit("kubelet", "ActiveState") == "inactive", "nodeinit has started kubelet"))
 			fast()
 			n.run("touch", "/run/go-on")
-			n.wantPull(big, prepull.Pulled)
+			n.wantPull(big, api.Pulled)
 			n.wantHeldAtFullCapacity(svc, "EC2")
 			must(t, contains(n.run("ctr", "--namespace=k8s.io", "images", "check", "name=="+big), "true"))
 		})
@@ -100,10 +100,10 @@ func TestThePageForKarpenter(t *testing.T) {
 	must(t, unless(!strings.Contains(s.paste("karpenter", configText(""), "karpenter.yaml"), "startupTaints"), "a node whose download fails would keep a declared taint"))
 	must(t, s.cluster.ApplyManifests(s.ctx, "--config", s.configFile(s.paste("karpenter", configText(""), "config.yaml"))))
 	n := s.boot(withoutBinary, withUserData(spec[struct{ UserData string }](s, "karpenter").UserData), expectTaintKey(key),
-		onEKS(lab.EKS{KubeletFlags: "--register-with-taints=" + plan.KarpenterTaint + ":NoExecute"}))
+		onEKS(lab.EKS{KubeletFlags: "--register-with-taints=" + platform.KarpenterTaint + ":NoExecute"}))
 	n.update(func(object *corev1.Node) {
 		object.Labels["karpenter.sh/registered"] = "true"
-		removeTaint(object, plan.KarpenterTaint)
+		removeTaint(object, platform.KarpenterTaint)
 	})
 	n.wantHeldAtFullCapacity(svc, "Karpenter")
 }
@@ -134,10 +134,10 @@ func TestThePageForClusterAPI(t *testing.T) {
 			Spec struct{ PreKubeadmCommands []string }
 		}
 	}](s, "cluster-api").Template.Spec.PreKubeadmCommands[0]
-	n := s.boot(withoutBinary, withKubeletFlags("--register-with-taints="+plan.ClusterAPITaint+":NoSchedule"),
+	n := s.boot(withoutBinary, withKubeletFlags("--register-with-taints="+platform.ClusterAPITaint+":NoSchedule"),
 		withUserData(fmt.Sprintf("## template: jinja\n#cloud-config\nruncmd:\n  - %q\n  - systemctl start kubelet\n", command)))
-	n.wantHeld(plan.ClusterAPITaint)
-	n.update(func(object *corev1.Node) { removeTaint(object, plan.ClusterAPITaint) })
+	n.wantHeld(platform.ClusterAPITaint)
+	n.update(func(object *corev1.Node) { removeTaint(object, platform.ClusterAPITaint) })
 	n.wantHeldThenReleased(svc)
 }
 

@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
@@ -37,17 +37,17 @@ images:
     - {image: %s, nodeSelector: {pool: gpu}, required: true, keep: true}
     - {image: %s, nodeSelector: {pool: other}, required: true}
     - %s`, model, other, optional)))
-	n.wantPull(model, prepull.Failed)
+	n.wantPull(model, api.PullFailed)
 	n.wantHeld("image "+model, "is required", "has not been pulled")
 	crowd.wantPending()
 
 	t.Log("a held node tries again by itself, and a released one at a reload")
 	publishModel()
 	n.wantReleased("services are healthy")
-	n.wantPull(optional, prepull.Failed)
+	n.wantPull(optional, api.PullFailed)
 	publishOptional()
 	n.run("systemctl", "reload", "nodeinit")
-	n.wantPull(optional, prepull.Pulled)
+	n.wantPull(optional, api.Pulled)
 	must(t, unless(len(n.pulls(other)) == 0, "another pool's image was pulled"))
 
 	t.Log("the pin outlasts its pod's start, and kubelet's own pull")
@@ -65,7 +65,7 @@ func TestAnImageThatAdmissionRewrote(t *testing.T) {
 		ds.Spec.Template.Spec.Containers[0].Image, ds.Spec.Template.Spec.ServiceAccountName = upstream, "absent"
 	}))
 	n := s.boot()
-	n.wantPull(upstream, prepull.Pulling)
+	n.wantPull(upstream, api.Pulling)
 	pod := &corev1.Pod{Spec: svc.DaemonSet().Spec.Template.Spec}
 	pod.Name, pod.Spec.NodeName, pod.Spec.Containers[0].Image = "exporter-1", n.Name, mirrored
 	// It never ends, so only nodeinit can have pulled the image.
@@ -73,7 +73,7 @@ func TestAnImageThatAdmissionRewrote(t *testing.T) {
 	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "DaemonSet", Name: svc.Name, UID: "1", Controller: new(true)}}
 	_, err := s.cluster.Client.CoreV1().Pods(s.name).Create(s.ctx, pod, metav1.CreateOptions{})
 	must(t, err)
-	n.wantPull(mirrored, prepull.Pulled)
+	n.wantPull(mirrored, api.Pulled)
 	s.eventually("the template's image to be dropped", func() error {
 		return unless(!strings.Contains(n.nodeinit("status").Stdout, upstream), "it is still listed")
 	})
@@ -86,19 +86,19 @@ func TestPullsWaitForAMirror(t *testing.T) {
 	config := "images: {pull: [" + listed + "]}\nchecks: [{name: p2p, daemonSet: {name: " + mirror.ID() + "}, beforePull: true}]\n"
 	n, impatient := s.boot(withConfig(config)), s.boot(withConfig(config+"deadline: {optional: 5s}"))
 	mirror.wantReady(n, false)
-	n.wantPull(mirror.Image, prepull.Pulled)
-	n.wantPull(listed, prepull.Queued, "waiting for check p2p")
+	n.wantPull(mirror.Image, api.Pulled)
+	n.wantPull(listed, api.PullQueued, "waiting for check p2p")
 	must(t, unless(len(n.pulls(listed)) == 0, "it did not wait"))
 	mirror.setReady(n, true)
-	n.wantPull(listed, prepull.Pulled)
-	impatient.wantPull(listed, prepull.Pulled)
+	n.wantPull(listed, api.Pulled)
+	impatient.wantPull(listed, api.Pulled)
 }
 
 func TestADiskThatIsMountedAfterThePull(t *testing.T) {
 	s := newScenario(t)
 	image := s.image("listed", 0)
 	n := s.boot(withConfig("kubelet: {start: never}\nimages: {pull: [" + image + "]}"))
-	n.wantPull(image, prepull.Pulled)
+	n.wantPull(image, api.Pulled)
 	disk, err := n.AttachDisk(s.ctx, "images", 128<<20)
 	must(t, err)
 	n.run("sh", "-c", `systemctl stop containerd && mount "$0" /var/lib/containerd && systemctl start containerd`, disk)
@@ -131,7 +131,7 @@ func TestASeparateImageService(t *testing.T) {
 	defer proxy.Stop()
 
 	n.run(lab.BinaryPath, "install", "--start")
-	must(t, contains(n.wantPull(image, prepull.Pulled).EngineReason, "separate image service"))
+	must(t, contains(n.wantPull(image, api.Pulled).EngineReason, "separate image service"))
 	s.eventually("the pin", func() error { return contains(n.pinned(), image) })
 	n.wantNoLeftovers()
 }

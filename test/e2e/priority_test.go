@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
@@ -49,7 +49,7 @@ func TestAPrePullGivesWay(t *testing.T) {
 			n.awaitDownload(large[0], 1)
 			s.crowd(1, func(spec *corev1.PodSpec) { spec.Containers[0].Image = app }).wantRunning()
 			n.wantLinkFreeFor(app, large...)
-			must(t, unless(n.wantPull(large[0], prepull.Pulling).Attempts == 1, "giving way has cost an attempt"))
+			must(t, unless(n.wantPull(large[0], api.Pulling).Attempts == 1, "giving way has cost an attempt"))
 
 			t.Log("an image that is dropped while nodeinit is stopped leaves nothing")
 			n.run("systemctl", "stop", "nodeinit")
@@ -85,7 +85,7 @@ func TestMirrorsAreAskedAsContainerdWould(t *testing.T) {
 	n.run("rm", "--recursive", own)
 
 	slow := s.image("slow", 5<<20)
-	n.wantPulledBy(prepull.OwnEngine, slow, "")
+	n.wantPulledBy(api.OwnEngine, slow, "")
 	pastMirror := slices.ContainsFunc(n.pulls(slow), func(r registry.Request) bool { return r.UserAgent != "mirror" })
 	must(t, unless(!pastMirror && len(n.pulls(slow)) > 0, "the requests are %+v", n.pulls(slow)))
 
@@ -93,7 +93,7 @@ func TestMirrorsAreAskedAsContainerdWould(t *testing.T) {
 	status.Store(http.StatusServiceUnavailable)
 	before, failing := asked.Load(), s.image("failing", 5<<20)
 	got := n.pull(failing)[0]
-	must(t, unless(got.State == prepull.Pulled && got.Engine == prepull.OwnEngine && got.Attempts == 1 && asked.Load() > before, "got %+v", got))
+	must(t, unless(got.State == api.Pulled && got.Engine == api.OwnEngine && got.Attempts == 1 && asked.Load() > before, "got %+v", got))
 	s.registry(registry.Rule{Repository: "down", Status: http.StatusServiceUnavailable})
 	must(t, contains(n.pull(s.image("down", 0))[0].Error, "503 Service Unavailable"))
 }
@@ -121,8 +121,8 @@ func TestADownloadCountsOnlyTheMissingLayersAgainstTheDisk(t *testing.T) {
 	disk, err := n.AttachDisk(s.ctx, "images", 192<<20)
 	must(t, err)
 	n.run("sh", "-c", `systemctl stop containerd && mount "$0" /var/lib/containerd && systemctl start containerd`, disk)
-	n.wantPulledBy(prepull.OwnEngine, s.imageOf("baked", baked), "")
-	n.wantPulledBy(prepull.OwnEngine, s.imageOf("update", baked, s.layer(regular("update", noise(1<<20)))), "")
+	n.wantPulledBy(api.OwnEngine, s.imageOf("baked", baked), "")
+	n.wantPulledBy(api.OwnEngine, s.imageOf("update", baked, s.layer(regular("update", noise(1<<20)))), "")
 	tooLarge := s.image("large", 40<<20)
 	must(t, errors.Join(contains(n.pull(tooLarge)[0].Error, "no room"), unless(n.received(tooLarge) < 1<<20, "its layer was downloaded")))
 }

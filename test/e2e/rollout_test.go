@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
 )
@@ -47,7 +47,7 @@ func TestRollout(t *testing.T) {
 	old.wantStatus("Phase: Released")
 
 	n := s.boot(withConfig("daemonSets: {require: ["+svc.ID()+"]}"), waive("the fleet's override releases it", history.NoEarlyRelease))
-	must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(t, unless(capacity(n.wantHeld(svc.ID())) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 
 	t.Log("out: the override, uninstall, the manifests")
 	s.kubectl("--namespace=kube-system", "annotate", "daemonset", "nodeinit", "nodeinit/override=release")

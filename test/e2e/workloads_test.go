@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
@@ -28,7 +28,7 @@ func running(image string) func(*corev1.PodSpec) {
 func (c *crowd) wantUnschedulable() {
 	c.s.t.Helper()
 	c.s.eventually("the scheduler's verdict", func() error {
-		return c.all("unschedulable", func(pod *corev1.Pod) bool { _, waits := plan.NewPendingPods(pod); return waits })
+		return c.all("unschedulable", func(pod *corev1.Pod) bool { _, waits := scheduling.NewPendingPods(pod); return waits })
 	})
 }
 
@@ -49,8 +49,8 @@ func TestABoundPodsLayersAreDownloadedAndItsSecretOpensNoImage(t *testing.T) {
 	n := s.boot()
 	n.wantReleased()
 	for _, image := range []string{private, sidecar} {
-		got := n.wantPull(image, prepull.Pulled)
-		must(t, unless(got.LayersOnly && got.Reason == plan.BoundPod && got.Used && !strings.Contains(n.images(), image), "got %+v", got))
+		got := n.wantPull(image, api.Pulled)
+		must(t, unless(got.LayersOnly && got.Reason == api.ForBoundPod && got.Used && !strings.Contains(n.images(), image), "got %+v", got))
 	}
 	must(t, contains(n.readFile("/run/nodeinit/kubelet.env"), "--serialize-image-pulls=false"))
 
@@ -105,10 +105,10 @@ func TestPendingPodsImagesArePulledWhileTheNodeIsHeld(t *testing.T) {
 	s.consistently("no list", time.Second, func() error { return unless(len(lists()) == 0, "there is %+v", lists()) })
 
 	n := s.boot(withConfig("images: {pendingLimit: {size: 20Mi}}"))
-	first, second := n.wantPull(app, prepull.Pulled), n.wantPull(gpu, prepull.Pulled)
-	must(t, unless(first.Reason == plan.PendingPod && !first.Used && !first.Finished.After(second.Started), "got %+v and %+v", first, second))
-	n.wantPull(tooLarge, prepull.Failed, "images.pendingLimit.size")
-	n.wantPull(missing, prepull.Failed, "not found")
+	first, second := n.wantPull(app, api.Pulled), n.wantPull(gpu, api.Pulled)
+	must(t, unless(first.Reason == api.ForPendingPod && !first.Used && !first.Finished.After(second.Started), "got %+v and %+v", first, second))
+	n.wantPull(tooLarge, api.PullFailed, "images.pendingLimit.size")
+	n.wantPull(missing, api.PullFailed, "not found")
 	must(t, errors.Join(
 		unless(len(n.pulls(elsewhere)) == 0 && n.received(tooLarge) < 1<<20, "it has pulled too much"),
 		unless(!strings.Contains(n.pinned(), app), "a guess is pinned"),

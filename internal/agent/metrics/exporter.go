@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // BeatEvery is the longest that a live loop may leave between beats.
@@ -42,7 +42,7 @@ type Exporter struct {
 // A snapshot is all that the metrics are made from.
 type snapshot struct {
 	// status is nil until the first update, and is never changed in place.
-	status *report.Status
+	status *api.Status
 	// beat is when the loop last showed that it was alive.
 	beat time.Time
 }
@@ -72,7 +72,7 @@ func start(ctx context.Context, cfg config.Metrics, log *slog.Logger, listenAgai
 func (e *Exporter) off() bool { return e.stop == nil }
 
 // Update replaces the status, and counts as a beat. It never blocks.
-func (e *Exporter) Update(status report.Status) {
+func (e *Exporter) Update(status api.Status) {
 	if e.off() {
 		return
 	}
@@ -81,8 +81,8 @@ func (e *Exporter) Update(status report.Status) {
 	e.mu.Lock()
 	e.latest = snapshot{&status, time.Now()}
 	e.mu.Unlock()
-	wake.Signal(e.beats)
-	wake.Signal(e.updates)
+	background.Signal(e.beats)
+	background.Signal(e.updates)
 }
 
 // Beat shows that the loop is alive. Only the loop may call it: the heartbeat must stop when that hangs.
@@ -93,7 +93,7 @@ func (e *Exporter) Beat() {
 	e.mu.Lock()
 	e.latest.beat = time.Now()
 	e.mu.Unlock()
-	wake.Signal(e.beats)
+	background.Signal(e.beats)
 }
 
 // Close frees the address and writes the last update. The file stays, so that its heartbeat goes stale.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 const (
@@ -31,7 +31,7 @@ func (e *Exporter) keepListening(ctx context.Context, address string, again time
 			warned = true
 			e.log.Warn("metrics are not served; free the address or change metrics.listen", "err", err)
 		}
-		if !wake.After(ctx, again) {
+		if !background.Sleep(ctx, again) {
 			return
 		}
 	}

@@ -13,8 +13,6 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 // mostWaits bounds the series that one node makes from the names of a cluster's DaemonSets.
@@ -74,9 +72,9 @@ func phasesOf(s snapshot) phases {
 	}
 	p.current[string(s.status.Phase)] = 1
 
-	maps.Copy(p.seconds, timeIn(s, report.PhaseSpan))
+	maps.Copy(p.seconds, timeIn(s, api.PhaseSpan))
 	for _, span := range s.status.Timeline {
-		if span.Kind == report.PhaseSpan && span.End == 0 {
+		if span.Kind == api.PhaseSpan && span.End == 0 {
 			p.began = afterBoot(s.status, span.Start)
 		}
 	}
@@ -103,12 +101,12 @@ func timeIn(s snapshot, kind string) series {
 }
 
 func waitTimes(s snapshot) series {
-	return first(timeIn(s, report.WaitSpan), func(a, b float64) int { return cmp.Compare(b, a) })
+	return first(timeIn(s, api.WaitSpan), func(a, b float64) int { return cmp.Compare(b, a) })
 }
 
-func causesOf(status *report.Status) series {
+func causesOf(status *api.Status) series {
 	causes := series{}
-	for _, cause := range report.ReleaseCauses() {
+	for _, cause := range api.ReleaseCauses() {
 		causes[string(cause)] = one(cause == status.ReleaseCause)
 	}
 	return causes
@@ -121,7 +119,7 @@ func one(is bool) float64 {
 	return 0
 }
 
-func waitsOf(status *report.Status) series {
+func waitsOf(status *api.Status) series {
 	waits := series{}
 	for _, w := range status.Waiting {
 		name, since := labelValue(w.Name), unix(w.Since)
@@ -144,7 +142,7 @@ func first(all series, order func(a, b float64) int) series {
 	return kept
 }
 
-func checksOf(status *report.Status) series {
+func checksOf(status *api.Status) series {
 	checks := series{}
 	for _, c := range status.Checks {
 		checks[labelValue(c.Name)] = one(c.Healthy)
@@ -152,9 +150,9 @@ func checksOf(status *report.Status) series {
 	return checks
 }
 
-func pullStates(status *report.Status) series {
+func pullStates(status *api.Status) series {
 	counts := series{}
-	for _, state := range []prepull.State{prepull.Queued, prepull.Pulling, prepull.Present, prepull.Pulled, prepull.Failed} {
+	for _, state := range []api.PullState{api.PullQueued, api.Pulling, api.PullPresent, api.Pulled, api.PullFailed} {
 		counts[string(state)] = 0
 	}
 	for _, p := range status.Pulls {
@@ -169,7 +167,7 @@ func pullStates(status *report.Status) series {
 // pullTimes counts time in which pulls overlap once. A pull lasts from its first attempt to its last.
 func pullTimes(s snapshot) (pulling, slowest time.Duration) {
 	var counted time.Time
-	for _, p := range slices.SortedFunc(slices.Values(s.status.Pulls), func(a, b prepull.Status) int { return a.Started.Compare(b.Started) }) {
+	for _, p := range slices.SortedFunc(slices.Values(s.status.Pulls), func(a, b api.Pull) int { return a.Started.Compare(b.Started) }) {
 		if p.Started.IsZero() || p.Reason.ForWorkload() {
 			continue
 		}
@@ -185,7 +183,7 @@ func pullTimes(s snapshot) (pulling, slowest time.Duration) {
 	return pulling, slowest
 }
 
-func afterBoot(status *report.Status, seconds float64) time.Time {
+func afterBoot(status *api.Status, seconds float64) time.Time {
 	return status.BootTime.Add(time.Duration(math.Round(seconds*1000)) * time.Millisecond)
 }
 

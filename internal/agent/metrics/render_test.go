@@ -14,32 +14,30 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 // at is so many seconds after a boot at Unix time 1,000,000.
 func at(seconds int64) time.Time { return time.Unix(1_000_000+seconds, 0) }
 
 // held is a node that went back to Holding after a first try at the release. It shows every metric.
-func held() report.Status {
-	return report.Status{
+func held() api.Status {
+	return api.Status{
 		Phase: api.Holding, Version: "v1.2.3", MaxPods: 16, Tainted: true, BootTime: at(0),
-		Timeline: []report.Span{
-			{Kind: report.PhaseSpan, Name: "Starting", Start: 2.1, End: 5},
-			{Kind: report.WaitSpan, Name: "kubelet", Start: 2.1, End: 3},
-			{Kind: report.PhaseSpan, Name: "Holding", Start: 5, End: 20},
-			{Kind: report.PhaseSpan, Name: "Uncapping", Start: 20, End: 21.5},
-			{Kind: report.PhaseSpan, Name: "Holding", Start: 21.5},
-			{Kind: report.WaitSpan, Name: "check haproxy", Start: 22},
+		Timeline: []api.Span{
+			{Kind: api.PhaseSpan, Name: "Starting", Start: 2.1, End: 5},
+			{Kind: api.WaitSpan, Name: "kubelet", Start: 2.1, End: 3},
+			{Kind: api.PhaseSpan, Name: "Holding", Start: 5, End: 20},
+			{Kind: api.PhaseSpan, Name: "Uncapping", Start: 20, End: 21.5},
+			{Kind: api.PhaseSpan, Name: "Holding", Start: 21.5},
+			{Kind: api.WaitSpan, Name: "check haproxy", Start: 22},
 		},
-		Waiting: []report.Wait{{Name: "check haproxy", Reason: "connection refused", Since: at(22)}},
-		Checks:  []report.Check{{Name: "haproxy"}, {Name: "data", Healthy: true}},
-		Pulls: []prepull.Status{
-			{Image: "a", State: prepull.Pulled, Started: at(3), Finished: at(9)},
-			{Image: "b", State: prepull.Pulled, Started: at(4), Finished: at(12)},
-			{Image: "c", State: prepull.Present, Finished: at(3)},
-			{Image: "d", State: prepull.Pulling, Started: at(55)},
+		Waiting: []api.Wait{{Name: "check haproxy", Reason: "connection refused", Since: at(22)}},
+		Checks:  []api.Check{{Name: "haproxy"}, {Name: "data", Healthy: true}},
+		Pulls: []api.Pull{
+			{Image: "a", State: api.Pulled, Started: at(3), Finished: at(9)},
+			{Image: "b", State: api.Pulled, Started: at(4), Finished: at(12)},
+			{Image: "c", State: api.PullPresent, Finished: at(3)},
+			{Image: "d", State: api.Pulling, Started: at(55)},
 		},
 	}
 }
@@ -99,7 +97,7 @@ func TestHeldNode(t *testing.T) {
 		"nodeinit_tainted":                                         1,
 		"nodeinit_draining":                                        0,
 	}
-	for _, cause := range report.ReleaseCauses() {
+	for _, cause := range api.ReleaseCauses() {
 		want["nodeinit_release_cause cause="+string(cause)] = 0
 	}
 	for _, phase := range api.Phases() {
@@ -120,19 +118,19 @@ func TestClockSteppedBack(t *testing.T) {
 }
 
 func TestPullTimes(t *testing.T) {
-	pulled := func(from, to int64) prepull.Status { return prepull.Status{Started: at(from), Finished: at(to)} }
+	pulled := func(from, to int64) api.Pull { return api.Pull{Started: at(from), Finished: at(to)} }
 	for _, c := range []struct {
 		name             string
-		pulls            []prepull.Status
+		pulls            []api.Pull
 		pulling, slowest time.Duration
 	}{
 		{"none", nil, 0, 0},
-		{"never started", []prepull.Status{{}, {Finished: at(5)}}, 0, 0},
-		{"one within another", []prepull.Status{pulled(3, 4), pulled(1, 9), pulled(5, 6)}, 8 * time.Second, 8 * time.Second},
-		{"apart", []prepull.Status{pulled(7, 9), pulled(1, 4)}, 5 * time.Second, 3 * time.Second},
-		{"under way", []prepull.Status{pulled(1, 4), {Started: at(2)}}, 9 * time.Second, 8 * time.Second},
+		{"never started", []api.Pull{{}, {Finished: at(5)}}, 0, 0},
+		{"one within another", []api.Pull{pulled(3, 4), pulled(1, 9), pulled(5, 6)}, 8 * time.Second, 8 * time.Second},
+		{"apart", []api.Pull{pulled(7, 9), pulled(1, 4)}, 5 * time.Second, 3 * time.Second},
+		{"under way", []api.Pull{pulled(1, 4), {Started: at(2)}}, 9 * time.Second, 8 * time.Second},
 	} {
-		pulling, slowest := pullTimes(snapshot{&report.Status{Pulls: c.pulls}, at(10)})
+		pulling, slowest := pullTimes(snapshot{&api.Status{Pulls: c.pulls}, at(10)})
 		if pulling != c.pulling || slowest != c.slowest {
 			t.Errorf("%s: got %s and %s, want %s and %s", c.name, pulling, slowest, c.pulling, c.slowest)
 		}
@@ -140,7 +138,7 @@ func TestPullTimes(t *testing.T) {
 }
 
 func TestADrainingNode(t *testing.T) {
-	status := report.Status{Phase: api.Degraded, ReleaseCause: report.GaveUp, Draining: true}
+	status := api.Status{Phase: api.Degraded, ReleaseCause: api.CauseGaveUp, Draining: true}
 	got := samples(t, render(snapshot{&status, at(60)}))
 	if got["nodeinit_draining"] != 1 || got["nodeinit_release_cause cause=GaveUp"] != 1 || got["nodeinit_release_cause cause=Healthy"] != 0 {
 		t.Errorf("got %v", got)
@@ -152,8 +150,8 @@ func TestOnlyTheOldestWaitsAreNamed(t *testing.T) {
 	status.Waiting, status.Timeline = nil, nil
 	for i := int64(99); i >= 0; i-- {
 		name := fmt.Sprintf("DaemonSet x/%d", i)
-		status.Waiting = append(status.Waiting, report.Wait{Name: name, Since: at(i + 500)}, report.Wait{Name: name, Since: at(i)})
-		status.Timeline = append(status.Timeline, report.Span{Kind: report.WaitSpan, Name: name, Start: float64(i)})
+		status.Waiting = append(status.Waiting, api.Wait{Name: name, Since: at(i + 500)}, api.Wait{Name: name, Since: at(i)})
+		status.Timeline = append(status.Timeline, api.Span{Kind: api.WaitSpan, Name: name, Start: float64(i)})
 		if i < mostWaits {
 			want["nodeinit_wait_duration_seconds wait="+name] = float64(600 - i)
 			want["nodeinit_wait_start_timestamp_seconds wait="+name] = float64(at(i).Unix())
@@ -169,7 +167,7 @@ func TestOnlyTheOldestWaitsAreNamed(t *testing.T) {
 func TestNamesStayText(t *testing.T) {
 	const awkward = "a\"} 1\nnodeinit_waits 7\\"
 	status := held()
-	status.Checks = []report.Check{{Name: awkward, Healthy: true}, {Name: "b\xff", Healthy: true}}
+	status.Checks = []api.Check{{Name: awkward, Healthy: true}, {Name: "b\xff", Healthy: true}}
 	got := samples(t, render(snapshot{&status, at(60)}))
 	for _, key := range []string{"nodeinit_check_healthy check=" + awkward, "nodeinit_check_healthy check=b\uFFFD", "nodeinit_waits"} {
 		if got[key] != 1 {

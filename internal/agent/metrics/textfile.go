@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 const (
@@ -53,7 +53,7 @@ func (e *Exporter) keepFile(ctx context.Context) {
 		}
 		e.file.write(e.snapshot())
 		beats, pause = nil, time.After(beatGap)
-		if !wake.After(ctx, changeGap) {
+		if !background.Sleep(ctx, changeGap) {
 			return
 		}
 	}

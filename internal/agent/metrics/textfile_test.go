@@ -14,7 +14,6 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 // journal is a log whose records a test can wait for.
@@ -58,7 +57,7 @@ func readFile(t *testing.T, path string) map[string]float64 {
 	return samples(t, text)
 }
 
-func released() report.Status {
+func released() api.Status {
 	status := held()
 	status.Phase = api.Released
 	return status

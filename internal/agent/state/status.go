@@ -8,13 +8,13 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 const statusFile = "status.json"
 
 // WriteStatus replaces what nodeinit status prints. Anyone on the node may read it.
-func (s Store) WriteStatus(status report.Status) error {
+func (s Store) WriteStatus(status api.Status) error {
 	status.PID = os.Getpid()
 	data, err := json.Marshal(status)
 	if err != nil {
@@ -24,8 +24,8 @@ func (s Store) WriteStatus(status report.Status) error {
 }
 
 // ReadStatus returns the last that was written.
-func (s Store) ReadStatus() (report.Status, error) {
-	var status report.Status
+func (s Store) ReadStatus() (api.Status, error) {
+	var status api.Status
 	data, err := os.ReadFile(filepath.Join(s.RunDir, statusFile))
 	if err == nil {
 		err = json.Unmarshal(data, &status)

@@ -74,7 +74,7 @@ func (v version1) migrate() (s Saved) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(boot.Checks)) {
 		c := boot.Checks[name]
-		s.Health.Checks[name] = health.Check{Status: c.Status, Reason: waits.From(observed.Problem{Reason: c.Reason}), Failing: c.Failing}
+		s.Health.Checks[name] = health.Check{Status: c.Status, Reason: waits.From(api.Problem{Reason: c.Reason}), Failing: c.Failing}
 		// During the hold after a reboot, Waived only said that the check had yet to pass.
 		if boot.Admitted || boot.Round.Cause != startup.Rebooted {
 			s.Remediation.Checks[name] = remediation.History{Excused: c.Waived, HasPassed: c.Passed, Intolerant: c.Intolerant}

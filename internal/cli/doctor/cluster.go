@@ -15,8 +15,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/kube"
 	"github.com/nodeinit/nodeinit/internal/kube/manifests"
@@ -86,7 +86,7 @@ func (r *Report) clusterConfig(ctx context.Context, user kube.User, named string
 		return
 	}
 	// A list that has failed has none, and a cluster with nodeinit has at least its own.
-	known := plan.Keys(daemonSets)
+	known := scheduling.Keys(daemonSets)
 	if i := slices.IndexFunc(parsed.DaemonSets.Require, func(key string) bool { return !known[key] }); i >= 0 && len(known) > 0 {
 		r.add(name, Problem, "ConfigMap "+key+" requires DaemonSet "+parsed.DaemonSets.Require[i]+", which does not exist, so every new node would be held",
 			"correct daemonSets.require there, unless that DaemonSet is of another API group")

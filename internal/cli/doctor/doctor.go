@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeinit/nodeinit/internal/input"
 	"github.com/nodeinit/nodeinit/internal/kube"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
 )
 
 // Level is how a finding stands.
@@ -57,9 +57,9 @@ func (r Report) Healthy() bool {
 func (r Report) Text() string {
 	var b strings.Builder
 	for _, f := range r.Findings {
-		b.WriteString(plain.Text(fmt.Sprintf("%-8s %s: %s", f.Level, f.Name, f.Detail)) + "\n")
+		b.WriteString(input.Plain(fmt.Sprintf("%-8s %s: %s", f.Level, f.Name, f.Detail)) + "\n")
 		if f.Fix != "" {
-			b.WriteString(plain.Text("         fix: "+f.Fix) + "\n")
+			b.WriteString(input.Plain("         fix: "+f.Fix) + "\n")
 		}
 	}
 	return b.String()

@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/images/specs"
@@ -40,7 +40,7 @@ func (e *exam) config() {
 
 func (e *exam) service(ctx context.Context) {
 	const name = "service"
-	in, installed, err := service.Installed("/")
+	in, installed, err := systemd.Installed("/")
 	switch {
 	case err != nil:
 		e.fail(name, err, install)
@@ -51,10 +51,10 @@ func (e *exam) service(ctx context.Context) {
 	default:
 		if _, err := os.Stat(in.Binary); err != nil {
 			e.fail(name, err, "put the binary back, or "+install)
-		} else if unit, err := e.Systemd.State(ctx, service.Unit); err != nil || unit.MainPID == 0 {
-			e.add(name, Problem, service.Unit+" is not running", "run: systemctl start nodeinit, and see journalctl -u nodeinit")
+		} else if unit, err := e.Systemd.State(ctx, systemd.Unit); err != nil || unit.MainPID == 0 {
+			e.add(name, Problem, systemd.Unit+" is not running", "run: systemctl start nodeinit, and see journalctl -u nodeinit")
 		} else {
-			e.add(name, OK, service.Unit+" is running", "")
+			e.add(name, OK, systemd.Unit+" is running", "")
 		}
 	}
 }
@@ -62,13 +62,13 @@ func (e *exam) service(ctx context.Context) {
 func (e *exam) hook(ctx context.Context) {
 	const name = "hook"
 	unit := e.Config.Kubelet.Unit
-	file, err := service.ReadUnit("/", unit)
+	file, err := systemd.ReadUnit("/", unit)
 	if errors.Is(err, fs.ErrNotExist) {
 		e.add(name, Warning, "there is no "+unit+" yet", "install kubelet, or set kubelet.unit")
 		return
 	}
 	if err == nil {
-		_, err = service.DropIn(file, service.Installation{Binary: "/nodeinit"})
+		_, err = systemd.DropIn(file, systemd.Installation{Binary: "/nodeinit"})
 	}
 	if err != nil {
 		e.fail(name, err, "see systemctl cat "+unit)
@@ -120,7 +120,7 @@ func (e *exam) registryCredentials(ctx context.Context) {
 	const noImage = "nodeinit.invalid:1/none"
 	found := 0
 	for _, ref := range append([]string{noImage}, config.References(images.Pull)...) {
-		image, _ := plan.Normalize(ref) // The config has checked it.
+		image, _ := pods.NormalizeImage(ref) // The config has checked it.
 		auths, err := keyring.Lookup(ctx, image)
 		if err != nil {
 			e.fail(name, err, "fix that; kubelet uses the same files")

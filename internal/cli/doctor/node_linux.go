@@ -12,10 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/cli/plan"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 // kubeletCredentials returns the Node, if they let it be read.
@@ -107,7 +111,7 @@ func (e *exam) tolerations(forecast plan.Forecast) {
 	before := len(e.Findings)
 	for _, ds := range forecast.DaemonSets {
 		if key := ds.Namespace + "/" + ds.Name; ds.Role == plan.Required && !ds.Targets {
-			e.add(name, Warning, "DaemonSet "+key+" is required, but is not waited for: it "+ds.Obstacle, plan.LateLabelFix(key))
+			e.add(name, Warning, "DaemonSet "+key+" is required, but is not waited for: it "+ds.Obstacle, report.LateLabelFix(key))
 		}
 		if len(ds.Lacks) == 0 {
 			continue
@@ -130,7 +134,7 @@ func (e *exam) maxPods(forecast plan.Forecast) {
 	const name = "maxPods"
 	settings := e.Kubelet.Settings
 	needed, configured := forecast.DaemonSetPods+settings.StaticPods(), settings.Capacity(runtime.NumCPU())
-	limit := plan.DefaultStartupMaxPods
+	limit := startup.DefaultStartupMaxPods
 	if e.Config.MaxPods.Startup > 0 {
 		limit = int(e.Config.MaxPods.Startup)
 	}
@@ -140,7 +144,7 @@ func (e *exam) maxPods(forecast plan.Forecast) {
 		e.add(name, Problem, fmt.Sprintf("the node's services need %d pods, and kubelet has room for %d", needed, configured), "raise kubelet's maxPods")
 	case needed > limit:
 		e.add(name, Warning, fmt.Sprintf("the node's services need %d pods, so raising the reduced maxPods of %d costs each boot a restart of kubelet", needed, limit),
-			fmt.Sprintf("set maxPods.startup: %d", plan.StartupMaxPods(forecast.DaemonSetPods, settings.StaticPods())))
+			fmt.Sprintf("set maxPods.startup: %d", startup.StartupMaxPods(forecast.DaemonSetPods, settings.StaticPods())))
 	case e.NotReduced == "":
 		e.add(name, OK, fmt.Sprintf("%d pods leaves room for the %d of the node's services", min(limit, configured), needed), "")
 	}
@@ -150,8 +154,8 @@ func (e *exam) maxPods(forecast plan.Forecast) {
 func (e *exam) autoscaler() {
 	const name = "autoscaler"
 	key, settings := e.Config.Taint.Key, e.Kubelet.Settings
-	switch karpenter := plan.LaunchedByKarpenter(settings.Labels, settings.Taints); {
-	case karpenter && !plan.KarpenterExpects(key, settings.Taints):
+	switch karpenter := host.Facts(settings).Platforms.Has(platform.Karpenter); {
+	case karpenter && platform.Karpenter.WhyNoTaint(key, settings.Taints) != "":
 		e.add(name, Problem, "Karpenter does not know the taint, so nodeinit only observes", "add "+key+":NoSchedule to the NodePool's startupTaints")
 	case karpenter && strings.HasPrefix(key, api.ControllerTaintPrefix):
 		e.add(name, OK, "Karpenter 1.13 and later know the key by its prefix", "")

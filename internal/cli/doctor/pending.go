@@ -8,7 +8,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
@@ -31,17 +31,17 @@ func (r *Report) pendingPods(ctx context.Context, user kube.User, installed kube
 	default:
 		detail := "nodes do not list them, so a pod's image is downloaded only once the pod is bound"
 		if ds := listsPodsEverywhere(ctx, user, daemonSets); ds != nil {
-			detail += "; the token of DaemonSet " + plan.Key(ds) + " can already list all pods on every node"
+			detail += "; the token of DaemonSet " + scheduling.Key(ds) + " can already list all pods on every node"
 		}
 		r.add(name, OK, detail+"; to change that, "+grant, "")
 	}
 }
 
 func listsPodsEverywhere(ctx context.Context, user kube.User, daemonSets []*appsv1.DaemonSet) *appsv1.DaemonSet {
-	anyNode := plan.Node("any", nil, nil)
+	anyNode := scheduling.Node("any", nil, nil)
 	for _, ds := range daemonSets {
 		spec := &ds.Spec.Template.Spec
-		if mounts := spec.AutomountServiceAccountToken; mounts != nil && !*mounts || !plan.Targets(ds, anyNode, nil) {
+		if mounts := spec.AutomountServiceAccountToken; mounts != nil && !*mounts || !scheduling.Targets(ds, anyNode, nil) {
 			continue
 		}
 		account := kube.ServiceAccount(ds.Namespace, cmp.Or(spec.ServiceAccountName, "default"))

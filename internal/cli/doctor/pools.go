@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/cli/fleet"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 const (
@@ -17,12 +18,6 @@ const (
 	// usualHold is the default deadline.optional, which no healthy node waits out.
 	usualHold = 3 * time.Minute
 )
-
-func poolOf(n fleet.Node) string {
-	labels := n.Object.Labels
-	return plain.Line(cmp.Or(labels["karpenter.sh/nodepool"], labels["eks.amazonaws.com/nodegroup"], labels["kops.k8s.io/instancegroup"],
-		n.Object.Annotations["cluster.x-k8s.io/owner-name"], labels["pool"]), 100)
-}
 
 // pools finds what a platform's own view of its nodes hides: it counts a held node as available, and knows nothing of a node that has missed nodeinit.
 func (r *Report) pools(all []fleet.Node, now time.Time) {
@@ -55,3 +50,5 @@ func (r *Report) pools(all []fleet.Node, now time.Time) {
 		}
 	}
 }
+
+func poolOf(n fleet.Node) string { return input.Line(platform.Pool(n.Object), 100) }

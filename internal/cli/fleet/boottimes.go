@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
@@ -41,7 +42,7 @@ func SumUp(nodes []Node) BootTimes {
 	stages, waits, pulls := map[string][]float64{}, map[string][]float64{}, map[string][]float64{}
 	for _, n := range nodes {
 		b := n.Boot
-		if b == nil || b.Cause == "" || b.Cause == report.Adopted || b.Reboot {
+		if b == nil || b.Cause == "" || b.Cause == api.CauseAdopted || b.Reboot {
 			continue
 		}
 		t.Boots++
@@ -57,7 +58,7 @@ func SumUp(nodes []Node) BootTimes {
 			note(pulls, b.Pulls[0])
 		}
 	}
-	for _, stage := range append(report.Stages(), total) {
+	for _, stage := range append(api.Stages(), total) {
 		if slices.ContainsFunc(stages[stage], func(seconds float64) bool { return seconds > 0 }) {
 			t.Stages = append(t.Stages, percentiles(stage, stages[stage]))
 		}
@@ -66,7 +67,7 @@ func SumUp(nodes []Node) BootTimes {
 	return t
 }
 
-func note(times map[string][]float64, step report.Step) {
+func note(times map[string][]float64, step api.Step) {
 	times[step.Name] = append(times[step.Name], math.Round(10*(step.End-step.Start))/10)
 }
 
@@ -101,7 +102,7 @@ func (t BootTimes) workloadsText() string {
 	}
 	rows := [][]string{{"NODES", "COUNTED", "P50", "P90", "P99", "MAX", "STARTED BEFORE THE DAEMONSETS WERE READY"}}
 	for _, w := range t.FirstWorkloads {
-		figures := append(w.columns(), fmt.Sprintf("%d of %s", w.StartedEarly, count(w.Workloads, "workload")))
+		figures := append(w.columns(), fmt.Sprintf("%d of %s", w.StartedEarly, report.Count(w.Workloads, "workload")))
 		if w.Count == 0 {
 			figures = slices.Repeat([]string{"-"}, len(figures))
 		}
@@ -115,12 +116,12 @@ func (t BootTimes) bootsText() string {
 		return "No node has the record of a first boot.\n"
 	}
 	var causes []string
-	for _, cause := range report.ReleaseCauses() {
+	for _, cause := range api.ReleaseCauses() {
 		if n := t.Causes[string(cause)]; n > 0 {
 			causes = append(causes, fmt.Sprintf("%s %d", cause, n))
 		}
 	}
-	text := fmt.Sprintf("%s, from the kernel's start to the release. Causes: %s.\n", count(t.Boots, "first boot"), strings.Join(causes, ", "))
+	text := fmt.Sprintf("%s, from the kernel's start to the release. Causes: %s.\n", report.Count(t.Boots, "first boot"), strings.Join(causes, ", "))
 	section := func(title string, all []Times) {
 		rows := [][]string{{title, "BOOTS", "P50", "P90", "P99", "MAX"}}
 		for _, times := range all[:min(len(all), mostRows)] {

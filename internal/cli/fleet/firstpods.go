@@ -9,7 +9,6 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
 )
 
 // A pod keeps only the time of its last change to Ready. So these go by the pods that are still as they were when their node was new.
@@ -109,5 +108,5 @@ func (f *FirstPods) SumUp() (sums []FirstWorkloads) {
 
 // wasHeld is false for a node that got nodeinit later, or on which it only observes.
 func (n Node) wasHeld() bool {
-	return n.Phase != "" && !n.Observing && (n.Boot == nil || n.Boot.Cause != report.Adopted)
+	return n.Phase != "" && !n.Observing && (n.Boot == nil || n.Boot.Cause != api.CauseAdopted)
 }

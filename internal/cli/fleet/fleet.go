@@ -1,6 +1,6 @@
-// Package fleet reads what nodeinit has written on Nodes, and puts it in tables. It is pure.
+// Package fleet has the commands that work on Nodes through the API server: nodes, status, release, hold and reload.
 //
-// A node can write anything there. So text is made fit for a terminal as it is read, and numbers are bounded.
+// A node can write anything on its Node. So text is made safe for a terminal as it is read, and numbers are bounded.
 package fleet
 
 import (
@@ -13,12 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 const (
@@ -63,13 +62,13 @@ type Node struct {
 	// WithoutConfig says that it lacks the config that it should have, which counts as Stuck too.
 	WithoutConfig bool `json:"-"`
 	// Reloaded is the last request of nodeinit reload that it has carried out.
-	Reloaded   string           `json:"-"`
-	Failing    []report.Check   `json:"-"`
-	PullErrors []prepull.Status `json:"-"`
+	Reloaded   string      `json:"-"`
+	Failing    []api.Check `json:"-"`
+	PullErrors []api.Pull  `json:"-"`
 	// Reason and Message are those of the condition.
-	Reason, Message string       `json:"-"`
-	ConfigProblem   string       `json:"-"`
-	Boot            *report.Boot `json:"-"`
+	Reason, Message string    `json:"-"`
+	ConfigProblem   string    `json:"-"`
+	Boot            *api.Boot `json:"-"`
 }
 
 // A Wait is one thing that a node waits for.
@@ -90,7 +89,7 @@ func Read(objects []*corev1.Node, taintKey string, now time.Time) []Node {
 	return all
 }
 
-func text(untrusted string) string { return plain.Line(untrusted, longestText) }
+func text(untrusted string) string { return input.Line(untrusted, longestText) }
 
 func conditionOf(object *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
 	if i := slices.IndexFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
@@ -100,7 +99,7 @@ func conditionOf(object *corev1.Node, kind corev1.NodeConditionType) corev1.Node
 }
 
 func read(object *corev1.Node, taintKey string, now time.Time) Node {
-	var summary report.Summary
+	var summary api.Summary
 	recorded := json.Unmarshal([]byte(object.Annotations[api.StatusAnnotation]), &summary) == nil
 	condition := conditionOf(object, api.ReadyCondition)
 	n := Node{
@@ -115,13 +114,13 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 		n.TaintKeys = append(n.TaintKeys, summary.TaintKey)
 	}
 	_, n.Observing = object.Labels[api.ObservingLabel]
-	_, n.Tainted = plan.MergeScheduling(object, append(n.TaintKeys, summary.TaintKey), nil, plan.Uncordon)
+	_, n.Tainted = scheduling.MergeScheduling(object, append(n.TaintKeys, summary.TaintKey), nil, scheduling.Uncordon)
 	n.Version, n.ConfigHash, _ = strings.Cut(strings.TrimPrefix(text(object.Annotations[api.InfoAnnotation]), "version="), ",config=")
 
 	capacity := int(object.Status.Capacity.Pods().Value())
 	// With no record, a capacity below kubelet's default is in doubt.
 	if n.Reduced = capacity < summary.MaxPods; !recorded {
-		n.Reduced = capacity < 110 && !plan.LaunchedByKarpenter(object.Labels, object.Spec.Taints) && !n.Phase.Working()
+		n.Reduced = capacity < 110 && !platform.OfNode(object).Has(platform.Karpenter) && !n.Phase.Working()
 	}
 
 	n.State = n.state()
@@ -164,21 +163,21 @@ func (n *Node) noteSilence(condition corev1.NodeCondition, hadStartupTaint bool,
 	n.Silent, n.Waiting = true, []Wait{wait}
 }
 
-func readBoot(object *corev1.Node) *report.Boot {
-	var b report.Boot
+func readBoot(object *corev1.Node) *api.Boot {
+	var b api.Boot
 	if json.Unmarshal([]byte(object.Annotations[api.BootAnnotation]), &b) != nil {
 		return nil
 	}
 	seconds := func(untrusted float64) float64 { return min(max(untrusted, 0), longestBoot) }
 	stages := map[string]float64{}
-	for _, stage := range report.Stages() {
+	for _, stage := range api.Stages() {
 		stages[stage] = seconds(b.Stages[stage])
 	}
-	b.ID, b.Cause, b.Stages = text(b.ID), report.ReleaseCause(text(string(b.Cause))), stages
-	for _, steps := range []*[]report.Step{&b.Waits, &b.Pulls} {
+	b.ID, b.Cause, b.Stages = text(b.ID), api.ReleaseCause(text(string(b.Cause))), stages
+	for _, steps := range []*[]api.Step{&b.Waits, &b.Pulls} {
 		*steps = (*steps)[:min(len(*steps), mostEntries)]
 		for i, step := range *steps {
-			(*steps)[i] = report.Step{Name: text(step.Name), Start: seconds(step.Start), End: max(seconds(step.Start), seconds(step.End))}
+			(*steps)[i] = api.Step{Name: text(step.Name), Start: seconds(step.Start), End: max(seconds(step.Start), seconds(step.End))}
 		}
 	}
 	return &b
@@ -193,15 +192,15 @@ func (n Node) WaitsFor(name string) bool {
 func (n Node) Held() bool { return n.Tainted || n.Phase != "" && !n.Phase.Working() && !n.Observing }
 
 // WithoutTaints is the Node without nodeinit's taints and cordon, and whether that differs. A cordon stays if a drain may have begun under it.
-func (n Node) WithoutTaints() (plan.Scheduling, bool) {
-	return plan.MergeScheduling(n.Object, n.TaintKeys, nil, n.cordonToLeave())
+func (n Node) WithoutTaints() (scheduling.Scheduling, bool) {
+	return scheduling.MergeScheduling(n.Object, n.TaintKeys, nil, n.cordonToLeave())
 }
 
-func (n Node) cordonToLeave() plan.Cordon {
-	if plan.HasCordonRecord(n.Object) && plan.OtherCordoner(n.Object)+plan.DrainTaintSinceCordon(n.Object) != "" {
-		return plan.LeaveCordon
+func (n Node) cordonToLeave() scheduling.Cordon {
+	if scheduling.HasCordonRecord(n.Object) && scheduling.OtherCordoner(n.Object)+scheduling.DrainTaintSinceCordon(n.Object) != "" {
+		return scheduling.LeaveCordon
 	}
-	return plan.Uncordon
+	return scheduling.Uncordon
 }
 
 // Released goes by the Node too.
@@ -225,14 +224,14 @@ func (n Node) OnlyLacksPermission() bool {
 }
 
 // Status is what nodeinit status would say on the node, as far as the Node shows it.
-func (n Node) Status() report.Status {
-	s := report.Status{
+func (n Node) Status() api.Status {
+	s := api.Status{
 		Phase: n.Phase, Node: n.Name, Version: n.Version, ConfigHash: n.ConfigHash, Tainted: n.Tainted, Running: !n.Silent,
-		Waiting: []report.Wait{}, Timeline: []report.Span{}, Pulls: append([]prepull.Status{}, n.PullErrors...), Checks: append([]report.Check{}, n.Failing...),
+		Waiting: []api.Wait{}, Timeline: []api.Span{}, Pulls: append([]api.Pull{}, n.PullErrors...), Checks: append([]api.Check{}, n.Failing...),
 		State: string(n.State), Reported: n.Heartbeat, Warnings: n.Notes,
 	}
 	for _, w := range n.Waiting {
-		s.Waiting, s.Draining = append(s.Waiting, report.Wait{Name: w.Name, Reason: w.Reason, Since: w.Since, Fix: w.Fix}), s.Draining || w.Name == waits.Drain
+		s.Waiting, s.Draining = append(s.Waiting, api.Wait{Name: w.Name, Reason: w.Reason, Since: w.Since, Fix: w.Fix}), s.Draining || w.Name == waits.Drain
 	}
 	if n.Phase == api.Released {
 		s.Message = n.Message
@@ -244,12 +243,12 @@ func (n Node) Status() report.Status {
 		s.BootTime, s.ReleaseCause = n.Boot.Time, n.Boot.Cause
 	}
 	// Of an adopted node, the record would show the machine's uptime as its boot.
-	if n.Boot != nil && n.Boot.Cause != report.Adopted {
+	if n.Boot != nil && n.Boot.Cause != api.CauseAdopted {
 		s.Timeline = append(s.Timeline, n.Boot.Timeline()...)
 	}
 	// The record ends at the node's last write, and what was under way then still is.
 	for i, span := range s.Timeline {
-		if s.ReleaseCause == "" && !n.Silent && span.End > n.Boot.Total()-0.5 && (span.Name == string(n.Phase) || span.Kind == report.WaitSpan && n.WaitsFor(span.Name)) {
+		if s.ReleaseCause == "" && !n.Silent && span.End > n.Boot.Total()-0.5 && (span.Name == string(n.Phase) || span.Kind == api.WaitSpan && n.WaitsFor(span.Name)) {
 			s.Timeline[i].End = 0
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/cli/terminal"
 )
 
 var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -42,14 +42,14 @@ func tainted(key string) edit {
 	return func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}} }
 }
 
-func summary(s report.Summary) edit {
+func summary(s api.Summary) edit {
 	return func(n *corev1.Node) { n.Annotations[api.StatusAnnotation] = s.JSON() }
 }
 
 func waiting(names ...string) edit {
-	s := report.Summary{Since: now.Add(-90 * time.Second), MaxPods: 110}
+	s := api.Summary{Since: now.Add(-90 * time.Second), MaxPods: 110}
 	for _, name := range names {
-		s.Waiting = append(s.Waiting, report.Wait{Name: name, Reason: "is late", Since: s.Since, Fix: "look"})
+		s.Waiting = append(s.Waiting, api.Wait{Name: name, Reason: "is late", Since: s.Since, Fix: "look"})
 	}
 	return summary(s)
 }
@@ -66,11 +66,11 @@ func TestWhichNodesAreStuck(t *testing.T) {
 		want string
 	}{
 		{object("without nodeinit", "", tainted("dedicated")), "reduced"},
-		{object("released", api.Released, summary(report.Summary{})), ""},
+		{object("released", api.Released, summary(api.Summary{})), ""},
 		{object("held", api.Holding, held, waiting("check a")), "stuck tainted reduced"},
-		{object("held, with a small kubelet", api.Holding, held, summary(report.Summary{})), "stuck tainted"},
+		{object("held, with a small kubelet", api.Holding, held, summary(api.Summary{})), "stuck tainted"},
 		{object("degraded", api.Degraded), "stuck"},
-		{object("observing", api.Starting, label(api.ObservingLabel), summary(report.Summary{})), ""},
+		{object("observing", api.Starting, label(api.ObservingLabel), summary(api.Summary{})), ""},
 		{object("dead", api.Released, silent), "stuck silent"},
 		{object("never started", "", tainted("example.com/own"), label("karpenter.sh/nodepool")), "stuck silent tainted"},
 		{object("just registered", "", held, func(n *corev1.Node) { n.CreationTimestamp.Time = now }), "stuck tainted reduced"},
@@ -94,20 +94,20 @@ func TestTheNodeItselfComesFirst(t *testing.T) {
 		n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(now)})
 	}
 	annotated := func(key, value string) edit { return func(n *corev1.Node) { n.Annotations[key] = value } }
-	boot := func(b report.Boot) edit { return annotated(api.BootAnnotation, b.JSON()) }
-	pullError := report.Summary{PullErrors: []report.PullError{{Image: "a:1", Error: "denied"}}}
+	boot := func(b api.Boot) edit { return annotated(api.BootAnnotation, b.JSON()) }
+	pullError := api.Summary{PullErrors: []api.PullError{{Image: "a:1", Error: "denied"}}}
 	for want, c := range map[string]struct {
 		node  *corev1.Node
 		stuck bool
 	}{
 		"Unknown 60m v1 abc Unreachable 6m":        {object("a", api.Released, off), true},
-		"Released 60m v1 abc Open 6m":              {object("a", api.Holding, summary(report.Summary{TaintKey: api.DefaultTaintKey})), true},
+		"Released 60m v1 abc Open 6m":              {object("a", api.Holding, summary(api.Summary{TaintKey: api.DefaultTaintKey})), true},
 		"unreadable,Missing":                       {object("a", api.Released, annotated(api.InfoAnnotation, "version=v0,config=unreadable")), true},
-		"(is held after a reboot)":                 {object("a", api.Holding, tainted(api.StatusTaintKey), boot(report.Boot{Reboot: true})), true},
-		"(released without something":              {object("a", api.Released, boot(report.Boot{Cause: report.GaveUp})), false},
-		"<none> Adopted":                           {object("a", api.Released, boot(report.Boot{Cause: report.Adopted, Stages: map[string]float64{"Starting": 9e5}})), false},
+		"(is held after a reboot)":                 {object("a", api.Holding, tainted(api.StatusTaintKey), boot(api.Boot{Reboot: true})), true},
+		"(released without something":              {object("a", api.Released, boot(api.Boot{Cause: api.CauseGaveUp})), false},
+		"<none> Adopted":                           {object("a", api.Released, boot(api.Boot{Cause: api.CauseAdopted, Stages: map[string]float64{"Starting": 9e5}})), false},
 		"(cannot pre-pull a:1)":                    {object("a", api.Released, summary(pullError)), false},
-		"(check disk fails, and is set aside by a": {object("a", api.Released, summary(report.Summary{Failing: []report.Check{{Name: "disk"}}})), false},
+		"(check disk fails, and is set aside by a": {object("a", api.Released, summary(api.Summary{Failing: []api.Check{{Name: "disk"}}})), false},
 	} {
 		n := read(c.node, "", now)
 		if row := strings.Join(strings.Fields(Table([]Node{n}, true, now)), " "); !strings.Contains(row, want) || n.Stuck != c.stuck {
@@ -117,7 +117,7 @@ func TestTheNodeItselfComesFirst(t *testing.T) {
 }
 
 func TestWhatIsNotNodeinitsStaysOnTheNode(t *testing.T) {
-	claiming := read(object("a", api.Holding, tainted("dedicated"), summary(report.Summary{TaintKey: "dedicated"})), "", now)
+	claiming := read(object("a", api.Holding, tainted("dedicated"), summary(api.Summary{TaintKey: "dedicated"})), "", now)
 	if _, differs := claiming.WithoutTaints(); differs || !claiming.Held() {
 		t.Errorf("a node has had another party's taint taken for nodeinit's")
 	}
@@ -130,9 +130,9 @@ func TestWhatIsNotNodeinitsStaysOnTheNode(t *testing.T) {
 }
 
 func TestTheChartOfAHeldNodeRunsToNow(t *testing.T) {
-	boot := report.Boot{Time: now.Add(-5 * time.Minute), Stages: map[string]float64{"Holding": 3}, Waits: []report.Step{{Name: "check a", End: 3}}}
+	boot := api.Boot{Time: now.Add(-5 * time.Minute), Stages: map[string]float64{"Holding": 3}, Waits: []api.Step{{Name: "check a", End: 3}}}
 	n := read(object("a", api.Holding, waiting("check a"), func(n *corev1.Node) { n.Annotations[api.BootAnnotation] = boot.JSON() }), "", now)
-	if text := n.Status().FullText(now); !strings.Contains(text, "check a: 300.0 s") {
+	if text := terminal.StatusAndTimeline(n.Status(), now); !strings.Contains(text, "check a: 300.0 s") {
 		t.Error(text)
 	}
 }
@@ -177,14 +177,14 @@ Waiting for nodeinit: 1 node
 
 func TestBootTimes(t *testing.T) {
 	var objects []*corev1.Node
-	add := func(b report.Boot) {
+	add := func(b api.Boot) {
 		objects = append(objects, object(fmt.Sprint(len(objects)), api.Released, func(n *corev1.Node) { n.Annotations[api.BootAnnotation] = b.JSON() }))
 	}
 	for i := range 100 {
 		last := []string{"DaemonSet ns/cni", "DaemonSet ns/cni", "DaemonSet ns/cni", "check a"}[i%4]
-		add(report.Boot{Cause: report.Healthy, Stages: map[string]float64{"Starting": 2, "Holding": float64(i + 1)}, Waits: []report.Step{{Name: last, Start: 1, End: 4}}})
+		add(api.Boot{Cause: api.CauseHealthy, Stages: map[string]float64{"Starting": 2, "Holding": float64(i + 1)}, Waits: []api.Step{{Name: last, Start: 1, End: 4}}})
 	}
-	for _, other := range []report.Boot{{Cause: report.Adopted}, {Cause: report.Healthy, Reboot: true}, {}} {
+	for _, other := range []api.Boot{{Cause: api.CauseAdopted}, {Cause: api.CauseHealthy, Reboot: true}, {}} {
 		add(other)
 	}
 	want := BootTimes{
@@ -208,19 +208,19 @@ func TestANodesTextNeverReachesTheTerminalAsControlCodes(t *testing.T) {
 	}
 	number := func() float64 { return []float64{-1e300, -1, 0, 0.05, 3, 1e300}[random.IntN(6)] }
 	for range 1000 {
-		step := func() []report.Step { return []report.Step{{Name: evil(), Start: number(), End: number()}} }
-		boot := report.Boot{
-			Cause: report.ReleaseCause(evil()), Waits: step(), Pulls: step(),
-			Stages: map[string]float64{report.BeforeNodeinit: number(), "Holding": number(), evil(): number()},
+		step := func() []api.Step { return []api.Step{{Name: evil(), Start: number(), End: number()}} }
+		boot := api.Boot{
+			Cause: api.ReleaseCause(evil()), Waits: step(), Pulls: step(),
+			Stages: map[string]float64{api.BeforeNodeinit: number(), "Holding": number(), evil(): number()},
 		}
 		nodes := Read([]*corev1.Node{object("n", api.Phases()[random.IntN(6)],
-			summary(report.Summary{ConfigProblem: evil(), Waiting: slices.Repeat([]report.Wait{{Name: evil(), Reason: evil(), Fix: evil()}}, random.IntN(2))}),
+			summary(api.Summary{ConfigProblem: evil(), Waiting: slices.Repeat([]api.Wait{{Name: evil(), Reason: evil(), Fix: evil()}}, random.IntN(2))}),
 			func(n *corev1.Node) {
 				n.Annotations[api.BootAnnotation], n.Annotations[api.InfoAnnotation], n.Status.Conditions[0].Message = boot.JSON(), evil()+",config="+evil(), evil()
 			})}, "", now)
 		asJSON, _ := json.Marshal([]any{nodes, nodes[0].Status(), SumUp(nodes)})
 		table := Table(nodes, true, now)
-		all := table + ByCause(nodes, true, now) + SumUp(nodes).Text() + nodes[0].Status().FullText(now) + string(asJSON)
+		all := table + ByCause(nodes, true, now) + SumUp(nodes).Text() + terminal.StatusAndTimeline(nodes[0].Status(), now) + string(asJSON)
 		if strings.Count(table, "\n") != 2 || len(asJSON) == 0 || strings.Contains(all, `\u001b`) || strings.ContainsFunc(all, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }) {
 			t.Fatalf("got %q", all)
 		}

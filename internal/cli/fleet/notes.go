@@ -5,9 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -38,12 +37,12 @@ func (n Node) state() State {
 	return Open
 }
 
-var releaseNotes = map[report.ReleaseCause]string{
-	report.GaveUp: "released without something that it had waited for", report.Deadline: "released at the deadline, without something required",
-	report.Override: "released by an override", report.SomeoneElse: "released by someone else",
+var releaseNotes = map[api.ReleaseCause]string{
+	api.CauseGaveUp: "released without something that it had waited for", api.CauseDeadline: "released at the deadline, without something required",
+	api.CauseOverride: "released by an override", api.CauseSomeoneElse: "released by someone else",
 }
 
-func (n *Node) readNotes(summary report.Summary) {
+func (n *Node) readNotes(summary api.Summary) {
 	n.Notes, n.Reloaded = []string{}, summary.Reloaded
 	note := func(applies bool, what string) {
 		if applies {
@@ -64,21 +63,21 @@ func (n *Node) readNotes(summary report.Summary) {
 		note(n.Phase.Working() && releaseNotes[n.Boot.Cause] != "", releaseNotes[n.Boot.Cause])
 	}
 	for _, check := range summary.Failing[:min(len(summary.Failing), mostEntries)] {
-		check = report.Check{Name: text(check.Name), Reason: text(check.Reason)}
+		check = api.Check{Name: text(check.Name), Reason: text(check.Reason)}
 		n.Failing = append(n.Failing, check)
 		note(!n.WaitsFor(waits.CheckPrefix+check.Name), "check "+check.Name+" fails, and is set aside by a release until it has passed")
 	}
 	for _, pull := range summary.PullErrors[:min(len(summary.PullErrors), mostEntries)] {
-		n.PullErrors = append(n.PullErrors, prepull.Status{Image: text(pull.Image), State: prepull.State(text(string(pull.State))), Error: text(pull.Error)})
+		n.PullErrors = append(n.PullErrors, api.Pull{Image: text(pull.Image), State: api.PullState(text(string(pull.State))), Error: text(pull.Error)})
 		note(true, "cannot pre-pull "+text(pull.Image))
 	}
 }
 
 // WithStatusTaint is the Node with the taint of nodeinit hold, or without it.
-func (n Node) WithStatusTaint(with bool) (plan.Scheduling, bool) {
+func (n Node) WithStatusTaint(with bool) (scheduling.Scheduling, bool) {
 	var own []corev1.Taint
 	if with {
-		own = append(own, plan.StatusTaint())
+		own = append(own, scheduling.StatusTaint())
 	}
-	return plan.MergeScheduling(n.Object, []string{plan.StatusTaint().Key}, own, n.cordonToLeave())
+	return scheduling.MergeScheduling(n.Object, []string{scheduling.StatusTaint().Key}, own, n.cordonToLeave())
 }

@@ -11,8 +11,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 const (
@@ -60,7 +61,7 @@ func Table(nodes []Node, wide bool, now time.Time) string {
 			waiting = strings.Join(reasons, "; ")
 		}
 		if len(n.Notes) > 0 {
-			waiting += " (" + plain.Line(strings.Join(n.Notes, "; "), map[bool]int{false: 120, true: 10 * longestText}[wide]) + ")"
+			waiting += " (" + input.Line(strings.Join(n.Notes, "; "), map[bool]int{false: 120, true: 10 * longestText}[wide]) + ")"
 		}
 		hash, reported := cmp.Or(n.ConfigHash, none), none
 		if n.WithoutConfig {
@@ -73,7 +74,7 @@ func Table(nodes []Node, wide bool, now time.Time) string {
 		}
 		row := []string{n.Name, n.phaseText(), age(n.Since, now), cmp.Or(n.Version, none), hash, string(n.State), reported}
 		switch {
-		case wide && n.Boot != nil && n.Boot.Cause == report.Adopted:
+		case wide && n.Boot != nil && n.Boot.Cause == api.CauseAdopted:
 			row = append(row, none, string(n.Boot.Cause))
 		case wide && n.Boot != nil && n.Boot.Cause != "":
 			row = append(row, fmt.Sprintf("%.1fs", n.Boot.Total()), string(n.Boot.Cause))
@@ -114,7 +115,7 @@ func ByCause(nodes []Node, wide bool, now time.Time) string {
 				rows = append(rows, []string{e.Name, e.phaseText(), age(e.wait.Since, now), e.wait.Reason})
 			}
 		}
-		section := fmt.Sprintf("Waiting for %s: %s\n%s", name, count(len(group), "node"), table("  ", rows))
+		section := fmt.Sprintf("Waiting for %s: %s\n%s", name, report.Count(len(group), "node"), table("  ", rows))
 		if more := len(group) - len(rows); more > 0 {
 			section += fmt.Sprintf("  And %d more, which -o wide shows.\n", more)
 		}
@@ -128,13 +129,6 @@ func ByCause(nodes []Node, wide bool, now time.Time) string {
 
 func byCount[T any](groups map[string][]T) []string {
 	return slices.SortedFunc(maps.Keys(groups), func(a, b string) int { return cmp.Or(cmp.Compare(len(groups[b]), len(groups[a])), cmp.Compare(a, b)) })
-}
-
-func count(n int, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
 }
 
 // WaitNames names what the node waits for, in one line.

@@ -1,4 +1,4 @@
-// Package terminal shows progress on a terminal.
+// Package terminal puts a status into text for a person, and redraws that in place while it changes.
 package terminal
 
 import (

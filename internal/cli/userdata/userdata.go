@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/nodeinit/nodeinit/internal/host/service/syntax"
+	"github.com/nodeinit/nodeinit/internal/host/systemd/syntax"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -59,7 +59,7 @@ func (e *evaluation) startOf(c corev1.ContainerStatus) observed.Instant {
 // minReady is known only while the DaemonSets are listed, which is until the release.
 func (e *evaluation) minReady(pod *corev1.Pod) time.Duration {
 	key := pods.DaemonSet(pod)
-	if i := slices.IndexFunc(e.in.DaemonSets, func(ds *appsv1.DaemonSet) bool { return plan.Key(ds) == key }); i >= 0 {
+	if i := slices.IndexFunc(e.in.DaemonSets, func(ds *appsv1.DaemonSet) bool { return scheduling.Key(ds) == key }); i >= 0 {
 		return time.Duration(e.in.DaemonSets[i].Spec.MinReadySeconds) * time.Second
 	}
 	return 0

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
@@ -70,7 +71,7 @@ func (e *evaluation) check(c config.Check, was Check) CheckVerdict {
 		v.Verdict = unknown(waits.Reason{Code: waits.NoAnswer})
 	default:
 		result = hostResult
-		v.Outcome, v.Reason = result.Last(), waits.From(observed.Problem{Reason: result.Reason})
+		v.Outcome, v.Reason = result.Last(), waits.From(api.Problem{Reason: result.Reason})
 	}
 	v.State = e.applyThresholds(c, v.State, result, v.Verdict)
 	if v.Passes() && (result.Last() != observed.Pass || result.Passes < c.SuccessThreshold) {

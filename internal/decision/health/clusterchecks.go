@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
@@ -87,7 +88,7 @@ func resourceCheck(c config.ResourceCheck, node *corev1.Node) Verdict {
 func conditionCheck(c config.NodeConditionCheck, condition corev1.NodeCondition) Verdict {
 	// The message is left out: it is on the Node already, and may change at each heartbeat.
 	differs := waits.Reason{
-		Code: waits.WrongCondition, Subject: c.Type, Have: string(condition.Status), Want: string(c.Status), Problem: observed.Problem{Reason: condition.Reason},
+		Code: waits.WrongCondition, Subject: c.Type, Have: string(condition.Status), Want: string(c.Status), Problem: api.Problem{Reason: condition.Reason},
 	}
 	switch {
 	case condition.Type == "":

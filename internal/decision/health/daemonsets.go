@@ -11,8 +11,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -51,13 +51,13 @@ func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdic
 		judged[key] = true
 	}
 	for _, ds := range e.in.DaemonSets {
-		add(plan.Key(ds), ds)
+		add(scheduling.Key(ds), ds)
 	}
 	// A pod is proof that its DaemonSet targets the node, though that may be newer than the list, or older than a taint.
 	for _, key := range slices.Sorted(maps.Keys(e.groups)) {
 		add(key, nil)
 	}
-	listed := plan.Keys(seen.DaemonSets)
+	listed := scheduling.Keys(seen.DaemonSets)
 	for _, key := range rules.Require {
 		if !judged[key] {
 			missing := fail(waits.Reason{Code: waits.NoDaemonSet}).named(waits.DaemonSetPrefix + key)
@@ -125,7 +125,7 @@ func (e *evaluation) pod(pod *corev1.Pod) Verdict {
 	switch runtime := e.seen.RunningSource; {
 	case !e.ready(pod) && !e.flapping(pod):
 		reason, fix := pods.Explain(pod)
-		explained := waits.From(observed.Problem{Reason: reason, Fix: fix})
+		explained := waits.From(api.Problem{Reason: reason, Fix: fix})
 		if pods.MarkedUnready(pod) {
 			return unknown(explained)
 		}
@@ -139,5 +139,5 @@ func (e *evaluation) pod(pod *corev1.Pod) Verdict {
 }
 
 func about(pod *corev1.Pod, code waits.Code) waits.Reason {
-	return waits.Reason{Code: code, Subject: pod.Name, Problem: observed.Problem{Fix: pods.Describe(pod)}}
+	return waits.Reason{Code: code, Subject: pod.Name, Problem: api.Problem{Fix: pods.Describe(pod)}}
 }

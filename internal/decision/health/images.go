@@ -1,7 +1,7 @@
 package health
 
 import (
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -9,7 +9,7 @@ import (
 func (e *evaluation) images() (verdicts []Verdict) {
 	judged := map[string]bool{}
 	for _, entry := range e.cfg.Images.For(e.seen.Labels()) {
-		name, _ := plan.Normalize(entry.Image) // The config has checked it.
+		name, _ := pods.NormalizeImage(entry.Image) // The config has checked it.
 		if !entry.Required || judged[name] {
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -36,7 +37,7 @@ func (e *evaluation) node() Verdict {
 	if v := currentNode(e.seen); !v.Passes() || NodeReady(e.seen) {
 		return v
 	}
-	return fail(waits.Reason{Code: waits.NodeNotReady, Problem: observed.Problem{Reason: e.seen.NodeCondition(corev1.NodeReady).Message}})
+	return fail(waits.Reason{Code: waits.NodeNotReady, Problem: api.Problem{Reason: e.seen.NodeCondition(corev1.NodeReady).Message}})
 }
 
 func (e *evaluation) showsMaxPods() bool {

@@ -1,6 +1,11 @@
 package observed
 
-import "time"
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+	"time"
+)
 
 // An Instant is a moment on the boot clock, which starts with the kernel and
 // cannot be stepped. The zero value means never.
@@ -30,4 +35,10 @@ func (c *Clock) Reached(at Instant) bool {
 // Elapsed reports whether d has passed since a moment. It never has if that is 0.
 func (c *Clock) Elapsed(d time.Duration, since Instant) bool {
 	return since != 0 && c.Reached(since.Add(d))
+}
+
+// Share picks a part of whole that follows from seed alone, and is spread evenly over seeds however alike they are.
+func Share(whole time.Duration, seed string) time.Duration {
+	sum := sha256.Sum256([]byte(seed))
+	return time.Duration(float64(whole) * float64(binary.BigEndian.Uint32(sum[:])) / math.MaxUint32)
 }

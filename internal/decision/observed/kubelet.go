@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 // Kubelet is what the host shows of kubelet.
@@ -14,7 +14,7 @@ type Kubelet struct {
 	// Started is when the running process began.
 	Started Instant
 	// Down says why it is not running.
-	Down Problem
+	Down api.Problem
 	// Startable says that its unit and the files that it needs exist.
 	Startable bool
 	// Loaded says that systemd has its unit, and NoHook why that lacks the hook, if it does.
@@ -57,7 +57,7 @@ type Configured struct {
 	Taints     []corev1.Taint
 	Capacity   int
 	StaticPods int
-	plan.Facts
+	Facts
 }
 
 // HookRecord is what the hook has done in this boot. Its JSON is a stored format.
@@ -79,7 +79,7 @@ type HookRecord struct {
 type Grant struct {
 	Asked Instant `json:"asked,omitempty"`
 	// Found is set after a yes, Missing after a clear no, and Unanswered if the time ran out.
-	Found      bool    `json:"found,omitempty"`
-	Missing    Problem `json:"missing,omitzero"`
-	Unanswered bool    `json:"unanswered,omitempty"`
+	Found      bool        `json:"found,omitempty"`
+	Missing    api.Problem `json:"missing,omitzero"`
+	Unanswered bool        `json:"unanswered,omitempty"`
 }

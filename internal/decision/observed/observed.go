@@ -8,8 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // BootTimeDrift is how far State.BootTime may be off. It is in messages, so it moves only when the clock is stepped.
@@ -21,7 +22,7 @@ type State struct {
 	BootID   string
 	BootTime time.Time
 	// Config is set when the config cannot be read and there is no last good one.
-	Config        Problem
+	Config        api.Problem
 	ClusterConfig ClusterConfig
 	Kubelet       Kubelet
 	// Uninstalling is set during nodeinit uninstall, and Stopping once nodeinit has been told to end.
@@ -45,7 +46,7 @@ type State struct {
 	// DaemonSetsListed is when that list arrived.
 	DaemonSetsListed Instant
 	// Pending are the cluster's unschedulable pods, as they were last listed while the node was held.
-	Pending []plan.PendingPods
+	Pending []scheduling.PendingPods
 	// Drivers has each DRA driver with a ResourceSlice on the node, and whether it has published them all.
 	Drivers      map[string]bool
 	DriverSource Source
@@ -65,11 +66,11 @@ type State struct {
 
 	TaintLease, DrainLease Lease
 	// Refusals says why pods could not be evicted.
-	Refusals map[types.UID]Problem
+	Refusals map[types.UID]api.Problem
 	// TaintWrite is why the last change to nodeinit's taints failed.
-	TaintWrite Problem
+	TaintWrite api.Problem
 	// WindowRefused is why the API server denied the last cordon window, though it allows nodeinit's other changes.
-	WindowRefused Problem
+	WindowRefused api.Problem
 }
 
 // WallTime converts a moment on the boot clock.
@@ -106,16 +107,10 @@ func (s *State) NodeTaints() []corev1.Taint {
 	return s.Node.Spec.Taints
 }
 
-// A Problem says what is wrong and what a person can do about it. The zero value is no problem.
-type Problem struct {
-	Reason string `json:"reason,omitempty"`
-	Fix    string `json:"fix,omitempty"`
-}
-
 // A Source says whether an observation can be relied on. The zero value has not answered yet.
 type Source struct {
 	Current bool
-	Problem
+	api.Problem
 }
 
 // ClusterConfig is how things stand with the ConfigMap that configFrom names.
@@ -143,5 +138,5 @@ type Lease struct {
 	Full bool
 	Size int
 	// Problem is why the pool cannot be asked.
-	Problem
+	api.Problem
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // settling is how long after the release an image is still pre-pulled, and kept for a pod that has yet to come.
@@ -40,7 +40,7 @@ type List struct {
 
 // An Image is one to pre-pull.
 type Image struct {
-	plan.Pull
+	Pull
 	// Secrets are the pull secrets to try, as namespace/name.
 	Secrets []string
 	// LayerSecrets may be used only to download the layers. Kubelet's own pull then makes the image, and records whose it is.
@@ -76,7 +76,7 @@ type Input struct {
 	// FromCluster and FromFiles are the DaemonSets that target the node.
 	FromCluster, FromFiles []*appsv1.DaemonSet
 	// Node has no object until that has been read.
-	Node plan.NewNode
+	Node scheduling.NewNode
 	// HoldingTaint keeps off those that do not tolerate it, until the release.
 	HoldingTaint corev1.Taint
 	Checks       []health.CheckVerdict
@@ -90,11 +90,11 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	if saved.ReleasedAt = cmp.Or(saved.ReleasedAt, clock.Now); !in.Released {
 		saved.ReleasedAt = 0
 	}
-	jitter := plan.Share(cfg.Images.StartJitter, seen.BootID)
+	jitter := observed.Share(cfg.Images.StartJitter, seen.BootID)
 	hostChecks, mirrors := awaitedChecks(cfg, seen, in.Checks)
 	list := List{Start: len(hostChecks) == 0 && clock.Elapsed(jitter, in.Began), Held: !in.Released}
 	entries := cfg.Images.For(seen.Labels())
-	images := plan.NodeImages{Listed: saved.configured(slices.Clone(entries), jitter, clock), InUse: imagesOf(seen.Pods), Released: in.Released}
+	images := NodeImages{Listed: saved.configured(slices.Clone(entries), jitter, clock), InUse: imagesOf(seen.Pods), Released: in.Released}
 	// Until the Node has been read, an entry may be for a label that only the Node has.
 	if seen.Node == nil {
 		entries = slices.Clone(cfg.Images.Pull)
@@ -104,7 +104,7 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	if !clock.Elapsed(settling, saved.ReleasedAt) {
 		images.StaticPods, list.Pins.Keep = imagesOf(seen.Files.StaticPods), true
 		images.Awaited, images.OtherDaemonSets = saved.ofDaemonSets(cfg, seen, in)
-		images.Network, _ = split(slices.Concat(in.FromCluster, in.FromFiles), seen.Pods, plan.MayBeNetworkPlugin)
+		images.Network, _ = split(slices.Concat(in.FromCluster, in.FromFiles), seen.Pods, scheduling.MayBeNetworkPlugin)
 		// Until the release, a service may still be replaced.
 		if in.Released {
 			list.Pins.Used = imagesOf(slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning }))
@@ -123,11 +123,11 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	// A required image counts only once it is whole.
 	for _, entry := range images.Listed {
 		if entry.Required {
-			delete(layerSecrets, plan.Canonical(entry.Image))
+			delete(layerSecrets, pods.CanonicalImage(entry.Image))
 		}
 	}
 	for _, pull := range images.InOrder() {
-		name := plan.Canonical(pull.Ref)
+		name := pods.CanonicalImage(pull.Ref)
 		list.Images = append(list.Images, Image{Pull: pull, Secrets: secrets[name], LayerSecrets: layerSecrets[name]})
 	}
 	saved.MirrorsUp = saved.MirrorsUp || len(mirrors) == 0 && seen.Node != nil
@@ -158,7 +158,7 @@ func awaitedChecks(cfg config.Config, seen *observed.State, checks []health.Chec
 // awaitMirrors holds back all but the images of the checks' own DaemonSets, such as a peer-to-peer mirror's.
 func awaitMirrors(images []Image, mirrors []config.Check, seen *observed.State, in Input) {
 	own, _ := split(slices.Concat(in.FromCluster, in.FromFiles), seen.Pods, func(ds *appsv1.DaemonSet) bool {
-		return slices.ContainsFunc(mirrors, func(c config.Check) bool { return c.DaemonSet.Name == plan.Key(ds) })
+		return slices.ContainsFunc(mirrors, func(c config.Check) bool { return c.DaemonSet.Name == scheduling.Key(ds) })
 	})
 	for i, image := range images {
 		if !slices.Contains(own, image.Ref) {
@@ -186,7 +186,7 @@ func (s *Saved) configured(all []config.Image, jitter time.Duration, clock *obse
 // ofDaemonSets goes by the cluster, or until that is known by the files, and then by the last boot.
 func (s *Saved) ofDaemonSets(cfg config.Config, seen *observed.State, in Input) (awaited, others []string) {
 	isAwaited := func(ds *appsv1.DaemonSet) bool {
-		return plan.Awaits(cfg, plan.Key(ds)) && plan.Tolerates(ds, in.HoldingTaint)
+		return Awaits(cfg, scheduling.Key(ds)) && scheduling.Tolerates(ds, in.HoldingTaint)
 	}
 	awaited, others = split(in.FromCluster, seen.Pods, isAwaited)
 	if seen.Node != nil && seen.DaemonSetSource.Current && !in.Released {
@@ -212,10 +212,10 @@ func split(daemonSets []*appsv1.DaemonSet, bound []*corev1.Pod, test func(*appsv
 	for _, ds := range daemonSets {
 		// Admission may have rewritten a pod's images, or added some.
 		spec := &ds.Spec.Template.Spec
-		if group := groups[plan.Key(ds)]; len(group) > 0 {
+		if group := groups[scheduling.Key(ds)]; len(group) > 0 {
 			spec = &group[0].Spec
 		}
-		if images := plan.Images(spec); test(ds) {
+		if images := pods.Images(spec); test(ds) {
 			passing = append(passing, images...)
 		} else {
 			rest = append(rest, images...)
@@ -226,7 +226,7 @@ func split(daemonSets []*appsv1.DaemonSet, bound []*corev1.Pod, test func(*appsv
 
 func imagesOf(all []*corev1.Pod) (refs []string) {
 	for _, pod := range all {
-		refs = append(refs, plan.Images(&pod.Spec)...)
+		refs = append(refs, pods.Images(&pod.Spec)...)
 	}
 	return unique(refs)
 }
@@ -236,8 +236,8 @@ func pullSecrets(bound []*corev1.Pod) map[string][]string {
 	secrets := map[string][]string{}
 	for _, pod := range bound {
 		for _, secret := range pod.Spec.ImagePullSecrets {
-			for _, ref := range plan.Images(&pod.Spec) {
-				name := plan.Canonical(ref)
+			for _, ref := range pods.Images(&pod.Spec) {
+				name := pods.CanonicalImage(ref)
 				secrets[name] = unique(append(secrets[name], pod.Namespace+"/"+secret.Name))
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // A node is added because a pod is pending, and that pod is what its user waits for.
@@ -19,8 +19,8 @@ import (
 const (
 	// firstWave is how long after the release nodeinit still downloads for the pods that come.
 	firstWave = 5 * time.Minute
-	// scheduling is how long after the release a pending pod may still come. The scheduler's longest back-off is 10 s.
-	scheduling = 15 * time.Second
+	// scheduledWithin is how long after the release a pending pod may still come. The scheduler's longest back-off is 10 s.
+	scheduledWithin = 15 * time.Second
 )
 
 // startingPods are those of the first wave whose images kubelet has yet to pull. One that is slow to start keeps its layers past the wave's end.
@@ -41,7 +41,7 @@ func (s *Saved) startingPods(cfg config.Config, seen *observed.State, clock *obs
 }
 
 func (s *Saved) guess(cfg config.Config, seen *observed.State, in Input, clock *observed.Clock) []string {
-	if len(seen.Pending) == 0 || cfg.Images.PendingPods == config.NoPendingPods || in.Node.Node == nil || clock.Elapsed(scheduling, s.ReleasedAt) {
+	if len(seen.Pending) == 0 || cfg.Images.PendingPods == config.NoPendingPods || in.Node.Node == nil || clock.Elapsed(scheduledWithin, s.ReleasedAt) {
 		return nil
 	}
 	// The pods that have come since the list are among those in it.
@@ -54,6 +54,6 @@ func (s *Saved) guess(cfg config.Config, seen *observed.State, in Input, clock *
 func listsPending(cfg config.Config, seen *observed.State, in Input) bool {
 	return !in.Released && cfg.Images.PendingPods == config.AutoPendingPods && cfg.Taint.LiftedBy == config.ByToken &&
 		slices.ContainsFunc(seen.DaemonSets, func(ds *appsv1.DaemonSet) bool {
-			return plan.Key(ds) == api.DaemonSet && ds.Annotations[api.PendingPodsAnnotation] == "true"
+			return scheduling.Key(ds) == api.DaemonSet && ds.Annotations[api.PendingPodsAnnotation] == "true"
 		})
 }

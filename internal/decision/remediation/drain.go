@@ -10,8 +10,8 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -86,7 +86,7 @@ func (r *response) retryDrain() {
 // toEvict takes, of the pods that tolerate the taint, only those that the drain began with: they may be replaced on this very node.
 func (r *response) toEvict() []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(r.seen.Pods), func(pod *corev1.Pod) bool {
-		newcomer := r.Drain.Since != 0 && plan.PodTolerates(&pod.Spec, plan.StatusTaint()) && !slices.Contains(r.Drain.Tolerant, pod.UID)
+		newcomer := r.Drain.Since != 0 && scheduling.PodTolerates(&pod.Spec, scheduling.StatusTaint()) && !slices.Contains(r.Drain.Tolerant, pod.UID)
 		return !pods.Workload(pod) || pods.Protected(pod, r.cfg.Drain.DeleteEmptyDirData) != pods.Unprotected || newcomer
 	})
 }
@@ -94,7 +94,7 @@ func (r *response) toEvict() []*corev1.Pod {
 func (r *response) beginDrain() {
 	r.Drain = Drain{Since: r.clock.Now, Retries: r.Drain.Retries}
 	for _, pod := range r.result.ToEvict {
-		if plan.PodTolerates(&pod.Spec, plan.StatusTaint()) {
+		if scheduling.PodTolerates(&pod.Spec, scheduling.StatusTaint()) {
 			r.Drain.Tolerant = append(r.Drain.Tolerant, pod.UID)
 		}
 	}

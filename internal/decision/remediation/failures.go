@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/nodeinit/nodeinit/internal/decision/health"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -56,7 +56,7 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 	for _, ds := range in.NotReady {
 		v := health.CheckVerdict{Verdict: ds.Verdict, Config: checkFor(ds.Key), Pods: ds.Pods}
 		v.Name = waits.CheckPrefix + ds.Key
-		add(v, History{Intolerant: ds.Object != nil && !plan.Tolerates(ds.Object, plan.StatusTaint())}, true)
+		add(v, History{Intolerant: ds.Object != nil && !scheduling.Tolerates(ds.Object, scheduling.StatusTaint())}, true)
 	}
 }
 
@@ -70,7 +70,7 @@ func (h History) after(v health.CheckVerdict, known bool, in Input) History {
 	h.Target, h.HasPassed = v.State.Target, h.HasPassed || v.Passes()
 	h.Excused = !v.Passes() && (h.Excused || in.ExcuseAll)
 	if len(v.Pods) > 0 {
-		h.Intolerant = !plan.PodTolerates(&v.Pods[0].Spec, plan.StatusTaint())
+		h.Intolerant = !scheduling.PodTolerates(&v.Pods[0].Spec, scheduling.StatusTaint())
 	}
 	return h
 }

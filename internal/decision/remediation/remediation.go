@@ -12,7 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -76,7 +76,7 @@ func Step(cfg config.Config, seen *observed.State, checks []health.CheckVerdict,
 		}
 	}
 	// With no config to go by, the check that tainted the node is not known to pass.
-	if in.Released && seen.Config != (observed.Problem{}) && r.Tainted && !in.ExcuseFailing {
+	if in.Released && seen.Config != (api.Problem{}) && r.Tainted && !in.ExcuseFailing {
 		r.wait(waits.Config, waits.From(seen.Config))
 		taint, r.result.TaintConfigured = true, r.result.TaintConfigured || r.hasNoScheduleTaint()
 	}
@@ -115,11 +115,11 @@ func (r *response) asksForTaint(f Failure) bool {
 }
 
 func (r *response) hasStatusTaint() bool {
-	return plan.HasTaint(r.seen.NodeTaints(), api.StatusTaintKey)
+	return scheduling.HasTaint(r.seen.NodeTaints(), api.StatusTaintKey)
 }
 
 func (r *response) hasNoScheduleTaint() bool {
-	status := plan.StatusTaint()
+	status := scheduling.StatusTaint()
 	return slices.ContainsFunc(r.seen.NodeTaints(), func(t corev1.Taint) bool { return t.MatchTaint(&status) })
 }
 

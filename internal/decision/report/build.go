@@ -11,14 +11,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 )
 
 // NewStatus describes a decision for nodeinit status.
-func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r *Report, pulls []prepull.Status) Status {
-	status := Status{
+func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r *Report, pulls []api.Pull) api.Status {
+	status := api.Status{
 		Phase: r.Phase, Node: seen.Kubelet.NodeName, MaxPods: seen.Kubelet.ReducedMaxPods, MaxPodsReason: d.Startup.NotReduced,
-		Waiting: []Wait{}, Checks: []Check{}, Pulls: append([]prepull.Status{}, pulls...), Warnings: slices.Concat(r.Warnings, warnings(seen, d)),
+		Waiting: []api.Wait{}, Checks: []api.Check{}, Pulls: append([]api.Pull{}, pulls...), Warnings: slices.Concat(r.Warnings, warnings(seen, d)),
 		BootTime: seen.BootTime.UTC(), Running: true,
 		Tainted: seen.Node != nil && d.Taints.Remain(seen.Node), Draining: d.Next.Remediation.Drain.Since != 0 && d.Next.Remediation.Drain.End == "",
 	}
@@ -33,24 +32,24 @@ func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r 
 	default:
 	}
 	for _, check := range d.Health.Checks {
-		status.Checks = append(status.Checks, Check{check.Config.Name, check.State.Status == corev1.ConditionTrue, CheckReason(cfg, check.State.Reason)})
+		status.Checks = append(status.Checks, api.Check{Name: check.Config.Name, Healthy: check.State.Status == corev1.ConditionTrue, Reason: CheckReason(cfg, check.State.Reason)})
 	}
 
 	for _, label := range d.Labels.Pending {
-		status.PendingLabels = append(status.PendingLabels, PendingLabel{label.Key, label.Value, status.BootTime.Add(time.Duration(label.At)).Truncate(time.Second)})
+		status.PendingLabels = append(status.PendingLabels, api.PendingLabel{Key: label.Key, Value: label.Value, At: status.BootTime.Add(time.Duration(label.At)).Truncate(time.Second)})
 	}
 
 	add := func(kind, name string, from, to observed.Instant) {
-		status.Timeline = append(status.Timeline, Span{kind, name, seconds(from), seconds(to)})
+		status.Timeline = append(status.Timeline, api.Span{Kind: kind, Name: name, Start: seconds(from), End: seconds(to)})
 	}
 	for _, span := range r.Timeline {
 		add(span.Kind, span.Name, span.From, span.To)
 	}
-	add(PhaseSpan, string(r.Phase), r.PhaseSince, 0)
+	add(api.PhaseSpan, string(r.Phase), r.PhaseSince, 0)
 	for _, w := range r.Waiting {
 		since := status.BootTime.Add(time.Duration(w.Since)).Truncate(time.Second)
-		status.Waiting = append(status.Waiting, Wait{w.Name, w.Reason, since, w.Fix})
-		add(WaitSpan, w.Name, w.Since, 0)
+		status.Waiting = append(status.Waiting, api.Wait{Name: w.Name, Reason: w.Reason, Since: since, Fix: w.Fix})
+		add(api.WaitSpan, w.Name, w.Since, 0)
 	}
 	// BootTime carries a monotonic reading, so a stepped clock does not move a pull.
 	instant := func(t time.Time) observed.Instant {
@@ -60,11 +59,11 @@ func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r 
 		return observed.Instant(t.Sub(seen.BootTime))
 	}
 	for _, p := range pulls {
-		if !p.Started.IsZero() && p.State != prepull.Present && !p.Reason.ForWorkload() {
-			add(pullSpan, p.Image, instant(p.Started), instant(p.Finished))
+		if !p.Started.IsZero() && p.State != api.PullPresent && !p.Reason.ForWorkload() {
+			add(api.PullSpan, p.Image, instant(p.Started), instant(p.Finished))
 		}
 	}
-	slices.SortStableFunc(status.Timeline, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortStableFunc(status.Timeline, func(a, b api.Span) int { return cmp.Compare(a.Start, b.Start) })
 	return status
 }
 
@@ -95,12 +94,3 @@ func warnings(seen *observed.State, d *decision.Decision) (all []string) {
 }
 
 func seconds(i observed.Instant) float64 { return float64(time.Duration(i).Milliseconds()) / 1000 }
-
-// NotStarted is the status of a node on which nodeinit has not run in this boot.
-func NotStarted(version string, bootTime time.Time) Status {
-	bootTime = bootTime.UTC().Truncate(time.Second)
-	return Status{
-		Phase: api.Starting, Version: version, BootTime: bootTime, Timeline: []Span{}, Pulls: []prepull.Status{}, Checks: []Check{},
-		Waiting: []Wait{{Name: "nodeinit", Reason: "has not run in this boot", Since: bootTime, Fix: "nodeinit install --start"}},
-	}
-}

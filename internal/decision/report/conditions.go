@@ -12,7 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
@@ -61,8 +61,8 @@ func (w *writer) conditions() {
 	}
 }
 
-var releaseReasons = map[ReleaseCause]string{
-	GaveUp: "ReleasedAfterGivingUp", Deadline: "ReleasedAtDeadline", Override: "ReleasedByOverride", SomeoneElse: "ReleasedBySomeoneElse", Adopted: "Adopted",
+var releaseReasons = map[api.ReleaseCause]string{
+	api.CauseGaveUp: "ReleasedAfterGivingUp", api.CauseDeadline: "ReleasedAtDeadline", api.CauseOverride: "ReleasedByOverride", api.CauseSomeoneElse: "ReleasedBySomeoneElse", api.CauseAdopted: "Adopted",
 }
 
 // reason is the phase, unless there is more to tell of a release.
@@ -81,7 +81,7 @@ func (r *Report) remedy(d *decision.Decision) string {
 	if !d.Next.Remediation.Tainted {
 		return ""
 	}
-	if !slices.Contains(d.Taints.Want, plan.StatusTaint()) && len(d.Taints.Want) > 0 {
+	if !slices.Contains(d.Taints.Want, scheduling.StatusTaint()) && len(d.Taints.Want) > 0 {
 		return "Asking the scheduler to prefer other nodes."
 	}
 	return sentences("Keeping new pods off.", r.DrainEnd)
@@ -96,8 +96,7 @@ func (w *writer) whyObserving() string {
 	case w.d.Startup.NoGrant.Reason != "":
 		return "Only observing, since nodeinit could not remove a taint: " + w.d.Startup.NoGrant.Reason + " (" + w.d.Startup.NoGrant.Fix + ")."
 	case w.d.Startup.Observing:
-		return "Only observing: Karpenter would launch more nodes if this one had a taint that it does not expect. Add " +
-			w.cfg.Taint.Key + ":NoSchedule to the NodePool's startupTaints."
+		return "Only observing: " + w.seen.Kubelet.Platforms.WhyNoTaint(w.cfg.Taint.Key, w.seen.Kubelet.Taints)
 	}
 	return ""
 }

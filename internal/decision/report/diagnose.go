@@ -8,7 +8,6 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -21,7 +20,7 @@ const (
 )
 
 // diagnose looks deeper into a DaemonSet that has been awaited for a while.
-func (w *writer) diagnose(wait waits.Wait, problem observed.Problem) observed.Problem {
+func (w *writer) diagnose(wait waits.Wait, problem api.Problem) api.Problem {
 	since := w.was.WaitingSince[wait.Name]
 	if !strings.HasPrefix(wait.Name, waits.DaemonSetPrefix) || !w.clock.Elapsed(suspicious, since) {
 		return problem
@@ -34,7 +33,7 @@ func (w *writer) diagnose(wait waits.Wait, problem observed.Problem) observed.Pr
 	return problem
 }
 
-func (w *writer) diagnoseDaemonSet(ds health.DaemonSetVerdict, wait waits.Wait, problem observed.Problem) observed.Problem {
+func (w *writer) diagnoseDaemonSet(ds health.DaemonSetVerdict, wait waits.Wait, problem api.Problem) api.Problem {
 	if len(ds.Pods) > 0 {
 		return w.diagnosePod(ds, problem)
 	}
@@ -54,7 +53,7 @@ func (w *writer) diagnoseDaemonSet(ds health.DaemonSetVerdict, wait waits.Wait, 
 	return say("has no pod on this node: created, but not scheduled", "see kubectl -n "+ds.Object.Namespace+" get events --field-selector reason=FailedScheduling")
 }
 
-func (w *writer) diagnosePod(ds health.DaemonSetVerdict, problem observed.Problem) observed.Problem {
+func (w *writer) diagnosePod(ds health.DaemonSetVerdict, problem api.Problem) api.Problem {
 	pod := ds.Pods[len(ds.Pods)-1]
 	mounts := pods.AwaitedMounts(pod)
 	w.Find = append(w.Find, mounts...)

@@ -10,9 +10,9 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/remediation"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -103,9 +103,9 @@ func (w *writer) serviceEvents() {
 	}
 	// Until the release, the label may still come.
 	for _, ds := range w.seen.DaemonSets {
-		if key := plan.Key(ds); services.Pass && slices.Contains(services.Skipped, key) {
+		if key := scheduling.Key(ds); services.Pass && slices.Contains(services.Skipped, key) {
 			w.sendOnce(key, warning("DaemonSetSkipped", "DaemonSet %s is required, but is not waited for: it %s; %s.",
-				key, w.d.Prev.Obstacle(w.cfg, ds, w.seen.Node), plan.LateLabelFix(key)))
+				key, w.d.Prev.Obstacle(w.cfg, ds, w.seen.Node), LateLabelFix(key)))
 		}
 	}
 }
@@ -165,7 +165,7 @@ func (w *writer) remediationEvents() {
 		}
 	}
 	if next.Drain.Since != 0 && prev.Drain.Since != next.Drain.Since {
-		w.send(warning("Draining", "Evicting %s, for %s.%s", count(len(result.ToEvict), "pod"), list(failing), w.leftAlone()))
+		w.send(warning("Draining", "Evicting %s, for %s.%s", Count(len(result.ToEvict), "pod"), list(failing), w.leftAlone()))
 	}
 
 	var end Event

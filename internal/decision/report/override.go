@@ -5,19 +5,18 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 // FleetOverride describes the override on nodeinit's DaemonSet, whether it is in force or not. It is empty if there is none.
-func FleetOverride(o startup.FleetOverride, now time.Time) observed.Problem {
+func FleetOverride(o startup.FleetOverride, now time.Time) api.Problem {
 	const (
 		subject = api.OverrideAnnotation + " on DaemonSet " + api.DaemonSet
 		remove  = "to remove it, run: kubectl -n kube-system annotate daemonset nodeinit " + api.OverrideAnnotation + "- " + api.OverrideUntilAnnotation + "-"
 	)
 	switch end := o.End.UTC().Format(time.RFC3339); {
 	case o.Value == "":
-		return observed.Problem{}
+		return api.Problem{}
 	case o.Releases(now):
 		return say(subject+" releases every node without waiting for its services, until "+end, remove)
 	case o.Value != api.OverrideRelease:
@@ -31,7 +30,7 @@ func FleetOverride(o startup.FleetOverride, now time.Time) observed.Problem {
 
 // overrideEvents tells of each override that has no effect.
 func (w *writer) overrideEvents() {
-	ignored := func(p observed.Problem) {
+	ignored := func(p api.Problem) {
 		message := p.Reason + " (" + p.Fix + ")"
 		w.Warnings = append(w.Warnings, message)
 		w.sendOnce(p.Reason, warning("OverrideIgnored", "%s.", message))

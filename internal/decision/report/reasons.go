@@ -11,22 +11,21 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // mostNamed bounds a list in a message, which every watcher of Nodes receives.
 const mostNamed = 40
 
 // explain has the words that follow the wait's name.
-func (w *writer) explain(wait waits.Wait) observed.Problem {
+func (w *writer) explain(wait waits.Wait) api.Problem {
 	if !strings.HasPrefix(wait.Name, waits.CheckPrefix) {
 		return w.words(wait.Reason)
 	}
-	return observed.Problem{Reason: CheckReason(w.cfg, wait.Reason), Fix: "to try it, run nodeinit check on the node"}
+	return api.Problem{Reason: CheckReason(w.cfg, wait.Reason), Fix: "to try it, run nodeinit check on the node"}
 }
 
 // CheckReason is why a check does not pass, in one line.
@@ -35,15 +34,15 @@ func CheckReason(cfg config.Config, r waits.Reason) string {
 	if p.Fix != "" {
 		p.Reason += "; " + p.Fix
 	}
-	return plain.Line(p.Reason, plain.LongestReason)
+	return input.Line(p.Reason, input.LongestReason)
 }
 
-func say(reason, fix string) observed.Problem { return observed.Problem{Reason: reason, Fix: fix} }
+func say(reason, fix string) api.Problem { return api.Problem{Reason: reason, Fix: fix} }
 
 func kubeletLog(cfg config.Config) string { return "see journalctl -u " + cfg.Kubelet.Unit }
 
 // healthWords covers the codes of package health.
-func healthWords(cfg config.Config, r waits.Reason) observed.Problem {
+func healthWords(cfg config.Config, r waits.Reason) api.Problem {
 	switch r.Code {
 	case waits.NoAnswer, waits.NotListed:
 		return cmp.Or(r.Problem, say("no answer yet", ""))
@@ -101,7 +100,7 @@ func healthWords(cfg config.Config, r waits.Reason) observed.Problem {
 }
 
 // words covers the codes of the other packages too.
-func (w *writer) words(r waits.Reason) observed.Problem {
+func (w *writer) words(r waits.Reason) api.Problem {
 	const leases = "see kubectl -n " + api.LeaseNamespace + " get leases"
 	switch cfg := w.cfg; r.Code {
 	case waits.KubeletNotEnabled:
@@ -114,8 +113,8 @@ func (w *writer) words(r waits.Reason) observed.Problem {
 		return say("has not been removed, so the Node may still lack labels", "check that the controller which owns it is running")
 	case waits.CloudNotInitialized:
 		return say("has not initialized the Node", "check that the cloud controller manager is running")
-	case waits.KarpenterPending:
-		return say("has not registered the Node", "see kubectl get nodeclaims, and Karpenter's log")
+	case waits.RegistrationPending:
+		return say("has not registered the Node", r.Fix)
 	case waits.BehindTaint:
 		return say("can get no pod until the taint "+r.Subject+" has been removed", "check that whatever removes that taint is running")
 	case waits.NotTolerant:
@@ -138,7 +137,7 @@ func (w *writer) words(r waits.Reason) observed.Problem {
 		return say("has room for more", "")
 	case waits.WaveIsStarting:
 		starting, _ := strconv.Atoi(r.Have)
-		return say("has "+count(starting, "pod")+" still starting", "")
+		return say("has "+Count(starting, "pod")+" still starting", "")
 	case waits.HeldByOperator:
 		return say("the Node is annotated "+api.OverrideAnnotation+"="+api.OverrideHold, "kubectl annotate node "+w.seen.Node.Name+" "+api.OverrideAnnotation+"-")
 	case waits.NoFreeTaintLease:
@@ -164,8 +163,8 @@ func (w *writer) words(r waits.Reason) observed.Problem {
 }
 
 // podsLeft names the first pod whose eviction was refused.
-func (w *writer) podsLeft() observed.Problem {
-	left := count(len(w.d.Remediation.ToEvict), "pod") + " left to evict"
+func (w *writer) podsLeft() api.Problem {
+	left := Count(len(w.d.Remediation.ToEvict), "pod") + " left to evict"
 	for _, pod := range w.d.Remediation.ToEvict {
 		if refusal, refused := w.seen.Refusals[pod.UID]; refused {
 			return say(left+"; "+refusal.Reason, refusal.Fix)
@@ -178,14 +177,14 @@ func (w *writer) podsLeft() observed.Problem {
 func RemoveTaintsByHand(node *corev1.Node, keys []string) string {
 	advice := "run: kubectl taint node " + node.Name
 	for _, key := range keys {
-		if plan.HasTaint(node.Spec.Taints, key) {
+		if scheduling.HasTaint(node.Spec.Taints, key) {
 			advice += " " + key + "-"
 		}
 	}
-	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&plan.CordonTaint) }) {
-		advice += fmt.Sprintf(" %s:%s-", plan.CordonTaint.Key, plan.CordonTaint.Effect)
+	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&scheduling.CordonTaint) }) {
+		advice += fmt.Sprintf(" %s:%s-", scheduling.CordonTaint.Key, scheduling.CordonTaint.Effect)
 	}
-	if plan.HasCordonRecord(node) {
+	if scheduling.HasCordonRecord(node) {
 		advice += fmt.Sprintf(" && kubectl uncordon %s && kubectl annotate node %[1]s %s-", node.Name, api.CordonAnnotation)
 	}
 	return advice
@@ -211,9 +210,17 @@ func list(items []string) string {
 	return strings.Join(items, ", ")
 }
 
-func count(n int, noun string) string {
+// Count writes a number with its noun, as in "1 pod" or "2 pods".
+func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
 	return fmt.Sprint(n, " ", noun)
+}
+
+// LateLabelFix says how to wait for a DaemonSet whose label another agent, such as node-feature-discovery, adds.
+func LateLabelFix(key string) string {
+	_, name, _ := strings.Cut(key, "/")
+	return fmt.Sprintf("if the node gets that label later, wait for it with the check {name: %.63s, daemonSet: {name: %s}}, "+
+		"and a nodeSelector if the config is shared with other nodes", name, key)
 }

@@ -8,36 +8,17 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
-// A ReleaseCause is why a node was released. Its values are a public format.
-type ReleaseCause string
-
-// The causes.
-const (
-	Healthy     ReleaseCause = "Healthy"
-	GaveUp      ReleaseCause = "GaveUp"
-	Deadline    ReleaseCause = "Deadline"
-	Override    ReleaseCause = "Override"
-	SomeoneElse ReleaseCause = "SomeoneElse"
-	// Adopted is for a node that was never held.
-	Adopted ReleaseCause = "Adopted"
-)
-
-// ReleaseCauses lists them all.
-func ReleaseCauses() []ReleaseCause {
-	return []ReleaseCause{Healthy, GaveUp, Deadline, Override, SomeoneElse, Adopted}
-}
-
 // causeOf goes by what the node is released without, if anything.
-func causeOf(services *startup.Services) ReleaseCause {
+func causeOf(services *startup.Services) api.ReleaseCause {
 	switch waived := len(services.Waived) > 0; {
 	case waived && services.Waiver == startup.ByDeadline:
-		return Deadline
+		return api.CauseDeadline
 	case waived:
-		return Override
+		return api.CauseOverride
 	case len(services.GivenUp) > 0:
-		return GaveUp
+		return api.CauseGaveUp
 	}
-	return Healthy
+	return api.CauseHealthy
 }
 
 func (w *writer) whyHolding() string {
@@ -70,7 +51,7 @@ func (w *writer) releaseEvents() {
 	if next.State != startup.Released || prev.State == startup.Released {
 		return
 	}
-	cause := Adopted
+	cause := api.CauseAdopted
 	switch next.Cause {
 	case startup.AlreadyRunning:
 		w.Release = normal("Adopted", "Adopted as released: the node was already running, untainted, when nodeinit was installed.")
@@ -84,7 +65,7 @@ func (w *writer) releaseEvents() {
 		w.Release = warning("RegisteredUntainted", "%s It has been open to workloads for too long to be held now.", w.whyUntainted())
 	default:
 		if cause = w.ReleaseCause; w.Release == (Event{}) {
-			w.Release, cause = warning("ReleasedEarly", "Released by someone else, who removed the startup taint while nodeinit was still waiting."), SomeoneElse
+			w.Release, cause = warning("ReleasedEarly", "Released by someone else, who removed the startup taint while nodeinit was still waiting."), api.CauseSomeoneElse
 		}
 	}
 	w.ReleaseCause = cause

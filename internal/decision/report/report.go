@@ -28,8 +28,8 @@ type State struct {
 	WaitingSince map[string]observed.Instant `json:"waitingSince,omitempty"`
 	Timeline     []PastSpan                  `json:"timeline,omitempty"`
 	// Release is the event for the release, from the moment that the services pass.
-	Release      Event        `json:"release,omitzero"`
-	ReleaseCause ReleaseCause `json:"releaseCause,omitempty"`
+	Release      Event            `json:"release,omitzero"`
+	ReleaseCause api.ReleaseCause `json:"releaseCause,omitempty"`
 	// DrainEnd says how the drain ended.
 	DrainEnd string `json:"drainEnd,omitempty"`
 	// Sent has the reason and subject of each event that is sent only once in a hold.
@@ -43,13 +43,6 @@ type PastSpan struct {
 	From observed.Instant `json:"from"`
 	To   observed.Instant `json:"to"`
 }
-
-// The kinds of span.
-const (
-	PhaseSpan = "phase"
-	WaitSpan  = "wait"
-	pullSpan  = "pull"
-)
 
 // Report is all that there is to say of one decision.
 type Report struct {
@@ -68,7 +61,7 @@ type Report struct {
 // Explained is a wait in words.
 type Explained struct {
 	Name string
-	observed.Problem
+	api.Problem
 	Since observed.Instant
 }
 
@@ -128,7 +121,7 @@ func (w *writer) phase() api.Phase {
 	case released:
 	case w.servicesPass() && next.Hold.Ramped:
 		return api.Ramping
-	case w.servicesPass() && next.MaxPods > 0 && w.seen.TaintWrite == observed.Problem{}:
+	case w.servicesPass() && next.MaxPods > 0 && w.seen.TaintWrite == api.Problem{}:
 		return api.Uncapping
 	// The controller's rule does not select Starting.
 	case w.cfg.Taint.LiftedBy == config.ByController && next.State == startup.RemovingTaint:
@@ -144,7 +137,7 @@ func (w *writer) keepTime() {
 	now, before := w.clock.Now, w.was.WaitingSince
 	if w.Phase != w.was.Phase {
 		if w.PhaseSince = now; w.was.Phase != "" {
-			over = append(over, PastSpan{PhaseSpan, string(w.was.Phase), w.was.PhaseSince, now})
+			over = append(over, PastSpan{api.PhaseSpan, string(w.was.Phase), w.was.PhaseSince, now})
 		}
 	}
 
@@ -162,7 +155,7 @@ func (w *writer) keepTime() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		if _, still := w.WaitingSince[name]; !still {
-			over = append(over, PastSpan{WaitSpan, name, before[name], now})
+			over = append(over, PastSpan{api.WaitSpan, name, before[name], now})
 		}
 	}
 	if room := mostSpans - len(w.Timeline); len(over) > 0 && room > 0 {

@@ -6,11 +6,10 @@ import (
 	"strconv"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-func (w *writer) windowWords(r waits.Reason) observed.Problem {
+func (w *writer) windowWords(r waits.Reason) api.Problem {
 	const needs = "does not tolerate the taint, and "
 	switch windows, _ := strconv.Atoi(r.Have); {
 	case r.Code == waits.WindowOpen:

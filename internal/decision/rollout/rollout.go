@@ -10,7 +10,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 )
 
 // State has the moment at which the node first heard of each key=value. Its JSON is a stored format.
@@ -34,7 +33,7 @@ func Step(labels []config.RolloutLabel, node *corev1.Node, usedBefore bool, prev
 	for _, label := range labels {
 		pair := label.Key + "=" + label.Value
 		next[pair] = cmp.Or(prev[pair], clock.Now)
-		at := next[pair].Add(plan.Share(label.Spread, node.Name+" "+pair))
+		at := next[pair].Add(observed.Share(label.Spread, node.Name+" "+pair))
 		if value, set := node.Labels[label.Key]; !usedBefore || (set && value == label.Value) || clock.Reached(at) {
 			result.Due[label.Key] = label.Value
 		} else {

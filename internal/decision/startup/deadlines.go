@@ -11,8 +11,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -27,7 +27,7 @@ func (s *step) applyDeadlines(all []awaited) {
 	// A nodeinit that starts after the deadline looks before it acts.
 	pastDeadline := s.pastRequiredDeadline() && !slices.ContainsFunc(services.Unmet, unanswered)
 	required := slices.ContainsFunc(all, func(a awaited) bool { return !a.optional && slices.Contains(services.Unmet, a.Wait) })
-	stuck := (required || s.seen.TaintWrite != observed.Problem{}) && !s.heldByOperator()
+	stuck := (required || s.seen.TaintWrite != api.Problem{}) && !s.heldByOperator()
 	services.Stuck = stuck && pastDeadline
 	s.runDeadlineCommand(stuck)
 
@@ -97,7 +97,7 @@ func (s *step) overdue(a awaited) bool {
 	if blocked {
 		name += " behind a taint"
 	}
-	return s.optionalDeadline(name, health.NodeReady(s.seen)) && (!blocked || !plan.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
+	return s.optionalDeadline(name, health.NodeReady(s.seen)) && (!blocked || !scheduling.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
 }
 
 // optionalDeadline reports whether that has passed since the named clock was first told to run.

@@ -4,9 +4,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // A taint that nobody may remove keeps a cluster from growing. So the hook asks the API server first,
@@ -18,17 +19,17 @@ const answerStands, failureStands = time.Minute, 5 * time.Second
 // AsksForGrant reports whether the hook should ask before this start of kubelet. Any start may create the Node, except one while that is held.
 func AsksForGrant(cfg config.Config, in HookInput, saved Saved, now observed.Instant) bool {
 	last, stands := in.Record.Grant, failureStands
-	if last.Found || last.Missing != (observed.Problem{}) {
+	if last.Found || last.Missing != (api.Problem{}) {
 		stands = answerStands
 	}
-	return in.Startable && enforces(cfg, in) && !plan.HasTaint(in.Taints, cfg.Taint.Key) &&
+	return in.Startable && enforces(cfg, in) && !scheduling.HasTaint(in.Taints, cfg.Taint.Key) &&
 		!slices.Contains(held, saved.State) && (last.Asked == 0 || now.Sub(last.Asked) >= stands)
 }
 
 // MissingGrant is what the hook has found the cluster to lack, unless that has been applied since.
-func (s Saved) MissingGrant(record observed.HookRecord) observed.Problem {
+func (s Saved) MissingGrant(record observed.HookRecord) api.Problem {
 	if s.GrantFoundFor == record.Grant.Asked {
-		return observed.Problem{}
+		return api.Problem{}
 	}
 	return record.Grant.Missing
 }
@@ -44,4 +45,4 @@ func (s *step) noteGrant() {
 	}
 }
 
-func (s *step) lacksGrant() bool { return s.result.NoGrant != observed.Problem{} }
+func (s *step) lacksGrant() bool { return s.result.NoGrant != api.Problem{} }

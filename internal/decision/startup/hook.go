@@ -5,9 +5,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // HookInput is what the hook can see, from the disk alone, as kubelet starts.
@@ -41,20 +42,20 @@ func Hook(cfg config.Config, in HookInput, saved Saved, now observed.Instant) Ho
 	}
 	facts := in.Facts
 	facts.Used, facts.Doubt = !result.Record.Fresh || machine.UsedBefore(), facts.Doubt || machine.Lost
-	facts.NoGrant, facts.NoAnswer = saved.MissingGrant(in.Record) != observed.Problem{}, in.Record.Grant.Unanswered
+	facts.NoGrant, facts.NoAnswer = saved.MissingGrant(in.Record) != api.Problem{}, in.Record.Grant.Unanswered
 
 	// The taint only matters when a Node is created, so it is safe at any start.
 	holds := enforces(cfg, in) && !facts.NoGrant
-	if holds && !plan.HasTaint(in.Taints, cfg.Taint.Key) {
+	if holds && !scheduling.HasTaint(in.Taints, cfg.Taint.Key) {
 		result.Taint = &corev1.Taint{Key: cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
 	}
 
-	why := plan.WhyNotReduce(cfg, facts)
+	why := WhyNotReduce(cfg, facts)
 	if first {
 		result.Record.NotReduced = why
 	}
 	limit := max(in.Record.MaxPods, saved.MaxPods, int(cfg.MaxPods.Startup))
-	limit = max(cmp.Or(limit, plan.DefaultStartupMaxPods), plan.StartupMaxPods(0, in.StaticPods))
+	limit = max(cmp.Or(limit, DefaultStartupMaxPods), StartupMaxPods(0, in.StaticPods))
 	// Kubelet rejects, for good, the pods that do not fit when it starts.
 	if why == "" && saved.Restored == "" && (first || in.Record.MaxPods > 0) && limit < in.Capacity && in.PodsOnDisk <= limit {
 		result.MaxPods, result.Record.MaxPods = limit, limit
@@ -67,5 +68,5 @@ func Hook(cfg config.Config, in HookInput, saved Saved, now observed.Instant) Ho
 }
 
 func enforces(cfg config.Config, in HookInput) bool {
-	return cfg.Mode != config.Observe && (!in.Karpenter || plan.KarpenterExpects(cfg.Taint.Key, in.Taints))
+	return cfg.Mode != config.Observe && in.Platforms.WhyNoTaint(cfg.Taint.Key, in.Taints) == ""
 }

@@ -9,8 +9,9 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // Only the hook reduces maxPods. What is here keeps, raises or restores it.
@@ -41,7 +42,7 @@ func (s *step) reviewMaxPods() {
 	kubelet := s.seen.Kubelet
 	s.MaxPods = max(s.MaxPods, kubelet.ReducedMaxPods, kubelet.Record.MaxPods)
 	facts := s.facts()
-	why := plan.WhyNotReduce(s.cfg, facts)
+	why := WhyNotReduce(s.cfg, facts)
 	if why != "" && s.Restored == "" && (s.MaxPods > 0 || facts.SurvivingNode) {
 		if s.Restored = Exempt; !s.seen.Uninstalling {
 			s.Exemption = why
@@ -56,7 +57,7 @@ func (s *step) reviewMaxPods() {
 }
 
 // facts also settles whether the Node is known.
-func (s *step) facts() plan.Facts {
+func (s *step) facts() observed.Facts {
 	seen, kubelet, facts := s.seen, s.seen.Kubelet, s.seen.Kubelet.Facts
 	facts = facts.WithPods(seen.Files.StaticPods).WithPods(seen.Pods)
 	if seen.Node != nil {
@@ -94,7 +95,7 @@ func (s *step) askForMaxPods(asks asks) {
 // admitted are the DaemonSets that get a pod before the release. Those that are not waited for count too: a check may need them.
 func (s *step) admitted() []*appsv1.DaemonSet {
 	holding := s.holdingTaint()
-	return slices.DeleteFunc(slices.Clone(s.targeting), func(ds *appsv1.DaemonSet) bool { return !plan.Tolerates(ds, holding) })
+	return slices.DeleteFunc(slices.Clone(s.targeting), func(ds *appsv1.DaemonSet) bool { return !scheduling.Tolerates(ds, holding) })
 }
 
 func (s *step) neededPods() int { return s.seen.Kubelet.StaticPods + len(s.admitted()) }
@@ -104,13 +105,13 @@ func (s *step) makeRoom() {
 	kubelet := s.seen.Kubelet
 	needed, groups := s.neededPods(), pods.ByDaemonSet(s.seen.Pods)
 	missing := s.cfg.Taint.LiftedBy == config.ByToken && groups[api.DaemonSet] == nil ||
-		slices.ContainsFunc(s.admitted(), func(ds *appsv1.DaemonSet) bool { return groups[plan.Key(ds)] == nil })
+		slices.ContainsFunc(s.admitted(), func(ds *appsv1.DaemonSet) bool { return groups[scheduling.Key(ds)] == nil })
 	// A required DaemonSet that is not listed may be of another API group.
-	listed := plan.Keys(s.seen.DaemonSets)
+	listed := scheduling.Keys(s.seen.DaemonSets)
 	missing = missing || slices.ContainsFunc(s.cfg.DaemonSets.Require, func(key string) bool { return !listed[key] && groups[key] == nil })
 
 	s.result.NeededPods = needed
-	switch raised := plan.StartupMaxPods(len(s.targeting), kubelet.StaticPods); {
+	switch raised := StartupMaxPods(len(s.targeting), kubelet.StaticPods); {
 	case needed > s.MaxPods && raised < kubelet.Capacity:
 		s.MaxPods = raised
 	case needed > s.MaxPods:

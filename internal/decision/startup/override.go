@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // fleetOverrideLife keeps a forgotten override from letting every later node open unchecked.
@@ -46,7 +46,7 @@ func (o FleetOverride) Releases(now time.Time) bool {
 // FleetOverrideOf finds the override among the cluster's DaemonSets.
 func FleetOverrideOf(daemonSets []*appsv1.DaemonSet) (o FleetOverride) {
 	for _, ds := range daemonSets {
-		if value := overrideOf(ds.Annotations); value != "" && plan.Key(ds) == api.DaemonSet {
+		if value := overrideOf(ds.Annotations); value != "" && scheduling.Key(ds) == api.DaemonSet {
 			o = FleetOverride{Value: value, End: annotatedAt(ds).Add(fleetOverrideLife)}
 			if until, named := ds.Annotations[api.OverrideUntilAnnotation]; named {
 				o.Until = until

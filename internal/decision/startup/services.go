@@ -8,9 +8,9 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
+	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
 // Services is how the node's services stand against the release.
@@ -60,7 +60,7 @@ func (s *step) services() *Services {
 }
 
 func (s *step) awaitHost() (all []awaited) {
-	if s.seen.Config != (observed.Problem{}) {
+	if s.seen.Config != (api.Problem{}) {
 		all = append(all, awaited{Wait: waits.Wait{Name: waits.Config, Reason: waits.From(s.seen.Config)}})
 	}
 	// nodeinit's own restart of kubelet is no failure.
@@ -91,17 +91,20 @@ func (s *step) awaitNode() (all []awaited) {
 		}
 	}
 	// The labels that come when such a taint goes decide which DaemonSets target the node.
-	switch taint := s.othersTaint(func(t corev1.Taint) bool { return plan.AwaitsSetUp(t) && t.Key != plan.KarpenterTaint }); {
+	registration := s.seen.Kubelet.Platforms.Registration()
+	switch taint := s.othersTaint(func(t corev1.Taint) bool {
+		return scheduling.AwaitsSetUp(t) && (registration == nil || t.Key != registration.Taint)
+	}); {
 	case taint == nil:
-	case taint.Key == plan.CloudProviderTaint:
+	case taint.Key == platform.CloudProviderTaint:
 		add(waits.CloudProvider, waits.CloudNotInitialized, true, taint)
 	default:
 		add(waits.TaintPrefix+taint.Key, waits.NotSetUp, true, taint)
 	}
-	// Karpenter's registration would put the taint back. A node that has only its label may never be registered.
-	registered := node.Labels["karpenter.sh/registered"] == "true" && !plan.HasTaint(node.Spec.Taints, plan.KarpenterTaint)
-	if kubelet := s.seen.Kubelet; kubelet.Karpenter && !s.neverTainted() && !registered {
-		add(waits.Karpenter, waits.KarpenterPending, !plan.HasTaint(kubelet.Taints, plan.KarpenterTaint), nil)
+	// The registration would put the startup taint back. A node that has the platform's label but not its taint may never be registered.
+	if r := registration; r != nil && !s.neverTainted() && (node.Labels[r.Label] != "true" || scheduling.HasTaint(node.Spec.Taints, r.Taint)) {
+		pending := waits.Reason{Code: waits.RegistrationPending, Problem: api.Problem{Fix: r.Fix}}
+		all = append(all, awaited{Wait: waits.Wait{Name: r.Controller, Reason: pending}, optional: !scheduling.HasTaint(s.seen.Kubelet.Taints, r.Taint)})
 	}
 	return all
 }
@@ -114,7 +117,7 @@ func (s *step) awaitDaemonSets() (all []awaited) {
 	}
 	services, holding := s.result.Services, s.holdingTaint()
 	for _, ds := range s.verdicts.DaemonSets {
-		required, tolerant := s.cfg.DaemonSets.Requires(ds.Key), ds.Object == nil || plan.Tolerates(ds.Object, holding)
+		required, tolerant := s.cfg.DaemonSets.Requires(ds.Key), ds.Object == nil || scheduling.Tolerates(ds.Object, holding)
 		switch {
 		case ds.Elsewhere:
 			services.Skipped = append(services.Skipped, ds.Key)
@@ -137,14 +140,14 @@ func (s *step) explainMissingPod(a *awaited, ds health.DaemonSetVerdict, toleran
 	if ds.Code != waits.NoPod {
 		return
 	}
-	a.behind = s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds.Object, t) })
+	a.behind = s.othersTaint(func(t corev1.Taint) bool { return !scheduling.Tolerates(ds.Object, t) })
 	switch {
 	case tolerant && a.behind != nil:
 		a.Reason = waits.Reason{Code: waits.BehindTaint, Subject: a.behind.Key}
 	case s.observing(), s.working && !s.isClosed():
 	case !tolerant:
 		a.Reason = waits.Reason{Code: waits.NotTolerant, Subject: s.holdingTaint().Key}
-	case !plan.Tolerates(ds.Object, s.closedTaint()):
+	case !scheduling.Tolerates(ds.Object, s.closedTaint()):
 		a.Reason = s.awaitsWindow(ds.Key)
 	}
 }

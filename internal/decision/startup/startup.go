@@ -10,10 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -116,13 +117,13 @@ type Result struct {
 	Taints      []corev1.Taint
 	StatusTaint bool
 	// Cordon goes in the same write. With SetCordon, the status taint too is PreferNoSchedule.
-	Cordon plan.Cordon
+	Cordon scheduling.Cordon
 	// HoldingTaint is what a DaemonSet must get past to have a pod before the release. It is PreferNoSchedule unless NoWindow says why the node has no cordon window.
 	HoldingTaint corev1.Taint
 	NoWindow     string
 	// Observing says that nodeinit only reports on this node. NoGrant is set if that is because it could not remove a taint.
 	Observing bool
-	NoGrant   observed.Problem
+	NoGrant   api.Problem
 	// ExcusesChecks says that the node is, or may be, released without the checks that do not pass now.
 	ExcusesChecks bool
 }
@@ -187,10 +188,10 @@ func (s *step) noteNode() {
 	}
 }
 
-// observing covers Karpenter, which takes a node with a taint that it does not expect for unusable, and launches another.
+// observing reports whether nodeinit only reports on this node: by the config, for lack of the grant, or because the platform cannot have the taint.
 func (s *step) observing() bool {
 	kubelet := s.seen.Kubelet
-	return s.cfg.Mode == config.Observe || s.lacksGrant() || kubelet.Karpenter && !plan.KarpenterExpects(s.cfg.Taint.Key, kubelet.Taints) && s.TaintKey == ""
+	return s.cfg.Mode == config.Observe || s.lacksGrant() || kubelet.Platforms.WhyNoTaint(s.cfg.Taint.Key, kubelet.Taints) != "" && s.TaintKey == ""
 }
 
 // excusesChecks leaves a rebooted node's checks as they were before, unless an override says otherwise.

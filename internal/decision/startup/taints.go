@@ -8,7 +8,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // taintEffect is what a state does with the startup taint. None adds it: only kubelet does, as it registers.
@@ -31,7 +31,7 @@ func (s Saved) OwnKeys(cfg config.Config) []string {
 }
 
 func (s *step) hasStatusTaint() bool {
-	return plan.HasTaint(s.seen.NodeTaints(), api.StatusTaintKey)
+	return scheduling.HasTaint(s.seen.NodeTaints(), api.StatusTaintKey)
 }
 
 func (s *step) startupTaints() (taints []corev1.Taint) {
@@ -53,7 +53,7 @@ func (s *step) closedTaint() corev1.Taint {
 	case len(taints) > 0:
 		return taints[0]
 	case s.Cause.usesStatusTaint():
-		return plan.StatusTaint()
+		return scheduling.StatusTaint()
 	}
 	return corev1.Taint{Key: s.cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
 }
@@ -93,8 +93,8 @@ func (s *step) askForTaints(asks asks) {
 func (s *step) othersTaint(matters func(corev1.Taint) bool) (found *corev1.Taint) {
 	own := s.OwnKeys(s.cfg)
 	for _, t := range s.seen.NodeTaints() {
-		if t.Effect != corev1.TaintEffectPreferNoSchedule && !slices.Contains(own, t.Key) && plan.Transient(t, s.cfg.Taint.Passing) && matters(t) &&
-			(found == nil || plan.RemovedByControlPlane(t)) {
+		if t.Effect != corev1.TaintEffectPreferNoSchedule && !slices.Contains(own, t.Key) && scheduling.Transient(t, s.cfg.Taint.Passing) && matters(t) &&
+			(found == nil || scheduling.RemovedByControlPlane(t)) {
 			found = &t
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
@@ -70,12 +70,12 @@ func (s *step) whyNoWindow() string {
 	if s.seen.Node != nil {
 		facts = facts.With(s.seen.Node, nil)
 	}
-	return plan.WhyNoWindow(s.cfg, facts, s.seen.Kubelet.Taints)
+	return WhyNoWindow(s.cfg, facts, s.seen.Kubelet.Taints)
 }
 
 // countsOnWindow says that DaemonSets need no toleration. A refused window is still tried again, in case the policy is brought up to date.
 func (s *step) countsOnWindow() bool {
-	return s.whyNoWindow() == "" && s.seen.WindowRefused == observed.Problem{}
+	return s.whyNoWindow() == "" && s.seen.WindowRefused == api.Problem{}
 }
 
 // podsDue are the DaemonSets that would get a pod at once, if it were not for nodeinit's taints.
@@ -90,15 +90,15 @@ func (s *step) podsDue() []*appsv1.DaemonSet {
 	}
 	transient := slices.Concat(s.OwnKeys(s.cfg), s.cfg.Taint.Passing)
 	return slices.DeleteFunc(slices.Clone(s.targeting), func(ds *appsv1.DaemonSet) bool {
-		return has[plan.Key(ds)] || !plan.Targets(ds, s.seen.Node, transient) || s.othersTaint(func(t corev1.Taint) bool { return !plan.Tolerates(ds, t) }) != nil
+		return has[scheduling.Key(ds)] || !scheduling.Targets(ds, s.seen.Node, transient) || s.othersTaint(func(t corev1.Taint) bool { return !scheduling.Tolerates(ds, t) }) != nil
 	})
 }
 
 // lacksPod reports whether one of those needs a window. Unless any will do, it must be neither ignored nor given up.
 func (s *step) lacksPod(anyWillDo bool) bool {
 	return slices.ContainsFunc(s.podsDue(), func(ds *appsv1.DaemonSet) bool {
-		givenUp := func(w waits.Wait) bool { return w.Name == waits.DaemonSetPrefix+plan.Key(ds) }
-		if !anyWillDo && (s.cfg.DaemonSets.Ignores(plan.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
+		givenUp := func(w waits.Wait) bool { return w.Name == waits.DaemonSetPrefix+scheduling.Key(ds) }
+		if !anyWillDo && (s.cfg.DaemonSets.Ignores(scheduling.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
 			return false
 		}
 		return s.keptOff(ds)
@@ -110,7 +110,7 @@ func (s *step) keptOff(ds *appsv1.DaemonSet) bool {
 	own := s.OwnKeys(s.cfg)
 	return slices.ContainsFunc(s.seen.NodeTaints(), func(t corev1.Taint) bool {
 		t.Effect = corev1.TaintEffectNoSchedule
-		return slices.Contains(own, t.Key) && !plan.Tolerates(ds, t)
+		return slices.Contains(own, t.Key) && !scheduling.Tolerates(ds, t)
 	})
 }
 
@@ -150,7 +150,7 @@ func (s *step) noteLag() {
 	for _, ds := range s.podsDue() {
 		// The wait for the first window is not the control plane's doing.
 		if window.Count > 0 || !s.keptOff(ds) {
-			window.Due[plan.Key(ds)] = cmp.Or(before[plan.Key(ds)], s.clock.Now)
+			window.Due[scheduling.Key(ds)] = cmp.Or(before[scheduling.Key(ds)], s.clock.Now)
 		}
 	}
 }
@@ -173,7 +173,7 @@ func (s *step) openWindow() {
 
 func (s *step) noteWindowClosed() { s.Hold.Window.Closed = s.clock.Now }
 
-func (s *step) hasCordonRecord() bool { return plan.HasCordonRecord(s.seen.Node) }
+func (s *step) hasCordonRecord() bool { return scheduling.HasCordonRecord(s.seen.Node) }
 
 // isClosed reports whether nodeinit's taints keep pods off, as they must before a window can swap them for a cordon.
 func (s *step) isClosed() bool {
@@ -190,7 +190,7 @@ func (s *step) windowIsOver() bool {
 	}
 	// Someone else has uncordoned the node in the window, or has cordoned it just before.
 	othersWrite := s.hasCordonRecord() != s.seen.Node.Spec.Unschedulable
-	refused := s.seen.WindowRefused != observed.Problem{} && !s.hasCordonRecord() && s.clock.Elapsed(WindowLength, window.Opened)
+	refused := s.seen.WindowRefused != api.Problem{} && !s.hasCordonRecord() && s.clock.Elapsed(WindowLength, window.Opened)
 	return othersWrite || refused || window.Drain.Code != "" || s.clock.Reached(window.ends())
 }
 
@@ -203,9 +203,9 @@ func (s *step) noteDrain() {
 	}
 	var sign waits.Reason
 	evicted := slices.IndexFunc(s.seen.Pods, pods.BeingEvicted)
-	if manager := plan.OtherCordoner(s.seen.Node); manager != "" {
+	if manager := scheduling.OtherCordoner(s.seen.Node); manager != "" {
 		sign = waits.Reason{Code: waits.CordonedByOther, Subject: manager}
-	} else if taint := plan.DrainTaintSinceCordon(s.seen.Node); taint != "" {
+	} else if taint := scheduling.DrainTaintSinceCordon(s.seen.Node); taint != "" {
 		sign = waits.Reason{Code: waits.TaintedByOther, Subject: taint}
 	} else if evicted >= 0 {
 		sign = waits.Reason{Code: waits.PodEvicted, Subject: s.seen.Pods[evicted].Namespace + "/" + s.seen.Pods[evicted].Name}
@@ -216,9 +216,9 @@ func (s *step) noteDrain() {
 func (s *step) askForCordon() {
 	switch {
 	case s.State == OpeningWindow:
-		s.result.Cordon = plan.SetCordon
+		s.result.Cordon = scheduling.SetCordon
 	case s.Hold.Window.Drain.Code != "":
-		s.result.Cordon = plan.LeaveCordon
+		s.result.Cordon = scheduling.LeaveCordon
 	}
 	s.result.NoWindow = cmp.Or(s.whyNoWindow(), s.seen.WindowRefused.Reason)
 }

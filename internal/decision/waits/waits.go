@@ -1,7 +1,7 @@
 // Package waits names what a node can wait for, and why. The rules choose a name and a code; package report has the sentences.
 package waits
 
-import "github.com/nodeinit/nodeinit/internal/decision/observed"
+import "github.com/nodeinit/nodeinit/internal/api"
 
 // A Wait is one thing that the node is waiting for.
 type Wait struct {
@@ -21,7 +21,6 @@ const (
 	Pods           = "pods"
 	ResourceSlices = "ResourceSlices"
 	CloudProvider  = "cloud provider"
-	Karpenter      = "Karpenter"
 	CordonWindow   = "cordon window"
 	StableFor      = "stableFor"
 	Capacity       = "pod capacity"
@@ -55,7 +54,7 @@ type Reason struct {
 	Have string `json:"have,omitempty"`
 	Want string `json:"want,omitempty"`
 	// Problem is in the words of another part, such as systemd, kubelet or the API server.
-	observed.Problem
+	api.Problem
 }
 
 // A Code is a kind of reason.
@@ -100,7 +99,7 @@ const (
 	LabelNotSet         Code = "LabelNotSet"
 	NotSetUp            Code = "NotSetUp"
 	CloudNotInitialized Code = "CloudNotInitialized"
-	KarpenterPending    Code = "KarpenterPending"
+	RegistrationPending Code = "RegistrationPending"
 	BehindTaint         Code = "BehindTaint"
 	NotTolerant         Code = "NotTolerant"
 	NoPodFromWindow     Code = "NoPodFromWindow"
@@ -131,11 +130,11 @@ const (
 )
 
 // From is the reason that an outside system gives.
-func From(p observed.Problem) Reason { return Reason{Problem: p} }
+func From(p api.Problem) Reason { return Reason{Problem: p} }
 
 // FromSource is the reason that a source cannot be relied on.
-func FromSource(p observed.Problem) Reason {
-	if p == (observed.Problem{}) {
+func FromSource(p api.Problem) Reason {
+	if p == (api.Problem{}) {
 		return Reason{Code: NoAnswer}
 	}
 	return From(p)

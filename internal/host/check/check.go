@@ -12,7 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
 // A Checker makes one attempt a call. Nil is a pass. An error's text is the reason: one
@@ -32,7 +32,7 @@ type Env struct {
 
 // Units reads the state of systemd's units.
 type Units interface {
-	State(ctx context.Context, unit string) (service.UnitState, error)
+	State(ctx context.Context, unit string) (systemd.UnitState, error)
 }
 
 // Cluster is what the API server says of this node. Any error makes an attempt unknown.

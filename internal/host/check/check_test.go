@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 const writerArgument = "disk-write"
@@ -146,7 +146,7 @@ func TestOneLine(t *testing.T) {
 		"0123456789":  "0123456789",
 		"012345éééé":  "012345...",
 	} {
-		if got := plain.Line(text, 10); got != want {
+		if got := input.Line(text, 10); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // ServeDiskWrites is the child's side of a disk check. For each byte on requests it writes to dir, and
@@ -26,7 +26,7 @@ func ServeDiskWrites(dir string, requests io.Reader, answers io.Writer) error {
 		}
 		var answer string
 		if err := writeAndSync(dir); err != nil {
-			answer = plain.Line(cause(err).Error(), maxQuote)
+			answer = input.Line(cause(err).Error(), maxQuote)
 		}
 		if _, err := io.WriteString(answers, answer+"\n"); err != nil {
 			return fmt.Errorf("cannot answer a request: %w", err)

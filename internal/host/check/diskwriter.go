@@ -111,3 +111,6 @@ func (p *writerProcess) alive() bool {
 		return true
 	}
 }
+
+// DiskWriterCommand names this very program, even after an upgrade has replaced its file.
+func DiskWriterCommand() []string { return []string{"/proc/self/exe", "disk-write", "--"} }

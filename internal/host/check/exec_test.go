@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 func TestExec(t *testing.T) {
@@ -24,7 +24,7 @@ func TestExec(t *testing.T) {
 		"cat":                           "pass",
 		"yes | head -c 5000000; exit 1": "fail: y y y",
 	} {
-		if reason := expect(t, build(t, Env{}, "exec: {command: [sh, -c, %q, '$HOME; *']}", script), want); len(reason) > plain.LongestReason {
+		if reason := expect(t, build(t, Env{}, "exec: {command: [sh, -c, %q, '$HOME; *']}", script), want); len(reason) > input.LongestReason {
 			t.Errorf("%s: the reason has %d bytes", script, len(reason))
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // maxQuote bounds the bytes of a reason that may be another program's words.
@@ -17,20 +17,20 @@ type reasonError struct{ err error }
 
 func (e reasonError) Unwrap() error { return e.err }
 
-func (e reasonError) Error() string { return plain.Line(e.err.Error(), plain.LongestReason) }
+func (e reasonError) Error() string { return input.Line(e.err.Error(), input.LongestReason) }
 
 // A quoter repeats another program's words, which often hold a time, a count or a request's id.
 type quoter struct{ last string }
 
 // quote returns the words for the end of a reason. If they differ from the last only in words that have a digit, it keeps to those.
 func (q *quoter) quote(text string) string {
-	if text = plain.Line(text, plain.LongestReason); gist(text) != gist(q.last) {
+	if text = input.Line(text, input.LongestReason); gist(text) != gist(q.last) {
 		q.last = text
 	}
 	if q.last == "" {
 		return ""
 	}
-	return ": " + plain.Line(q.last, maxQuote)
+	return ": " + input.Line(q.last, maxQuote)
 }
 
 // forget is for when the fault has ended.
@@ -44,7 +44,7 @@ func gist(text string) string {
 		}
 	}
 	// Where a long text was cut depends on its numbers too.
-	return plain.Line(strings.Join(words, " "), maxQuote)
+	return input.Line(strings.Join(words, " "), maxQuote)
 }
 
 // cause is the kernel's own word, such as "connection refused", without the call, the path or the local port that Go puts before it.

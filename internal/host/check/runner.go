@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // rest is the least time between attempts, so that a slow check does not keep a core to itself.
@@ -63,7 +63,7 @@ func (r *Runner) reschedule(ctx context.Context, schedule decision.Schedule) (an
 	r.keepOnly(schedule.Checks)
 	for _, run := range r.runs {
 		if retimed {
-			wake.Signal(run.rescheduled)
+			background.Signal(run.rescheduled)
 		}
 	}
 	for _, c := range schedule.Checks {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
 // settle is how long a unit that systemd has restarted must stay up. One of Type=simple is active from each fork to its crash.
@@ -19,7 +19,7 @@ type systemdCheck struct {
 	unit    string
 	systemd Units
 	// last is the state at the attempt before, if there was one.
-	last *service.UnitState
+	last *systemd.UnitState
 }
 
 func newSystemd(c config.SystemdCheck, systemd Units) kind {
@@ -66,12 +66,12 @@ func (c *systemdCheck) attempt(ctx context.Context) error {
 	}
 }
 
-func isUp(state service.UnitState) bool {
+func isUp(state systemd.UnitState) bool {
 	return state.Active == "active" || state.Active == "reloading" || state.Active == "refreshing"
 }
 
 // looping is true at each point of a restart loop, so that the reason stays the same throughout.
-func (c *systemdCheck) looping(state service.UnitState) bool {
+func (c *systemdCheck) looping(state systemd.UnitState) bool {
 	switch {
 	case strings.HasPrefix(state.Sub, "auto-restart"):
 		return true

@@ -6,18 +6,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/host/service"
+	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
 type fakeUnits struct {
-	state service.UnitState
+	state systemd.UnitState
 	err   error
 }
 
-func (f *fakeUnits) State(context.Context, string) (service.UnitState, error) { return f.state, f.err }
+func (f *fakeUnits) State(context.Context, string) (systemd.UnitState, error) { return f.state, f.err }
 
 func TestSystemd(t *testing.T) {
-	type state = service.UnitState
+	type state = systemd.UnitState
 	const keys, looping = "systemd: {unit: a.service}", "fail: keeps ending and being restarted"
 	// A time to come is recent however slowly the test runs.
 	long, lately := monotonic()-time.Hour, monotonic()+time.Hour

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/host/service/syntax"
+	"github.com/nodeinit/nodeinit/internal/host/systemd/syntax"
 )
 
 // ArgsVariable is the variable that ends kubelet's command line in the drop-in.

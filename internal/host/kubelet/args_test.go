@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/host/service/syntax"
+	"github.com/nodeinit/nodeinit/internal/host/systemd/syntax"
 )
 
 func TestArgs(t *testing.T) {

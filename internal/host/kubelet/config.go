@@ -13,7 +13,7 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	kubejson "sigs.k8s.io/json"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // document is a config file's top level. Kubelet merges drop-ins as JSON merge
@@ -109,9 +109,9 @@ func decode(data []byte) (c kubeletconfig.KubeletConfiguration, err error) {
 }
 
 func readDocument(path string) (doc document, c kubeletconfig.KubeletConfiguration, err error) {
-	data, err := textfile.Read(path)
+	data, err := input.ReadFile(path)
 	if err == nil {
-		data, err = textfile.FirstDocument(data)
+		data, err = input.FirstDocument(data)
 	}
 	if err == nil && json.Unmarshal(data, &doc) != nil {
 		err = errors.New("it must be a mapping of keys to values")

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/host/service/syntax"
+	"github.com/nodeinit/nodeinit/internal/host/systemd/syntax"
 )
 
 // ErrStarting means that the process has not become kubelet yet, or has gone.

@@ -1,7 +1,6 @@
 package kubelet
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // tree writes files into a new directory. A name that ends in "/" is a directory.
@@ -123,7 +122,7 @@ func TestResolveRefuses(t *testing.T) {
 	dir := tree(t, map[string]string{
 		"empty": "# soon\n", "broken": "a: 1\nb: c: d\n", "list": "- 1", "typed": "maxPods: many", "kubeconfig": "kind: Config",
 		"effectless": "registerWithTaints: [{key: a}]", "comma": "registerWithTaints: [{key: a, value: 'b,c', effect: NoSchedule}]",
-		"huge": strings.Repeat("#", textfile.MaxSize+1), "d/1.conf": "podsPerCore: []",
+		"huge": strings.Repeat("#", input.MaxFileSize+1), "d/1.conf": "podsPerCore: []",
 	})
 	must(t, syscall.Mkfifo(dir+"/pipe", 0o644))
 	for flag, want := range map[string]string{
@@ -159,30 +158,6 @@ func TestCapacity(t *testing.T) {
 	}
 }
 
-func TestEC2(t *testing.T) {
-	for _, c := range []struct {
-		path, content string
-		want          bool
-	}{
-		{"sys/class/dmi/id/sys_vendor", "Amazon EC2\n", true},
-		{"sys/class/dmi/id/sys_vendor", "Google\n", false},
-		{"sys/hypervisor/uuid", "EC2E1916-9099-7CAF-FD21-012345ABCDEF\n", true},
-		{"run/cloud-init/cloud-id", "aws-china\n", true},
-		{"run/cloud-init/cloud-id", "azure\n", false},
-		{"usr/bin/nodeadm", "", true},
-		{"etc/eks/bootstrap.sh", "", true},
-	} {
-		root := t.TempDir()
-		path := filepath.Join(root, c.path)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(c.content), 0o644)); err != nil {
-			t.Fatal(err)
-		}
-		if got := EC2(root); got != c.want {
-			t.Errorf("%+v: got %t", c, got)
-		}
-	}
-}
-
 func TestPodsOnDisk(t *testing.T) {
 	dir := tree(t, map[string]string{"used/pods/a/": "", "used/pods/b/": "", "used/pods/lost+found/": "", "used/pods/note": "", "odd/pods": ""})
 	for name, want := range map[string]int{"used": 2, "new": 0} {
@@ -200,17 +175,6 @@ func TestStaticPods(t *testing.T) {
 	for path, want := range map[string]int{dir: 2, dir + "/a.yaml": 1, dir + "/absent": 0, "": 0} {
 		if got := (Settings{StaticPodPath: path}).StaticPods(); got != want {
 			t.Errorf("%q: got %d, want %d", path, got, want)
-		}
-	}
-}
-
-func TestBootstrapper(t *testing.T) {
-	for file, want := range map[string]string{
-		"usr/bin/nodeadm": "nodeadm", "lib/systemd/system/kops-configuration.service": "kops",
-		"opt/azure/containers/": "AKS", "usr/bin/kubeadm": "",
-	} {
-		if got := Bootstrapper(tree(t, map[string]string{file: ""})); got != want {
-			t.Errorf("%s: got %q, want %q", file, got, want)
 		}
 	}
 }

@@ -18,7 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 func listen(t *testing.T) net.Listener {
@@ -211,7 +211,7 @@ func TestProberReachesARealServer(t *testing.T) {
 		ReadinessProbe: &corev1.Probe{ProbeHandler: handler, TimeoutSeconds: 600},
 	})
 	changes := make(chan struct{}, 1)
-	p := New(func() { wake.Signal(changes) })
+	p := New(func() { background.Signal(changes) })
 	p.Follow(t.Context(), &node{ip: "127.0.0.1", containers: running("app-1")}, []*corev1.Pod{pod})
 	// On a busy machine a poll can run out of time, and nothing is serving until the next.
 	var serving []string

@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // FromSecret returns a pull secret's credentials for an image. Kubelet tries them before the node's.
@@ -36,7 +36,7 @@ func parseSecret(secret *corev1.Secret) ([]entry, error) {
 	case len(data) == 0:
 		return nil, fmt.Errorf("it has nothing under %s", corev1.DockerConfigJsonKey)
 	}
-	return parseConfigJSON(textfile.UTF8(data))
+	return parseConfigJSON(input.UTF8(data))
 }
 
 // findDockerConfig reads the first docker config that parses, even if that holds nothing: kubelet does not
@@ -64,7 +64,7 @@ func findDockerConfig(s Sources, top string) ([]entry, error) {
 }
 
 func readDockerConfig(path string) ([]entry, error) {
-	data, err := textfile.Read(path)
+	data, err := input.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	protocol "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // answer is what a plugin said, and for which repositories and how long that holds.
@@ -74,7 +74,7 @@ func environment(kubelet []string, p provider) []string {
 func runGroup(cmd *exec.Cmd) ([]byte, error) {
 	// On a dead mount it is this call that hangs, and not the vfork, which would stop all of nodeinit.
 	if _, err := os.Stat(cmd.Path); err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, textfile.WithoutPath(err))
+		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, input.WithoutPath(err))
 	}
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
@@ -88,7 +88,7 @@ func runGroup(cmd *exec.Cmd) ([]byte, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = kill
 	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, textfile.WithoutPath(err))
+		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, input.WithoutPath(err))
 	}
 	output, err := io.ReadAll(io.LimitReader(stdout, maxSize+1))
 	if len(output) > maxSize {

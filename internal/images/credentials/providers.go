@@ -10,7 +10,7 @@ import (
 
 	kubeletconfig "k8s.io/kubelet/config/v1"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 const (
@@ -50,11 +50,11 @@ func readProviders(path string) ([]provider, error) {
 
 func providerFiles(path string) ([]string, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return []string{path}, textfile.WithoutPath(err)
+		return []string{path}, input.WithoutPath(err)
 	}
 	items, err := os.ReadDir(path)
 	if err != nil {
-		return nil, textfile.WithoutPath(err)
+		return nil, input.WithoutPath(err)
 	}
 	var files []string
 	for _, item := range items {
@@ -69,7 +69,7 @@ func providerFiles(path string) ([]string, error) {
 }
 
 func appendProviders(all []provider, path string) ([]provider, error) {
-	data, err := textfile.Read(path)
+	data, err := input.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func knownVersion(group, apiVersion string) bool {
 }
 
 func toJSON(data []byte) ([]byte, error) {
-	out, err := textfile.FirstDocument(data)
+	out, err := input.FirstDocument(data)
 	if err == nil {
 		return out, nil
 	}

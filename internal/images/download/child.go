@@ -169,3 +169,6 @@ type Pipes struct {
 	io.Reader
 	io.WriteCloser
 }
+
+// Command starts this very program as the child, even after an upgrade has replaced its file.
+func Command() []string { return []string{"/proc/self/exe", "download"} }

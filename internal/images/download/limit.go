@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 const (
@@ -34,7 +34,7 @@ func (p place) before(other place) bool {
 
 // A limit shares out what one registry will take.
 type limit struct {
-	wake.Guard
+	background.Guard
 	// layers is for those with ranges. Each layer under way has a buffer.
 	streams, layers, smallLayers queue
 	// pause is the registry's last 429, which holds until notBefore.
@@ -75,7 +75,7 @@ func (l *limit) take(ctx context.Context, q *queue, at place, notBefore time.Dur
 	l.Change(func() { q.waiting = append(q.waiting, &at) })
 	defer l.Change(func() { q.waiting = slices.DeleteFunc(q.waiting, func(p *place) bool { return p == &at }) })
 	if notBefore > 0 {
-		wake.After(ctx, notBefore)
+		background.Sleep(ctx, notBefore)
 	}
 	if err := l.Await(ctx, func() bool {
 		ahead := slices.DeleteFunc(slices.Clone(q.waiting), func(p *place) bool { return !p.before(at) })
@@ -106,7 +106,7 @@ func (l *limit) awaitPause(ctx context.Context) error {
 	if left.RetryAfter > longestPause {
 		return &left
 	}
-	if left.RetryAfter > 0 && !wake.After(ctx, left.RetryAfter) {
+	if left.RetryAfter > 0 && !background.Sleep(ctx, left.RetryAfter) {
 		return context.Cause(ctx)
 	}
 	return nil

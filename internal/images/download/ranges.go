@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 const (
@@ -40,7 +40,7 @@ func rangeSize(layers []Layer, atCDN bool) int64 {
 
 // A layer is what has been downloaded of one. It outlasts a transfer, so that giving way to another image loses nothing.
 type layer struct {
-	wake.Guard
+	background.Guard
 	oci.Descriptor
 	parts []*part
 	// stored is how much has been passed to the content store.

@@ -13,7 +13,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/errdefs"
 
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 // One stream reads a layer from its start, as containerd's would, and writes it to the content store. Ranges only help it:
@@ -151,7 +151,7 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 		if t.closeOwn(); !t.limit.heed(err) {
 			failures++
 		}
-		if failures == streamTries || !wake.After(ctx, 200*time.Millisecond) {
+		if failures == streamTries || !background.Sleep(ctx, 200*time.Millisecond) {
 			return filled, err
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 // These put back in the queue an image that has been given up, or has gone.
@@ -22,19 +22,19 @@ const (
 
 // requeue gives a job that has ended a new start.
 func (j *job) requeue() {
-	j.State, j.Finished, j.failures, j.names = prepull.Queued, time.Time{}, map[fault]int{}, nil
+	j.State, j.Finished, j.failures, j.names = api.PullQueued, time.Time{}, map[fault]int{}, nil
 }
 
 // giveUp notes when a held node may try again. That is no sooner than a registry has asked.
 func (j *job) giveUp(reason string, retryAfter time.Duration) {
 	pause := min(firstRevival<<min(j.givenUp, 10), longestRevival)
-	j.State, j.Finished, j.Error, j.givenUp = prepull.Failed, time.Now(), reason, j.givenUp+1
+	j.State, j.Finished, j.Error, j.givenUp = api.PullFailed, time.Now(), reason, j.givenUp+1
 	j.notBefore, j.reviveAt = time.Now().Add(retryAfter), time.Now().Add(pause/2+rand.N(pause))
 }
 
 // revivable leaves out a name that is no reference and a pattern that has matched no file, which were never tried.
 func (j *job) revivable() bool {
-	return j.State == prepull.Failed && j.givenUp > 0 && !j.as.Reason.ForWorkload() && (j.wanted || j.Archive || j.sandbox)
+	return j.State == api.PullFailed && j.givenUp > 0 && !j.as.Reason.ForWorkload() && (j.wanted || j.Archive || j.sandbox)
 }
 
 // Retry queues each failed image again.
@@ -66,7 +66,7 @@ func (p *Puller) reviveDue() (pauses []time.Duration) {
 
 // followRestarts looks for the images again after each restart of containerd, which may have been to mount a disk over its directory.
 func (p *Puller) followRestarts(ctx context.Context) {
-	for last := p.images.instance(); wake.After(ctx, restartPoll); {
+	for last := p.images.instance(); background.Sleep(ctx, restartPoll); {
 		// At rest, kubelet is in charge of the images.
 		for !p.wanted().Pins.Keep {
 			select {

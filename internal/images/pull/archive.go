@@ -19,8 +19,8 @@ import (
 	"github.com/distribution/reference"
 	"google.golang.org/grpc"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/wake"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 )
 
 // archiveLabel names the file that an image came from, so that a later boot need not read that again.
@@ -48,7 +48,7 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 		counted := &countingReader{Reader: file}
 		read := func(context.Context) usage {
 			done := min(counted.count.Load(), info.Size())
-			return usage{prepull.Progress{Downloaded: done, Size: info.Size()}, info.Size(), growth * (info.Size() - done)}
+			return usage{api.Progress{Downloaded: done, Size: info.Size()}, info.Size(), growth * (info.Size() - done)}
 		}
 		dir, err := imageDir(ctx, conn)
 		if err != nil {
@@ -157,7 +157,7 @@ func (r *Runtime) awaitVisible(ctx context.Context, names []string) error {
 			return err
 		case visible:
 			names = names[1:]
-		case time.Now().After(deadline) || !wake.After(ctx, 10*time.Millisecond):
+		case time.Now().After(deadline) || !background.Sleep(ctx, 10*time.Millisecond):
 			return fmt.Errorf("containerd has imported %s, but does not show it to kubelet; see journalctl -u containerd", names[0])
 		}
 	}

@@ -9,16 +9,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // attempt pulls or imports once and records the outcome, which frees the job's slot.
 func (p *Puller) attempt(ctx context.Context, j *job) {
 	p.mu.Lock()
-	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, forPod: j.priority() == plan.ForPod && !p.opts.Foreground, foreground: p.opts.Foreground, downloader: p.downloader}
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, forPod: j.priority() == prepull.ForPod && !p.opts.Foreground, foreground: p.opts.Foreground, downloader: p.downloader}
 	keyring, secrets, given := p.keyring, j.secrets, len(j.secrets)
 	if t.layersOnly = j.LayersOnly; t.layersOnly {
 		secrets = slices.Concat(j.layerSecrets, secrets)
@@ -31,7 +31,7 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		j.Progress, j.missing = now.Progress, max(j.missing, now.missing)
 		return p.checkPendingSize(j)
 	}
-	t.pulledBy = func(engine prepull.Engine, reason string) {
+	t.pulledBy = func(engine api.Engine, reason string) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		j.Engine, j.EngineReason = engine, reason
@@ -42,9 +42,9 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		case err != nil:
 			p.fail(ctx, j, classifyImport(err), describe(err), 0)
 		case present:
-			p.finish(ctx, j, prepull.Present, names...)
+			p.finish(ctx, j, api.PullPresent, names...)
 		default:
-			p.finish(ctx, j, prepull.Pulled, names...)
+			p.finish(ctx, j, api.Pulled, names...)
 		}
 		return
 	}
@@ -53,9 +53,9 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 	t.auths, lookupErr = p.lookUpCredentials(ctx, keyring, secrets, t.name)
 	switch err := p.images.pull(ctx, t); {
 	case err == nil && t.layersOnly:
-		p.finish(ctx, j, prepull.Pulled)
+		p.finish(ctx, j, api.Pulled)
 	case err == nil:
-		p.finish(ctx, j, prepull.Pulled, t.name)
+		p.finish(ctx, j, api.Pulled, t.name)
 	// Kubelet is about to pull it anyway.
 	case t.layersOnly:
 		p.fail(ctx, j, hopeless, describe(errors.Join(lookupErr, err)), 0)
@@ -70,7 +70,7 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		if p.keyring != keyring || len(j.secrets) != given {
 			j.retryIfDenied()
 		} else if j.refused && !t.layersOnly && len(j.layerSecrets) > 0 {
-			j.State, j.Finished, j.notBefore = prepull.Queued, time.Time{}, time.Time{}
+			j.State, j.Finished, j.notBefore = api.PullQueued, time.Time{}, time.Time{}
 		}
 		return true
 	})
@@ -83,7 +83,7 @@ func (p *Puller) checkPendingSize(j *job) error {
 	}
 	var total int64
 	for _, other := range p.jobs {
-		if other.Reason == plan.PendingPod && other.State != prepull.Failed {
+		if other.Reason == api.ForPendingPod && other.State != api.PullFailed {
 			total += other.missing
 		}
 	}
@@ -94,7 +94,9 @@ func (p *Puller) checkPendingSize(j *job) error {
 }
 
 // isGuess reports whether only a pod that is still pending wants the image.
-func (j *job) isGuess() bool { return j.as.Reason == plan.PendingPod && j.as.Priority == plan.ForLater }
+func (j *job) isGuess() bool {
+	return j.as.Reason == api.ForPendingPod && j.as.Priority == prepull.ForLater
+}
 
 // lookUpCredentials puts a pod's secrets before the node's own credentials, as kubelet does.
 func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Keyring, secrets []string, image string) ([]credentials.Auth, error) {
@@ -115,7 +117,7 @@ func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Key
 	return append(auths, found...), errors.Join(append(errs, err)...)
 }
 
-func (p *Puller) finish(ctx context.Context, j *job, state prepull.State, names ...string) {
+func (p *Puller) finish(ctx context.Context, j *job, state api.PullState, names ...string) {
 	// If it was present too: an earlier nodeinit may have left a part of it.
 	if len(names) > 0 {
 		p.images.discard(ctx, j.Image)
@@ -127,12 +129,12 @@ func (p *Puller) finish(ctx context.Context, j *job, state prepull.State, names 
 		}
 		j.requeueIfImageIsWanted()
 	})
-	wake.Signal(p.repin)
+	background.Signal(p.repin)
 	// The journal gets nothing of a workload's spec.
 	if s.Reason.ForWorkload() || !s.State.Final() {
 		return
 	}
-	if state == prepull.Present {
+	if state == api.PullPresent {
 		p.opts.Log.Info("image present", "image", s.Image)
 		return
 	}
@@ -144,7 +146,7 @@ func (p *Puller) finish(ctx context.Context, j *job, state prepull.State, names 
 func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, retryAfter time.Duration) {
 	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
 	if ctx.Err() != nil {
-		p.set(j, func() { j.State, j.Error = prepull.Queued, "" })
+		p.set(j, func() { j.State, j.Error = api.PullQueued, "" })
 		return
 	}
 	p.mu.Lock()
@@ -166,7 +168,7 @@ func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, re
 		return
 	}
 	p.set(j, func() {
-		j.State, j.notBefore, j.Error = prepull.Queued, time.Now().Add(pause), reason
+		j.State, j.notBefore, j.Error = api.PullQueued, time.Now().Add(pause), reason
 		if kind == interrupted {
 			j.Attempts--
 		}

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 const (
@@ -32,7 +32,7 @@ type Threshold struct {
 
 // usage is how far a pull has come. missing is the size of the layers that are not unpacked, and toWrite what they have yet to take on the disk.
 type usage struct {
-	prepull.Progress
+	api.Progress
 	missing, toWrite int64
 }
 

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
 	"github.com/nodeinit/nodeinit/internal/images/download"
 )
@@ -70,7 +70,7 @@ func (p *imagePull) run(ctx context.Context) error {
 	d, err := p.openDownload(ctx, settings)
 	if err == nil {
 		defer d.Close()
-		p.pulledBy(prepull.OwnEngine, "")
+		p.pulledBy(api.OwnEngine, "")
 		var layers []download.Layer
 		if layers, err = d.Resolve(ctx); err == nil {
 			p.meter.follow(layers)
@@ -97,7 +97,7 @@ func (p *imagePull) leaveToCRI(ctx context.Context, why error) error {
 		return why
 	}
 	p.meter.download.Store(nil)
-	p.pulledBy(prepull.CRI, describe(why))
+	p.pulledBy(api.CRIEngine, describe(why))
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 // Two hundred nodes want 8 images each at the same instant, from a registry that serves 10 pulls a second.
@@ -35,7 +35,7 @@ func TestAFleetBacksOffAndFinishes(t *testing.T) {
 		pass(30 * time.Minute)
 		for _, p := range fleet {
 			for _, s := range p.Statuses() {
-				if s.State != prepull.Pulled {
+				if s.State != api.Pulled {
 					t.Fatalf("got %+v", s)
 				}
 			}

@@ -11,7 +11,7 @@ import (
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 )
 
@@ -65,7 +65,7 @@ func releases(want prepull.Pins) func(image string) bool {
 func normalized(refs []string) map[string]bool {
 	names := map[string]bool{}
 	for _, ref := range refs {
-		name, _ := plan.Normalize(ref) // What cannot be read was never pulled.
+		name, _ := pods.NormalizeImage(ref) // What cannot be read was never pulled.
 		names[name] = true
 	}
 	return names

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // A pre-pull must make nothing later. So a pull runs only while there is none of a higher priority. Otherwise it keeps
@@ -24,18 +24,18 @@ type turn struct {
 
 // steer gives and ends turns. It runs under the lock, after each change.
 func (p *Puller) steer() {
-	first, ahead := plan.ForLater, ""
+	first, ahead := prepull.ForLater, ""
 	if p.othersPull {
-		first, ahead = plan.ForPod, "kubelet's pulls"
+		first, ahead = prepull.ForPod, "kubelet's pulls"
 	}
 	for _, j := range p.jobs {
-		if j.priority() < first && (j.State == prepull.Pulling || j.startable() && !j.notBefore.After(time.Now())) {
+		if j.priority() < first && (j.State == api.Pulling || j.startable() && !j.notBefore.After(time.Now())) {
 			first, ahead = j.priority(), j.Image
 		}
 	}
 	for _, j := range p.jobs {
 		switch {
-		case j.State != prepull.Pulling || j.Archive:
+		case j.State != api.Pulling || j.Archive:
 		case j.priority() > first && !p.opts.Foreground:
 			if j.Error = "waiting for " + ahead; j.turn.end != nil {
 				j.turn.end()
@@ -43,14 +43,14 @@ func (p *Puller) steer() {
 		case j.turn.end == nil || j.turn.Err() != nil:
 			j.turn.Context, j.turn.end = context.WithCancel(context.Background())
 			j.Error = ""
-			wake.Signal(j.turnBegun)
+			background.Signal(j.turnBegun)
 		}
 	}
 }
 
-func (j *job) priority() plan.Priority {
+func (j *job) priority() prepull.Priority {
 	if j.sandbox {
-		return plan.ForRelease
+		return prepull.ForRelease
 	}
 	return j.as.Priority
 }
@@ -85,7 +85,7 @@ func within(ctx, turn context.Context, work func(context.Context) error) error {
 func (p *Puller) followOthers(ctx context.Context) {
 	for {
 		p.mu.Lock()
-		matters := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.State == prepull.Pulling && j.priority() == plan.ForLater })
+		matters := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.State == api.Pulling && j.priority() == prepull.ForLater })
 		p.mu.Unlock()
 		pull := matters && p.images.othersPull(ctx)
 		p.update(func() bool {

@@ -7,7 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 )
 
 const ms = time.Millisecond
@@ -16,7 +17,7 @@ const ms = time.Millisecond
 func ranked(refs ...string) Want {
 	want := wanting(refs...)
 	for i, image := range want.Images {
-		want.Images[i].Priority = map[string]plan.Priority{"pod": plan.ForPod, "later": plan.ForLater}[image.Ref]
+		want.Images[i].Priority = map[string]prepull.Priority{"pod": prepull.ForPod, "later": prepull.ForLater}[image.Ref]
 	}
 	return want
 }
@@ -91,9 +92,9 @@ func TestAGuessThatWasGivenUpIsPulledWhenItsPodComes(t *testing.T) {
 			return nil
 		}}
 		p, _ := f.run(t, Options{})
-		for _, priority := range []plan.Priority{plan.ForLater, plan.ForPod} {
+		for _, priority := range []prepull.Priority{prepull.ForLater, prepull.ForPod} {
 			want := wanting("app")
-			want.Images[0].Reason, want.Images[0].Priority = plan.PendingPod, priority
+			want.Images[0].Reason, want.Images[0].Priority = api.ForPendingPod, priority
 			p.Follow(want)
 			pass(time.Minute)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/images/download"
 )
 
@@ -54,7 +54,7 @@ func (m *pullMeter) read(ctx context.Context) usage {
 	if len(m.pending) > 0 && arrived >= m.pending[0].Size {
 		toWrite -= (growth - 1) * m.pending[0].Size
 	}
-	return usage{prepull.Progress{Size: m.size, Downloaded: m.size - pending + arrived}, pending, toWrite}
+	return usage{api.Progress{Size: m.size, Downloaded: m.size - pending + arrived}, pending, toWrite}
 }
 
 // arrived counts what has been downloaded of the pending layers.

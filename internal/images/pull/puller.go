@@ -11,11 +11,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
 	"github.com/nodeinit/nodeinit/internal/images/download"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 // Options configures a Puller. The zero value pulls one image at a time, in silence.
@@ -59,7 +60,7 @@ type task struct {
 	layersOnly bool
 	// progress fails if the pull must stop.
 	progress func(usage) error
-	pulledBy func(prepull.Engine, string)
+	pulledBy func(api.Engine, string)
 }
 
 // imageService is what a Puller needs of containerd.
@@ -103,7 +104,7 @@ type Puller struct {
 }
 
 type job struct {
-	prepull.Status
+	api.Pull
 	// rank orders the queue. Those that Want did not ask for have 0.
 	rank                  int
 	sandbox               bool
@@ -114,7 +115,7 @@ type job struct {
 	missing int64
 	// wanted says that Want asks for it now, as says how, and after names the check that it waits for.
 	wanted    bool
-	as        plan.Pull
+	as        prepull.Pull
 	after     string
 	turn      turn
 	turnBegun chan struct{}
@@ -173,21 +174,21 @@ func (p *Puller) Follow(want Want) {
 		if slices.ContainsFunc(keptLayers, func(j *job) bool { return !j.keepsLayers() }) {
 			p.sweepAt = time.Now().Add(leftoversLife)
 		}
-		wake.Signal(p.repin)
-		wake.Signal(p.unsettled)
-		wake.Signal(p.lookForOthers)
+		background.Signal(p.repin)
+		background.Signal(p.unsettled)
+		background.Signal(p.lookForOthers)
 		return true
 	})
 }
 
 func (j *job) wantAs(image prepull.Image) {
 	// The limit for pending pods does not hold for one that has come.
-	if j.isGuess() && image.Priority == plan.ForPod && j.State == prepull.Failed && j.givenUp > 0 && !j.refused {
+	if j.isGuess() && image.Priority == prepull.ForPod && j.State == api.PullFailed && j.givenUp > 0 && !j.refused {
 		j.requeue()
 	}
 	j.wanted, j.as = true, image.Pull
 	// A pod that comes for an image does not change why that was pulled.
-	if !j.sandbox && (j.Reason == "" || image.Reason != plan.BoundPod) {
+	if !j.sandbox && (j.Reason == "" || image.Reason != api.ForBoundPod) {
 		j.Reason = image.Reason
 	}
 	j.requeueIfImageIsWanted()
@@ -197,26 +198,26 @@ func (j *job) wantAs(image prepull.Image) {
 		j.retryIfDenied()
 	}
 	arrived := len(image.LayerSecrets) > 0 && !slices.Equal(image.LayerSecrets, j.layerSecrets)
-	if j.layerSecrets = image.LayerSecrets; arrived && j.refused && (j.State == prepull.Queued || j.State == prepull.Failed) {
-		j.State, j.Finished, j.notBefore = prepull.Queued, time.Time{}, time.Time{}
+	if j.layerSecrets = image.LayerSecrets; arrived && j.refused && (j.State == api.PullQueued || j.State == api.PullFailed) {
+		j.State, j.Finished, j.notBefore = api.PullQueued, time.Time{}, time.Time{}
 	}
 }
 
 // onlyForPod reports whether all that can be done for the image is to download its layers for a bound pod.
 func (j *job) onlyForPod() bool {
-	return !j.sandbox && (j.as.Reason == plan.BoundPod || j.refused && len(j.layerSecrets) > 0)
+	return !j.sandbox && (j.as.Reason == api.ForBoundPod || j.refused && len(j.layerSecrets) > 0)
 }
 
 // requeueIfImageIsWanted is for an image that was only a bound pod's when its download began.
 func (j *job) requeueIfImageIsWanted() {
-	if j.LayersOnly && j.State.Final() && j.wanted && j.as.Reason != plan.BoundPod && !j.refused {
+	if j.LayersOnly && j.State.Final() && j.wanted && j.as.Reason != api.ForBoundPod && !j.refused {
 		j.requeue()
 	}
 }
 
 func (p *Puller) noteUse() {
 	for _, ref := range p.want.InUse {
-		if j := p.byImage[plan.Canonical(ref)]; j != nil {
+		if j := p.byImage[pods.CanonicalImage(ref)]; j != nil {
 			j.Used = true
 		}
 	}
@@ -224,22 +225,22 @@ func (p *Puller) noteUse() {
 
 // keepsLayers reports whether the job's lease must outlast it, until kubelet has made the image.
 func (j *job) keepsLayers() bool {
-	return j.wanted && j.LayersOnly && j.State == prepull.Pulled && j.onlyForPod()
+	return j.wanted && j.LayersOnly && j.State == api.Pulled && j.onlyForPod()
 }
 
 func (j *job) unwanted() bool { return !j.wanted && !j.Archive && !j.sandbox }
 
 func (j *job) startable() bool {
-	return j.State == prepull.Queued && !j.unwanted() && (j.after == "" || j.sandbox)
+	return j.State == api.PullQueued && !j.unwanted() && (j.after == "" || j.sandbox)
 }
 
 // stopUnwanted ends the attempts of the jobs that are no longer wanted, and drops those that have none.
 func (p *Puller) stopUnwanted() {
 	p.jobs = slices.DeleteFunc(p.jobs, func(j *job) bool {
-		if j.unwanted() && j.State == prepull.Pulling {
+		if j.unwanted() && j.State == api.Pulling {
 			j.stop()
 		}
-		if !j.unwanted() || j.State != prepull.Queued {
+		if !j.unwanted() || j.State != api.PullQueued {
 			return false
 		}
 		if delete(p.byImage, j.Image); !j.Started.IsZero() {
@@ -250,7 +251,7 @@ func (p *Puller) stopUnwanted() {
 }
 
 func (j *job) waitFor(check string) {
-	if j.State == prepull.Queued && check != j.after {
+	if j.State == api.PullQueued && check != j.after {
 		if j.Error = ""; check != "" {
 			j.Error = "waiting for check " + check
 		}
@@ -260,10 +261,10 @@ func (j *job) waitFor(check string) {
 
 // jobFor finds or adds an image's job. One whose name cannot be read has failed.
 func (p *Puller) jobFor(ref string) *job {
-	name, err := plan.Normalize(ref)
-	status := prepull.Status{Image: name, State: prepull.Queued}
+	name, err := pods.NormalizeImage(ref)
+	status := api.Pull{Image: name, State: api.PullQueued}
 	if err != nil {
-		status = prepull.Status{Image: printable(ref), State: prepull.Failed, Finished: time.Now(), Error: printable(err.Error())}
+		status = api.Pull{Image: printable(ref), State: api.PullFailed, Finished: time.Now(), Error: printable(err.Error())}
 	}
 	if p.byImage[status.Image] == nil {
 		p.byImage[status.Image] = p.add(status)
@@ -271,28 +272,28 @@ func (p *Puller) jobFor(ref string) *job {
 	return p.byImage[status.Image]
 }
 
-func (p *Puller) add(status prepull.Status) *job {
-	j := &job{Status: status, failures: map[fault]int{}, turnBegun: make(chan struct{}, 1)}
+func (p *Puller) add(status api.Pull) *job {
+	j := &job{Pull: status, failures: map[fault]int{}, turnBegun: make(chan struct{}, 1)}
 	p.jobs = append(p.jobs, j)
 	return j
 }
 
 // retryIfDenied is for when there may be new credentials.
 func (j *job) retryIfDenied() {
-	if j.failures[denied] > 0 && (j.State == prepull.Queued || j.State == prepull.Failed || j.State == prepull.Pulled && j.LayersOnly) {
-		j.State, j.Finished, j.notBefore, j.failures[denied], j.refused = prepull.Queued, time.Time{}, time.Time{}, 0, false
+	if j.failures[denied] > 0 && (j.State == api.PullQueued || j.State == api.PullFailed || j.State == api.Pulled && j.LayersOnly) {
+		j.State, j.Finished, j.notBefore, j.failures[denied], j.refused = api.PullQueued, time.Time{}, time.Time{}, 0, false
 	}
 }
 
 // Statuses returns every image's status, in the order in which they were first wanted.
-func (p *Puller) Statuses() []prepull.Status {
+func (p *Puller) Statuses() []api.Pull {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all := make([]prepull.Status, 0, len(p.jobs))
+	all := make([]api.Pull, 0, len(p.jobs))
 	for _, j := range p.jobs {
 		// nodeinit has had nothing to do with such an image.
-		if j.Reason != plan.BoundPod || j.State != prepull.Present {
-			all = append(all, j.Status)
+		if j.Reason != api.ForBoundPod || j.State != api.PullPresent {
+			all = append(all, j.Pull)
 		}
 	}
 	return all
@@ -315,7 +316,7 @@ func (p *Puller) update(change func() bool) {
 	}
 	p.mu.Unlock()
 	if changed {
-		wake.Signal(p.wake)
+		background.Signal(p.wake)
 		p.changed()
 	}
 }
@@ -327,10 +328,10 @@ func (p *Puller) changed() {
 }
 
 // set is update for a change that always counts. It returns the job's new status.
-func (p *Puller) set(j *job, change func()) (s prepull.Status) {
+func (p *Puller) set(j *job, change func()) (s api.Pull) {
 	p.update(func() bool {
 		change()
-		s = j.Status
+		s = j.Pull
 		return true
 	})
 	return s

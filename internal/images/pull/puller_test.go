@@ -19,7 +19,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 )
 
@@ -118,7 +119,7 @@ func (f *fakeImages) run(t *testing.T, o Options, refs ...string) (p *Puller, st
 func wanting(refs ...string) Want {
 	want := Want{List: prepull.List{Start: true, Pins: prepull.Pins{Keep: true}}}
 	for _, ref := range refs {
-		want.Images = append(want.Images, prepull.Image{Pull: plan.Pull{Ref: ref}})
+		want.Images = append(want.Images, prepull.Image{Pull: prepull.Pull{Ref: ref}})
 	}
 	return want
 }
@@ -137,14 +138,14 @@ func TestPullsInOrderOnceEachWithinTheLimit(t *testing.T) {
 		pass(time.Minute)
 
 		at := func(s int) time.Time { return f.start.Add(time.Duration(s) * time.Second) }
-		_, invalid := plan.Normalize("Bad")
-		want := []prepull.Status{
-			{Image: "docker.io/library/a:latest", State: prepull.Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
-			{Image: "docker.io/library/present:latest", State: prepull.Present, Finished: at(0)},
-			{Image: "Bad", State: prepull.Failed, Finished: at(0), Error: invalid.Error()},
-			{Image: "docker.io/library/b:latest", State: prepull.Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
-			{Image: "docker.io/library/c:latest", State: prepull.Pulled, Attempts: 1, Started: at(1), Finished: at(2)},
-			{Image: "docker.io/library/d:latest", State: prepull.Pulled, Attempts: 1, Started: at(60), Finished: at(61)},
+		_, invalid := pods.NormalizeImage("Bad")
+		want := []api.Pull{
+			{Image: "docker.io/library/a:latest", State: api.Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
+			{Image: "docker.io/library/present:latest", State: api.PullPresent, Finished: at(0)},
+			{Image: "Bad", State: api.PullFailed, Finished: at(0), Error: invalid.Error()},
+			{Image: "docker.io/library/b:latest", State: api.Pulled, Attempts: 1, Started: at(0), Finished: at(1)},
+			{Image: "docker.io/library/c:latest", State: api.Pulled, Attempts: 1, Started: at(1), Finished: at(2)},
+			{Image: "docker.io/library/d:latest", State: api.Pulled, Attempts: 1, Started: at(60), Finished: at(61)},
 		}
 		if diff := cmp.Diff(want, p.Statuses()); diff != "" {
 			t.Error(diff)
@@ -173,11 +174,11 @@ func TestWaitsForContainerdWithoutSpendingAttempts(t *testing.T) {
 			var changes atomic.Int64
 			p, _ := f.run(t, Options{Changed: func() { changes.Add(1) }}, "a")
 			pass(20 * time.Second)
-			if s := p.Statuses()[0]; s.State != prepull.Queued || !strings.HasPrefix(s.Error, "waiting for containerd") || changes.Load() != 3 {
+			if s := p.Statuses()[0]; s.State != api.PullQueued || !strings.HasPrefix(s.Error, "waiting for containerd") || changes.Load() != 3 {
 				t.Errorf("%v: got %+v after %d changes", down, s, changes.Load())
 			}
 			pass(time.Minute)
-			if s := p.Statuses()[0]; s.State != prepull.Pulled || s.Attempts != 1 || s.Error != "" || f.pulls["a"][0] > upAt+50*time.Millisecond {
+			if s := p.Statuses()[0]; s.State != api.Pulled || s.Attempts != 1 || s.Error != "" || f.pulls["a"][0] > upAt+50*time.Millisecond {
 				t.Errorf("%v: got %+v, pulled at %v", down, s, f.pulls["a"])
 			}
 		})
@@ -208,7 +209,7 @@ func TestARestartOfContainerdCostsNoAttempt(t *testing.T) {
 		f := &fakeImages{down: restarting, fail: func(_ string, at time.Duration) error { return restarting(at) }}
 		p, _ := f.run(t, Options{}, "a")
 		pass(2 * time.Hour)
-		if s := p.Statuses()[0]; s.State != prepull.Pulled || s.Attempts != 1 || len(f.pulls["a"]) != 2 {
+		if s := p.Statuses()[0]; s.State != api.Pulled || s.Attempts != 1 || len(f.pulls["a"]) != 2 {
 			t.Errorf("got %+v, pulled at %v", s, f.pulls["a"])
 		}
 	})
@@ -236,7 +237,7 @@ func TestBudgetsByKindOfError(t *testing.T) {
 			p, _ := f.run(t, Options{}, "a")
 			pass(time.Hour)
 			starts := f.pulls["a"]
-			if s := p.Statuses()[0]; s.State != prepull.Failed || s.Error != tc.text || s.Finished.IsZero() || len(starts) != tc.pulls {
+			if s := p.Statuses()[0]; s.State != api.PullFailed || s.Error != tc.text || s.Finished.IsZero() || len(starts) != tc.pulls {
 				t.Fatalf("%s: got %+v after %d pulls, want %d", tc.text, s, len(starts), tc.pulls)
 			}
 			for i := range min(len(starts)-1, 3) {
@@ -269,11 +270,11 @@ func TestAnImageThatBacksOffHoldsNoSlot(t *testing.T) {
 		}}
 		p, _ := f.run(t, Options{Concurrency: 1}, "a", "b")
 		pass(2 * time.Second)
-		if s := p.Statuses(); s[0].State != prepull.Queued || s[0].Error == "" || s[1].State != prepull.Pulled {
+		if s := p.Statuses(); s[0].State != api.PullQueued || s[0].Error == "" || s[1].State != api.Pulled {
 			t.Errorf("got %+v", s)
 		}
 		pass(time.Minute)
-		if s := p.Statuses()[0]; s.State != prepull.Pulled || s.Attempts != 2 || s.Error != "" || !s.Started.Equal(f.start) {
+		if s := p.Statuses()[0]; s.State != api.Pulled || s.Attempts != 2 || s.Error != "" || !s.Started.Equal(f.start) {
 			t.Errorf("got %+v", s)
 		}
 	})
@@ -285,7 +286,7 @@ func TestStoppingIsNoFailure(t *testing.T) {
 		p, stop := f.run(t, Options{}, "a", "b")
 		pass(time.Millisecond)
 		stop()
-		if s := p.Statuses(); s[0].State != prepull.Queued || s[0].Error != "" || s[1].Attempts != 0 || time.Since(f.start) != time.Millisecond {
+		if s := p.Statuses(); s[0].State != api.PullQueued || s[0].Error != "" || s[1].Attempts != 0 || time.Since(f.start) != time.Millisecond {
 			t.Errorf("got %+v after %v", s, time.Since(f.start))
 		}
 	})
@@ -298,7 +299,7 @@ func TestChangedMayReadTheStatuses(t *testing.T) {
 		p = newPuller(&fakeImages{pulls: map[string][]time.Duration{}, pinned: map[string]bool{}}, Options{Changed: func() { last.Store(p.Statuses()[0].State) }})
 		p.Follow(wanting("a"))
 		go p.Run(t.Context())
-		if pass(time.Minute); last.Load() != prepull.Pulled {
+		if pass(time.Minute); last.Load() != api.Pulled {
 			t.Errorf("the last change showed %v", last.Load())
 		}
 	})
@@ -344,7 +345,7 @@ func TestArchivesComeFirstAndPinsFollowThePods(t *testing.T) {
 		p, _ := f.run(t, Options{Archives: []string{dir + "/*.tar", dir + "/*.zst"}, Sandbox: true}, "a", "present")
 		pass(time.Minute)
 		f.wantPulls(t, map[string][]time.Duration{"a.tar": {0}, "pause": {time.Second}, "a": {time.Second}})
-		if s := p.Statuses()[3]; !p.Done() || s.State != prepull.Failed || !strings.Contains(s.Error, "no file matches") {
+		if s := p.Statuses()[3]; !p.Done() || s.State != api.PullFailed || !strings.Contains(s.Error, "no file matches") {
 			t.Errorf("got %+v", s)
 		}
 		for _, step := range []struct {
@@ -377,7 +378,7 @@ func TestNewCredentialsReviveADeniedImage(t *testing.T) {
 		want := wanting("private")
 		want.Credentials.RootDir = "/kubelet"
 		p.Follow(want)
-		if pass(time.Second); p.Statuses()[0].State != prepull.Pulled {
+		if pass(time.Second); p.Statuses()[0].State != api.Pulled {
 			t.Errorf("got %+v", p.Statuses())
 		}
 	})

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/wake"
 )
 
 const (
@@ -73,18 +73,18 @@ func (p *Puller) Run(ctx context.Context) {
 		}
 		downSince = time.Time{}
 		if present {
-			p.finish(ctx, j, prepull.Present, j.Image)
+			p.finish(ctx, j, api.PullPresent, j.Image)
 			continue
 		}
 		attemptCtx, stop := context.WithCancel(ctx)
 		p.set(j, func() {
-			j.State, j.Error, j.Started, j.stop = prepull.Pulling, "", cmp.Or(j.Started, time.Now()), stop
+			j.State, j.Error, j.Started, j.stop = api.Pulling, "", cmp.Or(j.Started, time.Now()), stop
 			j.LayersOnly = j.onlyForPod()
 			if j.Attempts++; j.unwanted() {
 				stop()
 			}
 		})
-		wake.Signal(p.lookForOthers)
+		background.Signal(p.lookForOthers)
 		running.Go(func() {
 			defer stop()
 			p.attempt(attemptCtx, j)
@@ -122,11 +122,11 @@ func (p *Puller) listArchives() {
 		paths, _ := filepath.Glob(pattern) // The config has checked the pattern.
 		p.update(func() bool {
 			if len(paths) == 0 {
-				p.add(prepull.Status{Image: pattern, Archive: true, State: prepull.Failed, Finished: time.Now(), Error: "no file matches; see images.archives"})
+				p.add(api.Pull{Image: pattern, Archive: true, State: api.PullFailed, Finished: time.Now(), Error: "no file matches; see images.archives"})
 			}
 			for _, path := range paths {
 				if !slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Image == path }) {
-					p.add(prepull.Status{Image: path, Archive: true, State: prepull.Queued})
+					p.add(api.Pull{Image: path, Archive: true, State: api.PullQueued})
 				}
 			}
 			return true
@@ -143,20 +143,20 @@ func (p *Puller) listSandbox(ctx context.Context) {
 		case err == nil:
 			p.update(func() bool {
 				j := p.jobFor(image)
-				j.sandbox, j.Reason = true, plan.Sandbox
+				j.sandbox, j.Reason = true, api.ForSandbox
 				return true
 			})
 			return
 		case p.opts.Foreground && (!absent(err) || waited >= impatience):
 			p.update(func() bool {
-				p.add(prepull.Status{Image: "the sandbox image", State: prepull.Failed, Finished: time.Now(), Error: describe(err)})
+				p.add(api.Pull{Image: "the sandbox image", State: api.PullFailed, Finished: time.Now(), Error: describe(err)})
 				return true
 			})
 			return
 		case !absent(err):
 			p.opts.Log.Info("the sandbox image is left to containerd", "err", describe(err))
 			return
-		case !wake.After(ctx, pollAfter(waited)):
+		case !background.Sleep(ctx, pollAfter(waited)):
 			return
 		}
 	}
@@ -168,16 +168,16 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	defer p.mu.Unlock()
 	importing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Archive && !j.State.Final() })
 	// One at a time, so that the most wanted comes first, and is the first to count against their limit.
-	guessing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.isGuess() && j.State == prepull.Pulling })
+	guessing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.isGuess() && j.State == api.Pulling })
 	var due *job
 	pauses := p.reviveDue()
 	if !p.sweepAt.IsZero() {
 		pauses = append(pauses, time.Until(p.sweepAt))
 	}
-	var running []plan.Priority
+	var running []prepull.Priority
 	for _, j := range p.jobs {
 		switch pause := time.Until(j.notBefore); {
-		case j.State == prepull.Pulling:
+		case j.State == api.Pulling:
 			pauses = append(pauses, tellEvery)
 			if !j.sandbox {
 				running = append(running, j.priority())
@@ -193,7 +193,7 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	}
 	switch {
 	// A pull that gives way takes no slot from the one that it gives way to.
-	case due != nil && len(slices.DeleteFunc(running, func(other plan.Priority) bool { return other > due.priority() })) < p.opts.Concurrency:
+	case due != nil && len(slices.DeleteFunc(running, func(other prepull.Priority) bool { return other > due.priority() })) < p.opts.Concurrency:
 		return due, nil
 	case len(pauses) > 0:
 		return nil, time.After(slices.Min(pauses))
@@ -223,7 +223,7 @@ func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited 
 	reason := describe(err)
 	if p.opts.Foreground && waited >= impatience {
 		p.set(j, func() {
-			j.State, j.Finished, j.Error = prepull.Failed, time.Now(), "containerd does not answer: "+reason
+			j.State, j.Finished, j.Error = api.PullFailed, time.Now(), "containerd does not answer: "+reason
 		})
 		return
 	}
@@ -234,7 +234,7 @@ func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited 
 		}
 		return j.Error != before
 	})
-	wake.After(ctx, pollAfter(waited))
+	background.Sleep(ctx, pollAfter(waited))
 }
 
 func pollAfter(waited time.Duration) time.Duration {

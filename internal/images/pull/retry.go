@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/nodeinit/nodeinit/internal/images/download"
-	"github.com/nodeinit/nodeinit/internal/text/plain"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // fault is a kind of failed pull. Each kind has a budget of its own.
@@ -127,7 +127,7 @@ func (f fault) pause(n int, impatient bool) (time.Duration, bool) {
 func printable(text string) string {
 	// Registries redirect to signed URLs, whose query is a credential.
 	text = regexp.MustCompile(`(https?://[^\s"?]+)\?[^\s"]+`).ReplaceAllString(text, "$1")
-	text = plain.Text(text)
+	text = input.Plain(text)
 	// containerd puts the cause last, after naming the image several times.
 	const keep = 300
 	if len(text) > 2*keep {

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/prepull"
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 type fakeCRI struct {
@@ -125,8 +125,8 @@ func TestPullsOnceTheSocketAppears(t *testing.T) {
 	for p.Statuses()[2].Finished.IsZero() {
 		<-changed
 	}
-	if s := p.Statuses(); s[0].State != prepull.Pulled || s[0].Attempts != 1 || s[1].State != prepull.Present ||
-		s[2].State != prepull.Failed || s[2].Error != "no space left on device" {
+	if s := p.Statuses(); s[0].State != api.Pulled || s[0].Attempts != 1 || s[1].State != api.PullPresent ||
+		s[2].State != api.PullFailed || s[2].Error != "no space left on device" {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -140,7 +140,7 @@ func TestCloseEndsCalls(t *testing.T) {
 		_ = r.Close()
 	}()
 	atOnce := func(ctx context.Context, work func(context.Context) error) error { return work(ctx) }
-	if err := r.pull(t.Context(), task{name: "hangs", inTurn: atOnce, progress: func(usage) error { return nil }, pulledBy: func(prepull.Engine, string) {}}); status.Code(err) != codes.Canceled {
+	if err := r.pull(t.Context(), task{name: "hangs", inTurn: atOnce, progress: func(usage) error { return nil }, pulledBy: func(api.Engine, string) {}}); status.Code(err) != codes.Canceled {
 		t.Errorf("got %v, want Canceled", err)
 	}
 	if _, err := r.has(t.Context(), "present"); err == nil {

@@ -14,13 +14,13 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // content reads the documents of one file, as kubectl does. A mistake in one spoils no other.
-func (r *reader) content(in input, data []byte) {
+func (r *reader) content(in source, data []byte) {
 	// The reader finds --- only after a line feed, and files that were joined with cat have a byte order mark each.
-	text := []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(textfile.UTF8(data))))
+	text := []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(input.UTF8(data))))
 	if bytes.IndexByte(text, 0) >= 0 {
 		r.fail(in.path, "it is not text; unpack it, or save it as UTF-8")
 		return
@@ -101,7 +101,7 @@ func (r *reader) failSyntax(file string, line int, doc []byte, err error) {
 		within, _ := strconv.Atoi(match[1])
 		line, message = line+within-1, match[2]
 	}
-	fix := textfile.YAMLFix(doc, message)
+	fix := input.YAMLFix(doc, message)
 	if strings.Contains(message, "already set") {
 		fix = "put a --- line between two objects"
 	}

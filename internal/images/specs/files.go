@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/text/textfile"
+	"github.com/nodeinit/nodeinit/internal/input"
 )
 
 // pipeTimeout bounds the wait for a pipe that is named as a file, as by a shell's <(helm template ...).
@@ -21,7 +21,7 @@ const pipeTimeout = time.Minute
 var errTooLarge = fmt.Errorf("the manifests come to more than %d MiB; give only those that hold DaemonSets", maxSize>>20)
 
 // input is a file to read, which was named outright or else found, or standard input.
-type input struct {
+type source struct {
 	path         string
 	named, stdin bool
 }
@@ -60,7 +60,7 @@ func (r *reader) path(path string, named bool) {
 			r.stopped = true
 		}
 	}
-	r.found = append(r.found, input{path: path, named: named})
+	r.found = append(r.found, source{path: path, named: named})
 }
 
 // directory follows links, of which a mounted ConfigMap is made. Their targets are hidden, so each is read once.
@@ -94,7 +94,7 @@ func (r *reader) list(directory string) (paths []string) {
 func hidden(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
 
 // load returns a file's bytes. Only one that was named outright may be a pipe.
-func (r *reader) load(in input, stdin io.Reader) ([]byte, error) {
+func (r *reader) load(in source, stdin io.Reader) ([]byte, error) {
 	if in.stdin && stdin == nil {
 		return nil, errors.New(`there is none here; name a file in place of "-"`)
 	} else if in.stdin {
@@ -135,5 +135,5 @@ func (r *reader) readAll(from io.Reader) ([]byte, error) {
 }
 
 func unreadable(err error) error {
-	return fmt.Errorf("%w; name a readable manifest or a directory of them", textfile.WithoutPath(err))
+	return fmt.Errorf("%w; name a readable manifest or a directory of them", input.WithoutPath(err))
 }

@@ -7,14 +7,13 @@ import (
 
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/nodeinit/nodeinit/internal/config"
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 // fleet returns a function that reads n DaemonSets and plans a node. A quarter land elsewhere, a quarter
 // lack the toleration, and a quarter are required.
 func fleet(tb testing.TB, format string, n int) func() {
-	in := plan.Input{Config: config.Default(), Node: plan.Node("n1", nil, nil)}
+	node := scheduling.Node("n1", nil, nil)
 	var docs, items []string
 	for i := range n {
 		name := fmt.Sprint("agent-", i*7919%n) // Not in order.
@@ -23,10 +22,7 @@ func fleet(tb testing.TB, format string, n int) func() {
 		switch i % 4 {
 		case 0:
 			doc += "      nodeSelector: {pool: gpu}\n"
-		case 1:
-			in.Config.DaemonSets.Require = append(in.Config.DaemonSets.Require, "default/"+name)
-			fallthrough
-		case 2:
+		case 1, 2:
 			doc += "      tolerations: [{operator: Exists}]\n"
 		}
 		docs, items = append(docs, doc), append(items, item(doc))
@@ -44,9 +40,8 @@ func fleet(tb testing.TB, format string, n int) func() {
 	}
 	return func() {
 		set, err := Read(strings.NewReader(text), "-")
-		in.DaemonSets = set.DaemonSets
-		if f := plan.Predict(in); err != nil || len(f.DaemonSets) != n || len(f.Images) != n*3/4 {
-			tb.Fatalf("got %d DaemonSets and %d images, %v", len(f.DaemonSets), len(f.Images), err)
+		if targeting := scheduling.Targeting(set.DaemonSets, node, nil); err != nil || len(set.DaemonSets) != n || len(targeting) != n*3/4 {
+			tb.Fatalf("got %d DaemonSets, of which %d target the node, and %v", len(set.DaemonSets), len(targeting), err)
 		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 
-	"github.com/nodeinit/nodeinit/internal/decision/plan"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 const (
@@ -54,7 +54,7 @@ func ReadWorkloads(stdin io.Reader, paths ...string) (Set, error) {
 func (r *reader) readPaths(stdin io.Reader, paths []string) (Set, error) {
 	for _, path := range paths {
 		if path == "-" {
-			r.found = append(r.found, input{path: "standard input", named: true, stdin: true})
+			r.found = append(r.found, source{path: "standard input", named: true, stdin: true})
 		} else {
 			r.pattern(path)
 		}
@@ -101,7 +101,7 @@ type reader struct {
 	// directories holds the real paths of those that have been walked.
 	directories map[string]bool
 	// found is listed in full before any of it is read, so that too much is refused at once. Its sizes come to listed.
-	found        []input
+	found        []source
 	listed, read int64
 	// objects counts those of every kind, and others the documents that are none.
 	objects, others int
@@ -121,7 +121,7 @@ func (r *reader) readFound(stdin io.Reader) (Set, error) {
 			r.content(in, data)
 		}
 	}
-	plan.AddRuntimeClasses(r.set.DaemonSets, r.classes)
+	scheduling.AddRuntimeClasses(r.set.DaemonSets, r.classes)
 	return r.set, errors.Join(r.errs...)
 }
 

@@ -1,0 +1,71 @@
+package run
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/nodeinit/nodeinit/internal/agent/state"
+	"github.com/nodeinit/nodeinit/internal/config"
+)
+
+// rereadEvery is also how long a new config must stay the same, so that a half-written file is not taken for one.
+const rereadEvery = 250 * time.Millisecond
+
+// A configWatch says when the running config is to be replaced. User data may write the file after nodeinit has
+// started, so it is read again until the node is at work. After that, it takes a reload.
+type configWatch struct {
+	file    config.File
+	current state.Loaded
+	log     *slog.Logger
+	// working is signaled once the node is released.
+	working chan struct{}
+}
+
+func newConfigWatch(file config.File, current state.Loaded, log *slog.Logger) *configWatch {
+	return &configWatch{file: file, current: current, log: log, working: make(chan struct{}, 1)}
+}
+
+// follow offers each new config to take. It returns when one is refused, or ctx ends.
+func (w *configWatch) follow(ctx context.Context, reloads <-chan os.Signal, take func(state.Loaded) bool, reloaded func()) {
+	running := fingerprint(w.current)
+	reread, last := time.Tick(rereadEvery), running
+	for {
+		var reload bool
+		select {
+		case <-reread:
+		case <-reloads:
+			reload = true
+			reloaded()
+		case <-w.working:
+			if w.current.Err == nil {
+				reread = nil
+			}
+			continue
+		case <-ctx.Done():
+			return
+		}
+		var cfg state.Loaded
+		cfg.Config, cfg.Text, cfg.Err = w.file.Load()
+		now := fingerprint(cfg)
+		switch settled := reload || now == last; {
+		case reload && cfg.Err != nil:
+			w.log.Warn("the config is not reloaded", "err", cfg.Err)
+		case settled && now != running:
+			w.log.Info("the config has changed", "path", w.file.Path)
+			if !take(cfg) {
+				return
+			}
+			running = now
+		}
+		last = now
+	}
+}
+
+func fingerprint(cfg state.Loaded) string {
+	if cfg.Err != nil {
+		return cfg.Err.Error()
+	}
+	return cfg.Hash() + cfg.ConfigFrom.ConfigMap
+}
