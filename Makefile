@@ -15,6 +15,7 @@ export GOFLAGS := -trimpath -buildvcs=false
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 NODEINIT_BINARY ?= $(CURDIR)/bin/nodeinit
 NODEINIT_DEB := $(CURDIR)/bin/nodeinit.deb
+NODEINIT_GO_INSTALLED := $(CURDIR)/bin/go-installed/nodeinit
 # The releases that the tests upgrade from.
 RELEASED := 8a9f027 f50fd7e
 NODEINIT_RELEASED := $(RELEASED:%=$(CURDIR)/bin/nodeinit-%)
@@ -22,18 +23,41 @@ NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build dist deb lab demo test test-unit test-e2e test-matrix test-vm soak bench bench-fleet lint clean
+.PHONY: build dist deb go-installed lab demo test test-unit test-e2e test-matrix test-vm soak bench bench-fleet lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
 
-dist:
-	rm -rf dist
-	go run ./tools/dist -version '$(VERSION)' $(if $(DIST_URL),-url '$(DIST_URL)')
+# The versions are pinned, since others may write other bytes. Go builds GoReleaser if it is not installed.
+GORELEASER ?= $(or $(shell command -v goreleaser),go run github.com/goreleaser/goreleaser/v2@v2.11.2)
+CYCLONEDX := github.com/CycloneDX/cyclonedx-gomod/cmd/cyclonedx-gomod@v1.10.0
+# Where the files will be served, for the krew manifest.
+DIST_URL ?= https://files.example/nodeinit
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --no-show-signature --format=%ct)
+# A snapshot needs no tag and no remote, and publishes nothing.
+SNAPSHOT = rm -rf bin/contents && semver=$$(go run ./tools/dist version '$(VERSION)' '$(SOURCE_DATE_EPOCH)') && \
+	VERSION='$(VERSION)' SEMVER=$$semver DATE=$$(date -u -d '@$(SOURCE_DATE_EPOCH)' +%FT%TZ) DIST_URL='$(DIST_URL:%/=%)' \
+	TZ=UTC PATH="$(CURDIR)/bin/tools:$$PATH" $(GORELEASER) release --snapshot --clean
 
-# Only the .deb, of the binary that the lab's nodes get.
+dist: build
+	rm -rf dist
+	GOBIN='$(CURDIR)/bin/tools' go install $(CYCLONEDX)
+	$(SNAPSHOT)
+	mkdir dist
+	find bin/goreleaser -maxdepth 1 -type f -name '*nodeinit*' -exec mv -t dist {} +
+	mv bin/goreleaser/krew/nodeinit.yaml dist/nodeinit.krew.yaml
+	cd dist && export LC_ALL=C && sha256sum *nodeinit* >SHA256SUMS && cat SHA256SUMS
+
+# The release's .deb for the lab's nodes. GoReleaser has no flag to release one platform, so sed narrows its config.
 deb: build
-	go run ./tools/dist -version '$(VERSION)' -deb-of '$(NODEINIT_BINARY)' -o '$(NODEINIT_DEB)'
+	sed "s/targets: .*/targets: [linux_$$(go env GOARCH)]/" .goreleaser.yaml >bin/goreleaser.yaml
+	$(SNAPSHOT) --config bin/goreleaser.yaml --skip sbom
+	mv bin/goreleaser/*.deb '$(NODEINIT_DEB)'
+
+# The binary that go install makes in a clone of HEAD. Go takes its version from git, so -buildvcs=false is left out.
+go-installed:
+	clone=$$(mktemp -d) && trap 'rm -rf "$$clone"' EXIT && git clone --quiet . "$$clone" && cd "$$clone" && \
+		GOFLAGS=-trimpath GOBIN='$(dir $(NODEINIT_GO_INSTALLED))' go install ./cmd/nodeinit
 
 $(NODEINIT_RELEASED): $(CURDIR)/bin/nodeinit-%:
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $* | tar -x -C "$$source" && \
@@ -64,7 +88,7 @@ test-unit:
 		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $$(echo "$$packages" | grep -v -e /test/e2e -e '/internal/decision$$')
 	go test ./internal/decision
 
-test-e2e: build deb lab $(NODEINIT_RELEASED)
+test-e2e: build deb go-installed lab $(NODEINIT_RELEASED)
 	go test -c -o bin/e2e.test ./test/e2e
 	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
 
@@ -97,6 +121,8 @@ lint:
 	golangci-lint run ./...
 	go vet ./...
 	GOOS=darwin go build -o /dev/null ./cmd/nodeinit
+	$(GORELEASER) check
+	actionlint
 
 clean:
 	rm -rf bin dist

@@ -1,24 +1,24 @@
 package main
 
 import (
-	"maps"
+	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/nodeinit/nodeinit/internal/kube/manifests"
 )
 
-// chart writes the Helm chart, as helm package would.
-func (r release) chart(out string) (string, error) {
-	contents, err := manifests.Chart(r.semver(), os.DirFS("docs/reference"))
+// writeChart writes the Helm chart's files, for GoReleaser to archive.
+func writeChart(version, dir string) error {
+	files, err := manifests.Chart(version, os.DirFS("docs/reference"))
 	if err != nil {
-		return "", err
+		return err
 	}
-	var files []file
-	for _, name := range slices.Sorted(maps.Keys(contents)) {
-		files = append(files, file{"nodeinit/" + name, 0o644, contents[name]})
+	for name, content := range files {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644)); err != nil {
+			return err
+		}
 	}
-	path := filepath.Join(out, "nodeinit-"+r.semver()+".tgz")
-	return path, r.writeTarball(files, path)
+	return nil
 }

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"crypto/sha256"
-	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -29,7 +27,7 @@ func TestPackageVersionsRiseWithTheCommits(t *testing.T) {
 		{"v0.1.0-10-gabc1234-dirty", "0.1.0+10.gabc1234.dirty"},
 		{"0.1.1", "0.1.1"},
 	} {
-		got := packageVersion(c.described, time.Date(2026, 1, 1, 0, 0, i, 0, time.UTC))
+		got := strings.Replace(semanticVersion(c.described, time.Date(2026, 1, 1, 0, 0, i, 0, time.UTC)), "-", "~", 1)
 		if got != c.want {
 			t.Errorf("%s: got %s, want %s", c.described, got, c.want)
 		}
@@ -42,23 +40,34 @@ func TestPackageVersionsRiseWithTheCommits(t *testing.T) {
 	}
 }
 
-func TestTheSBOMDescribesTheBinary(t *testing.T) {
-	binary, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
-	to := filepath.Join(t.TempDir(), "sbom.json")
-	if err := (release{described: "v1.0.0"}).writeSBOM(binary, to); err != nil {
-		t.Fatal(err)
-	}
-	text, _ := os.ReadFile(to)
-	program, _ := os.ReadFile(binary)
-	for _, want := range []string{"pkg:golang/github.com/nodeinit/nodeinit@v1.0.0", fmt.Sprintf("%x", sha256.Sum256(program)), "pkg:golang/std@" + runtime.Version()} {
-		if !strings.Contains(string(text), want) {
-			t.Errorf("no %s in %s", want, text)
+func TestReleaseNotesAreTheTagsSection(t *testing.T) {
+	const changelog = "# Changelog\n\n## 0.4.0\n## 0.3.10\n\nNewer.\n\n### Fixed\n\n- A fault.\n\n## 0.3.1\n\nOlder.\n"
+	// An empty string stands for a tag that is refused.
+	for tag, want := range map[string]string{
+		"v0.3.10": "Newer.\n\n### Fixed\n\n- A fault.", "v0.3.1": "Older.",
+		"v0.4.0": "", "v0.3": "", "v0.3.2": "", "v0.3.1-rc.1": "", "": "",
+	} {
+		if got, err := releaseNotes(changelog, tag); got != want || (err != nil) != (want == "") {
+			t.Errorf("%s: got %q and %v, want %q", tag, got, err, want)
 		}
 	}
-	if err := (release{}).writeSBOM(to, to); err == nil {
-		t.Error("a file that is no program has an SBOM")
+}
+
+func TestTheChartHasTheVersion(t *testing.T) {
+	t.Chdir("../..")
+	dir := t.TempDir()
+	if err := run([]string{"chart", "1.2.0-rc.1", dir}, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	if chart, err := os.ReadFile(filepath.Join(dir, "Chart.yaml")); !strings.Contains(string(chart), `version: "1.2.0-rc.1"`) {
+		t.Errorf("got %q and %v", chart, err)
+	}
+}
+
+func TestWrongArgumentsAreRefused(t *testing.T) {
+	for _, args := range [][]string{nil, {"notes"}, {"version", "v1.0.0", ""}, {"version", "v1.0.0", "4294967296"}} {
+		if err := run(args, io.Discard); err == nil {
+			t.Errorf("%q was accepted", args)
+		}
 	}
 }

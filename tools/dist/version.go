@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// packageVersion turns what git describe prints into a version that dpkg and rpm both take, and sort as the commits are.
-// To both, ~ comes before the release and + after it.
-func packageVersion(described string, date time.Time) string {
+// semanticVersion turns what git describe prints into a version that Helm and krew take, and that dpkg and rpm sort as the commits are.
+// In a package, GoReleaser writes a pre-release's hyphen as ~, which sorts before the release. A + sorts after it.
+func semanticVersion(described string, date time.Time) string {
 	dotted := func(s string) string {
 		return strings.Join(regexp.MustCompile(`[[:alnum:]]+`).FindAllString(s, -1), ".")
 	}
@@ -19,7 +19,7 @@ func packageVersion(described string, date time.Time) string {
 	}
 	version := match[1]
 	if candidate := dotted(match[2]); candidate != "" {
-		version += "~" + candidate
+		version += "-" + candidate
 	}
 	if since := dotted(match[3]); since == "dirty" {
 		// To dpkg a letter would come after the 1 of the next commit.
@@ -29,6 +29,3 @@ func packageVersion(described string, date time.Time) string {
 	}
 	return version
 }
-
-// semver is the version as Helm and krew take it.
-func (r release) semver() string { return strings.Replace(r.version, "~", "-", 1) }
