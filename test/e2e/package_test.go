@@ -1,9 +1,10 @@
 package e2e
 
 import (
+	"debug/buildinfo"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -17,21 +18,21 @@ const (
 	packagedBinary = "/usr/bin/nodeinit"
 )
 
-// withDeb puts the .deb on the disk, in place of the binary. The Makefile builds it beforehand, as the user.
+// builtByMake reads the file that an environment variable names. The Makefile builds it beforehand, as the user.
+func builtByMake(t *testing.T, variable string) string {
+	t.Helper()
+	path := os.Getenv(variable)
+	must(t, unless(path != "", "%s is not set; run the tests with make test-e2e", variable))
+	content, err := os.ReadFile(path)
+	must(t, err)
+	return string(content)
+}
+
+// withDeb puts the .deb that GoReleaser has made on the disk, in place of the binary.
 func withDeb(t *testing.T) nodeOption {
 	t.Helper()
-	path := os.Getenv("NODEINIT_DEB")
-	if path == "" {
-		binary, err := needLab(t).Binary()
-		must(t, err)
-		path = filepath.Join(t.TempDir(), "nodeinit.deb")
-		dist := exec.CommandContext(t.Context(), "go", "run", "./tools/dist", "-deb-of", binary, "-o", path)
-		dist.Dir, dist.Stderr = "../..", t.Output()
-		must(t, dist.Run())
-	}
-	deb, err := os.ReadFile(path)
-	must(t, err)
-	return func(spec *nodeSpec) { spec.WithoutBinary, spec.Files[debPath] = true, lab.File{Content: string(deb)} }
+	deb := builtByMake(t, "NODEINIT_DEB")
+	return func(spec *nodeSpec) { spec.WithoutBinary, spec.Files[debPath] = true, lab.File{Content: deb} }
 }
 
 // removePackage requires that nothing of nodeinit is left, on the Node or on the host.
@@ -91,4 +92,39 @@ func TestPackageRemovalFreesAHeldNode(t *testing.T) {
 	n.awaitBoot()
 	n.removePackage()
 	crowd.wantRunning()
+}
+
+func TestABinaryFromGoInstallGatesANode(t *testing.T) {
+	s := newScenario(t)
+	program := builtByMake(t, "NODEINIT_GO_INSTALLED")
+	svc, crowd := s.service("cni", unready), s.crowd(2)
+	n := s.boot(func(spec *nodeSpec) {
+		spec.WithoutBinary, spec.Files[lab.BinaryPath] = true, lab.File{Content: program, Mode: 0o755}
+	})
+	must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	crowd.wantPending()
+	svc.setReady(n, true)
+	n.wantReleased()
+	crowd.wantRunning()
+
+	version := strings.TrimSpace(strings.TrimPrefix(n.run(lab.BinaryPath, "--version"), "nodeinit version "))
+	wantVersionOfItsCommit(t, program, version)
+	status, _ := n.status()
+	must(t, unless(status.Version == version, "the service reports the version %q, not %q", status.Version, version))
+}
+
+// wantVersionOfItsCommit requires that version is a tag or a pseudo-version of the commit that program was built from.
+func wantVersionOfItsCommit(t *testing.T, program, version string) {
+	t.Helper()
+	info, err := buildinfo.Read(strings.NewReader(program))
+	must(t, err)
+	name := "refs/tags/" + version
+	if pseudo := regexp.MustCompile(`^v.*\d{14}-([[:xdigit:]]{12})$`).FindStringSubmatch(version); pseudo != nil {
+		name = pseudo[1]
+	}
+	git := exec.CommandContext(t.Context(), "git", "rev-parse", "--verify", name+"^{commit}")
+	git.Stderr = t.Output()
+	commit, err := git.Output()
+	must(t, unless(err == nil, "the version %q names no commit: %v", version, err))
+	must(t, contains(info.String(), "vcs.revision="+string(commit)))
 }
