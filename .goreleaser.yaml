@@ -25,6 +25,8 @@ builds:
     main: ./cmd/nodeinit
     targets: [linux_amd64_v1, linux_arm64_v8.0]
     ldflags: &ldflags ["-s -w -X main.version={{ .Env.VERSION }}"]
+    # An archive takes a binary's date from here, and ignores the one in builds_info.
+    mod_timestamp: &seconds "{{ .Env.SOURCE_DATE_EPOCH }}"
     hooks:
       # User data downloads the bare binary. GoReleaser gives it a release name only when it uploads it.
       post: cp "{{ .Path }}" bin/goreleaser/nodeinit_{{ .Env.FILE_VERSION }}_{{ .Os }}_{{ .Arch }}
@@ -33,6 +35,7 @@ builds:
     binary: kubectl-nodeinit
     targets: [linux_amd64_v1, linux_arm64_v8.0, darwin_amd64_v1, darwin_arm64_v8.0]
     ldflags: *ldflags
+    mod_timestamp: *seconds
 
 # Each file has a fixed owner, mode and date, so that every build of a commit gives the same bytes.
 archives:

@@ -36,8 +36,8 @@ DIST_URL ?= https://files.example/nodeinit
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --no-show-signature --format=%ct)
 # A snapshot needs no tag and no remote, and publishes nothing.
 SNAPSHOT = rm -rf bin/contents && semver=$$(go run ./tools/dist version '$(VERSION)' '$(SOURCE_DATE_EPOCH)') && \
-	VERSION='$(VERSION)' SEMVER=$$semver DATE=$$(date -u -d '@$(SOURCE_DATE_EPOCH)' +%FT%TZ) DIST_URL='$(DIST_URL:%/=%)' \
-	TZ=UTC PATH="$(CURDIR)/bin/tools:$$PATH" $(GORELEASER) release --snapshot --clean
+	VERSION='$(VERSION)' SEMVER=$$semver DATE=$$(date -u -d '@$(SOURCE_DATE_EPOCH)' +%FT%TZ) SOURCE_DATE_EPOCH='$(SOURCE_DATE_EPOCH)' \
+	DIST_URL='$(DIST_URL:%/=%)' TZ=UTC PATH="$(CURDIR)/bin/tools:$$PATH" $(GORELEASER) release --snapshot --clean
 
 dist: build
 	rm -rf dist
