@@ -101,7 +101,7 @@ func TestABinaryFromGoInstallGatesANode(t *testing.T) {
 	n := s.boot(func(spec *nodeSpec) {
 		spec.WithoutBinary, spec.Files[lab.BinaryPath] = true, lab.File{Content: program, Mode: 0o755}
 	})
-	must(t, unless(capacity(n.wantHeld(svc.ID())) == plan.DefaultStartupMaxPods, "maxPods is not reduced"))
+	must(t, unless(capacity(n.wantHeld(svc.ID())) == startup.DefaultStartupMaxPods, "maxPods is not reduced"))
 	crowd.wantPending()
 	svc.setReady(n, true)
 	n.wantReleased()
