@@ -45,8 +45,13 @@ func FindUser(path, contextName, userAgent string) (User, error) {
 		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
 	}
 	cfg.UserAgent = userAgent
+	return NewUser(contextName, cfg), nil
+}
+
+// NewUser returns the user that cfg describes. Errors name it as the context contextName.
+func NewUser(contextName string, cfg *rest.Config) User {
 	// A command for a whole fleet needs more than a node's rate, and ends by itself.
-	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil }, nil)}, nil
+	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil }, nil)}
 }
 
 // DaemonSets lists the cluster's DaemonSets.
