@@ -57,7 +57,7 @@ func (s *scenario) withAPIFront(handle func(call)) nodeOption {
 			next.ServeHTTP(w, r)
 			return
 		}
-		requests.add(newRequest(time.Now(), r.Method, r.RequestURI))
+		requests.add(history.Request{At: time.Now(), Verb: r.Method, URI: r.RequestURI})
 		body, _ := io.ReadAll(r.Body) // Half a body is the API server's to refuse.
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		handle(call{r, w, next, stepOf(r, string(body)), string(body)})

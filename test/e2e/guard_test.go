@@ -135,7 +135,7 @@ func TestADrainWaitsForItsLease(t *testing.T) {
 	setHolder(`"another-node"`)
 	n.breakCheck("rm", "/ok")
 	n.wantStatusTaint("a Lease to drain", "none of the 1 is free")
-	s.consistently("the pod to stay", 2*time.Second, func() error { return crowd.all("Ready", lab.PodReady) })
+	s.consistently("the pod to stay", 2*time.Second, func() error { return crowd.all("Ready", history.PodReady) })
 	setHolder("null")
 	n.wantEvent("Drained")
 	crowd.wantReplaced()

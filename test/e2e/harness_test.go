@@ -284,8 +284,8 @@ func (svc *service) wantReady(n *node, ready bool) (pod corev1.Pod) {
 		if len(pods) != 1 {
 			return fmt.Errorf("it has %d pods there", len(pods))
 		}
-		if pod = pods[0]; pod.Status.Phase != corev1.PodRunning || lab.PodReady(&pod) != ready {
-			return fmt.Errorf("the pod is %s, with Ready=%t", pod.Status.Phase, lab.PodReady(&pod))
+		if pod = pods[0]; pod.Status.Phase != corev1.PodRunning || history.PodReady(&pod) != ready {
+			return fmt.Errorf("the pod is %s, with Ready=%t", pod.Status.Phase, history.PodReady(&pod))
 		}
 		return nil
 	})
@@ -345,7 +345,7 @@ func (c *crowd) pending() error {
 // wantRunning waits until the whole crowd is Ready.
 func (c *crowd) wantRunning() {
 	c.s.t.Helper()
-	c.s.eventually("the crowd to run", func() error { return c.all("Ready", lab.PodReady) })
+	c.s.eventually("the crowd to run", func() error { return c.all("Ready", history.PodReady) })
 }
 
 func (c *crowd) all(what string, is func(*corev1.Pod) bool) error {

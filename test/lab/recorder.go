@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -228,72 +225,6 @@ func (r *Recorder) add(object runtime.Object, deleted bool) {
 	}
 }
 
-// entry boils an object down, and says whether it belongs in this node's history.
 func (r *Recorder) entry(object runtime.Object, deleted bool) (history.Entry, bool) {
-	entry := history.Entry{At: time.Now()}
-	var version string
-	switch object := object.(type) {
-	case *corev1.Node:
-		version, entry.Node = object.ResourceVersion, nodeEntry(object, deleted)
-	case *corev1.Pod:
-		version, entry.Pod = object.ResourceVersion, podEntry(object, deleted, r.want.Key())
-	case *corev1.Event:
-		if deleted || object.InvolvedObject.Kind != "Node" && object.Source.Host != r.node {
-			return entry, false
-		}
-		version = object.ResourceVersion
-		entry.Event = &history.Event{Source: object.Source.Component, Type: object.Type, Reason: object.Reason, Message: object.Message}
-	}
-	var err error
-	entry.Version, err = strconv.ParseUint(version, 10, 64)
-	return entry, err == nil
-}
-
-func nodeEntry(node *corev1.Node, deleted bool) *history.Node {
-	entry := &history.Node{
-		UID: string(node.UID), Deleted: deleted, BootID: node.Status.NodeInfo.BootID, OnHold: strings.EqualFold(node.Annotations["nodeinit/override"], "hold"),
-		Capacity: int(node.Status.Capacity.Pods().Value()), Phase: node.Labels[history.PhaseLabel],
-	}
-	_, entry.OwnCordon = node.Annotations[history.CordonAnnotation]
-	entry.Cordoned = node.Spec.Unschedulable
-	for _, taint := range node.Spec.Taints {
-		entry.Taints = append(entry.Taints, taint.Key+":"+string(taint.Effect))
-	}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			entry.Ready = condition.Status == corev1.ConditionTrue
-		}
-		if condition.Type == history.Condition {
-			entry.Verdict = fmt.Sprintf("%s (%s) %s", condition.Status, condition.Reason, condition.Message)
-		}
-	}
-	return entry
-}
-
-func podEntry(pod *corev1.Pod, deleted bool, taintKey string) *history.Pod {
-	entry := &history.Pod{UID: string(pod.UID), Name: pod.Name, Deleted: deleted, Ready: PodReady(pod), Reason: pod.Status.Reason}
-	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
-		entry.DaemonSet = pod.Namespace + "/" + owner.Name
-	}
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	tolerates := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return (t.Key == "" || t.Key == taintKey) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
-	})
-	entry.Workload = entry.DaemonSet == "" && !static && !tolerates
-	entry.Leaving = pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	var running []string
-	for _, container := range pod.Status.ContainerStatuses {
-		if container.State.Running != nil {
-			running = append(running, container.ContainerID)
-		}
-	}
-	entry.Containers = strings.Join(running, " ")
-	return entry
-}
-
-// PodReady reports whether the pod's Ready condition is true.
-func PodReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return history.EntryOf(object, deleted, time.Now(), r.node, r.want.Key())
 }
