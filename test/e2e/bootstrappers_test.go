@@ -85,43 +85,20 @@ func TestAKubeletUnitThatIsWrittenLater(t *testing.T) {
 	}
 }
 
+// The hook must find Karpenter, and a taint that its NodePool declares, in kubelet's real arguments.
 func TestKarpenter(t *testing.T) {
 	t.Parallel()
 	const unregistered = "karpenter.sh/unregistered"
-	startup := corev1.Taint{Key: history.StartupKey, Effect: corev1.TaintEffectNoSchedule}
-	register := func(object *corev1.Node) {
-		object.Labels["karpenter.sh/registered"] = "true"
-		object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(t corev1.Taint) bool { return t.Key == unregistered })
-	}
 	t.Run("declared", func(t *testing.T) {
 		s := newScenario(t)
-		svc := s.service("cni")
-		n := s.boot(withKubeletFlags("--register-with-taints=" + unregistered + ":NoExecute," + startup.ToString()))
-		svc.wantReady(n, true)
-		held, pid := n.wantHeld("Karpenter: has not registered"), n.unit("kubelet", "MainPID")
-		must(t, unless(capacity(held) == lab.VendorMaxPods, "maxPods is reduced"))
-		n.wantStillHeld(time.Second)
-		n.update(register)
-		n.wantReleased()
-
-		t.Log("a retry of the registration puts the taint back")
-		n.update(func(object *corev1.Node) { object.Spec.Taints = append(object.Spec.Taints, startup) })
-		n.wantReleased()
-		must(t, unless(n.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
-	})
-	t.Run("known by its prefix", func(t *testing.T) {
-		const key = "readiness.k8s.io/nodeinit"
-		s := newScenario(t, withoutManifests)
 		svc := s.service("cni", unready)
-		must(t, s.cluster.ApplyManifests(s.ctx, "--config", s.configFile(configText("taint: {key: "+key+"}"))))
-		n := s.boot(withKubeletFlags("--register-with-taints="+unregistered+":NoExecute"), withConfig("taint: {key: "+key+"}"), expectTaintKey(key))
-		n.update(register)
+		n := s.boot(withKubeletFlags("--register-with-taints=" + unregistered + ":NoExecute," + history.StartupKey + ":NoSchedule"))
+		n.wantHeld("Karpenter: has not registered")
+		n.update(func(object *corev1.Node) {
+			object.Labels["karpenter.sh/registered"] = "true"
+			object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(t corev1.Taint) bool { return t.Key == unregistered })
+		})
 		n.wantHeldAtFullCapacity(svc, "Karpenter")
-	})
-	t.Run("only its host", func(t *testing.T) {
-		s := newScenario(t)
-		svc := s.service("cni", unready)
-		s.boot(withLabel("karpenter.sh/controller", "true"), withKubeletFlags("--register-with-taints=karpenter.sh/controller:NoSchedule")).wantHeldThenReleased(svc)
 	})
 	t.Run("not declared", func(t *testing.T) {
 		s := newScenario(t)

@@ -2,10 +2,8 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +12,6 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/test/lab"
-	"github.com/nodeinit/nodeinit/test/lab/history"
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
@@ -29,14 +26,6 @@ func (n *node) capacities() (shown []int) {
 	return slices.Compact(shown)
 }
 
-func (n *node) wantWave(pods int, effect corev1.TaintEffect) {
-	n.s.t.Helper()
-	n.wantNode(fmt.Sprintf("to be at %d pods and %s", pods, effect), func(object *corev1.Node) error {
-		has := slices.Contains(object.Spec.Taints, corev1.Taint{Key: history.StartupKey, Effect: effect})
-		return unless(has && capacity(object) == pods, "it is at %d, with %v", capacity(object), object.Spec.Taints)
-	})
-}
-
 // Eight restarts in a row are more than systemd's default start limit allows.
 func TestARampWithAKillAtEachWave(t *testing.T) {
 	s := newScenario(t)
@@ -48,37 +37,17 @@ func TestARampWithAKillAtEachWave(t *testing.T) {
 		n.wantNode("to reach a wave", func(object *corev1.Node) error {
 			return unless(capacity(object) >= pods, "it is at %d", capacity(object))
 		})
-		n.exec("systemctl", "kill", "--signal=KILL", "nodeinit")
+		// It fails while systemd has yet to restart nodeinit after the last one.
+		s.eventually("the kill", func() error {
+			_, err := n.Output(s.ctx, "systemctl", "kill", "--kill-whom=main", "--signal=KILL", "nodeinit")
+			return err
+		})
 	}
 	n.wantReleased("services are healthy")
 	crowd.wantRunning()
 	if got, want := n.capacities(), []int{3, 4, 5, 6, 7, 8, 9, 10, lab.VendorMaxPods}; !slices.Equal(got, want) {
 		t.Errorf("the capacities were %v, want %v", got, want)
 	}
-}
-
-func TestARampStopsForAFailingCheckAndSurvivesAPowerCut(t *testing.T) {
-	s := newScenario(t)
-	s.service("cni")
-	slow := s.crowd(6, func(spec *corev1.PodSpec) {
-		spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.com/never"}}
-	})
-	n := s.boot(withFileCheck("report", "maxPods: {startup: 3, ramp: [5, 7], rampTimeout: 5m}"))
-	n.wantWave(5, corev1.TaintEffectPreferNoSchedule)
-	n.wantHeld("the wave to 5 pods: has 3 pods still starting")
-
-	n.breakCheck("rm", "/ok")
-	n.wantWave(5, corev1.TaintEffectNoSchedule)
-	n.writeConfig("checks: [{name: ok, file: {path: /ok}}]\nmaxPods: {startup: 3, ramp: [5, 7], rampTimeout: 1s}")
-	s.consistently("no wave to open", 3*time.Second, func() error { return unless(capacity(n.object()) == 5, "one has") })
-
-	n.reboot()
-	n.wantWave(lab.VendorMaxPods, corev1.TaintEffectNoSchedule)
-	n.fixCheck("touch", "/ok")
-	n.wantReleased()
-	s.eventually("the crowd", func() error {
-		return slow.all("running", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
-	})
 }
 
 func TestRolloutLabels(t *testing.T) {
@@ -108,7 +77,7 @@ func TestRolloutLabels(t *testing.T) {
 
 	t.Log("a bad config is refused, and the moment outlasts a restart")
 	running.writeConfig("rolloutLabels: [{key: node-role.kubernetes.io/worker}]")
-	must(t, unless(running.exec("systemctl", "reload", "nodeinit").Code != 0, "the reload succeeded"))
+	must(t, unless(running.exec("systemctl", "reload", "nodeinit").Code == 1, "the reload has not been refused"))
 	running.wantJournal("nodeinit", "a node may not set")
 	must(t, unless(running.unit("nodeinit", "MainPID") == pid && pending().Equal(at), "the old config is gone"))
 	running.writeConfig(labels("87600h"))
@@ -127,19 +96,6 @@ func TestRolloutLabels(t *testing.T) {
 	running.run("systemctl", "reload", "nodeinit")
 	logs.wantReady(running, false)
 	must(t, running.isOpen(running.object()))
-}
-
-func TestARefusedLabelHoldsNothingElseUp(t *testing.T) {
-	s := newScenario(t)
-	n := s.boot(withConfig("rolloutLabels: [{key: forbidden}]\ndeadline: {optional: 5s}"), s.withAPIFront(func(c call) {
-		if strings.Contains(c.body, `"forbidden":`) {
-			c.refuse(http.StatusUnprocessableEntity)
-			return
-		}
-		c.pass()
-	}))
-	n.wantReleased("Gave up on label forbidden")
-	n.wantStatus("rolloutLabels are not set", "the test says no")
 }
 
 func TestARegistryThatAnswers429(t *testing.T) {

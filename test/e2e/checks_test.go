@@ -141,8 +141,8 @@ checks:
 			defer n.run(fault.cure...) // A process on a frozen disk would outlive the node.
 			must(t, n.isOpen(n.wantCondition("DataDisk", corev1.ConditionFalse, fault.reason)))
 			s.consistently("one writer at most", 3*time.Second, func() error {
-				writers := n.exec("sh", "-c", `grep -las 'disk-writ[e]' /proc/[0-9]*/cmdline`).Stdout
-				return unless(strings.Count(writers, "\n") <= 1, "there are %q", writers)
+				writers := n.exec("pgrep", "--count", "--full", "disk-write")
+				return unless(writers.Stdout == "0\n" || writers.Stdout == "1\n", "pgrep gives %+v", writers)
 			})
 		}()
 		n.wantCondition("DataDisk", corev1.ConditionTrue)

@@ -225,7 +225,7 @@ func TestTheWarmPoolExample(t *testing.T) {
 	n.awaitBoot()
 	n.wantPull(svc.Image, api.PullPresent)
 	wantWarming()
-	must(t, unless(n.exec("test", "-e", "/run/warm").Code != 0, "the user data ran again"))
+	n.run("test", "!", "-e", "/run/warm") // The user data has not run again.
 
 	t.Log("the machine leaves the pool, and only then does the clock start")
 	left := time.Now()

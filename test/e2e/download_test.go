@@ -26,10 +26,12 @@ import (
 	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
-const downloadProcess = "'^/proc/self/exe download'"
+const downloadProcess = "^/proc/self/exe download"
 
 // signalDownload is a command that signals nodeinit's download process on a node.
-func signalDownload(signal string) string { return "pkill -" + signal + " --full " + downloadProcess }
+func signalDownload(signal string) string {
+	return "pkill -" + signal + " --full '" + downloadProcess + "'"
+}
 
 func runs(image string) serviceOption {
 	return edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].Image = image })
@@ -60,7 +62,7 @@ func (n *node) wantNoLeftovers() {
 	n.s.t.Helper()
 	n.s.eventually("the pulls to leave nothing behind", func() error {
 		leases := n.run("ctr", "--namespace=k8s.io", "leases", "list", "--quiet")
-		process := n.exec("sh", "-c", "pgrep --full "+downloadProcess)
+		process := n.exec("pgrep", "--full", downloadProcess)
 		const noMatch = 1
 		return unless(!strings.Contains(leases, "nodeinit-") && process.Code == noMatch, "the leases are %q, and pgrep gives %+v", leases, process)
 	})
@@ -361,7 +363,9 @@ func TestADownloadThatIsCutOff(t *testing.T) {
 			cutOff := time.Now()
 			fault(n)
 			svc.wantReady(n, true)
-			n.exec("systemctl", "kill", "--signal=CONT", "nodeinit")
+			if name == "stopped with its parent" {
+				n.run("systemctl", "kill", "--signal=CONT", "nodeinit")
+			}
 			n.wantReleased()
 			n.wantNoLeftovers()
 			again := slices.ContainsFunc(n.pulls(image), func(r registry.Request) bool { return r.Start.After(cutOff) && r.From == 0 && r.Bytes > 1<<20 })

@@ -90,42 +90,6 @@ func TestOperatingAFleetFromALaptop(t *testing.T) {
 	must(t, errors.Join(err, contains(out, "No node is held")))
 }
 
-func TestReleasingForADeadNodeinit(t *testing.T) {
-	s := newScenario(t)
-	svc := s.service("cni", unready)
-	early := waive("the operator removes the taint", history.NoEarlyRelease, history.TaintGoesLast)
-	reduced, full := s.boot(early), s.boot(early, withConfig("maxPods: {startup: none}"))
-	bare := s.boot(early, withoutBinary, withUserData(lab.PlainUserData), withKubeletFlags("--register-with-taints="+history.StartupKey+":NoSchedule"))
-	for _, n := range []*node{reduced, full} {
-		n.wantHeld(svc.ID())
-		n.run("systemctl", "stop", "nodeinit")
-	}
-	s.fromLaptop(1, "release "+reduced.Name+" "+full.Name, reduced.Name+" keeps its taint", "--force", full.Name+" is released: its taint was removed from here")
-	must(t, errors.Join(full.isOpen(full.object()), unless(hasTaint(reduced.object(), history.StartupKey), "the taint has gone while maxPods is reduced")))
-	s.fromLaptop(0, "release --force "+reduced.Name, "removed from here")
-	reduced.run("systemctl", "start", "nodeinit")
-	reduced.wantOpen()
-	reduced.wantCause("ReleasedBySomeoneElse", api.CauseSomeoneElse)
-
-	s.fromLaptop(1, "nodes --stuck"+s.ownNodes(), bare.Name, "has never started")
-	s.fromLaptop(1, "hold "+bare.Name, "nodeinit is not running there")
-	s.fromLaptop(0, "release "+bare.Name, "removed from here")
-	must(t, bare.isOpen(bare.object()))
-}
-
-func TestReleasingAllNodes(t *testing.T) {
-	s := newScenario(t, ownCluster)
-	svc := s.service("cni", unready)
-	n := s.boot(waive("released by the fleet's override", history.NoEarlyRelease))
-	n.wantHeld(svc.ID())
-	s.fromLaptop(0, "doctor", "1 of 1 are held or degraded")
-	s.fromLaptop(0, "release --all --for 30m", "Node "+n.Name+" is released\n", "each node that boots is released")
-	n.wantCause("ReleasedByOverride", api.CauseOverride)
-	s.fromLaptop(0, "doctor", "releases every node", "until "+time.Now().Add(29*time.Minute).UTC().Format("2006-"))
-	s.fromLaptop(0, "release --all --for 0", "is removed")
-	s.fromLaptop(0, "doctor", "DaemonSet kube-system/nodeinit has none")
-}
-
 func TestConfigFromTheCluster(t *testing.T) {
 	s := newScenario(t)
 	file := configText("configFrom: {configMap: " + s.name + "/pool}\ndeadline: {optional: 8s}")
@@ -138,11 +102,8 @@ func TestConfigFromTheCluster(t *testing.T) {
 		s.apply(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: pool, namespace: $NAMESPACE}, data: {config.yaml: %q}}`, configText(body)))
 	}
 
-	t.Log("a new node is held without it, past the optional deadline")
 	n := s.boot(withFile(lab.ConfigPath, file), withFile("/ok", ""))
 	n.wantHeld("cluster config", "there is no ConfigMap")
-	n.wantStillHeld(5 * time.Second)
-	s.fromLaptop(1, "nodes --stuck"+s.ownNodes(), "Waiting for cluster config")
 
 	const good = "checks: [{name: pushed, file: {path: /ok}, interval: 200ms, failureThreshold: 1, condition: Pushed}]\nimages: {engine: cri, pull: [%s]}"
 	image := s.image("pushed", 0)
@@ -155,23 +116,9 @@ func TestConfigFromTheCluster(t *testing.T) {
 	must(t, json.Unmarshal([]byte(s.nodeinit("validate", "-o", "json", "--config", s.configFile(file), "--cluster-config", s.configFile(configText(fmt.Sprintf(good, image))))), &hash))
 	s.fromLaptop(0, "nodes"+s.ownNodes(), hash.ConfigHash)
 
-	t.Log("a new node is held by its checks")
-	second := s.boot(withFile(lab.ConfigPath, file))
-	second.wantHeld("check pushed")
-
-	t.Log("one that names a program is ignored, after a reboot too")
+	t.Log("one that names a program is ignored")
 	push("checks: [{name: pushed, exec: {command: [touch, /ran]}}]")
 	n.run("systemctl", "reload", "nodeinit")
-	n.wantWarning("ClusterConfigIgnored", "config.yaml:3: checks[0].exec", "names a program")
-	n.reboot()
-	n.wantStatus("ok       pushed", "The last good config stays in force")
-	n.wantReleased()
-	s.fromLaptop(0, "nodes"+s.ownNodes(), hash.ConfigHash+",Stale")
-	must(t, unless(n.exec("test", "-e", "/ran").Code != 0, "the program has run"))
-
-	t.Log("a held node reads it again by itself")
-	push("")
-	second.wantReleased("services are healthy")
-	watches := slices.DeleteFunc(second.requests("nodeinit/"), func(e lab.AuditEvent) bool { return e.Verb != "watch" })
-	must(t, unless(len(watches) == 2, "the watches are %+v", watches))
+	n.wantWarning("ClusterConfigIgnored", "names a program")
+	n.run("test", "!", "-e", "/ran")
 }

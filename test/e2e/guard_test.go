@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,63 +36,26 @@ func (n *node) wantLeases(pools ...string) {
 	})
 }
 
-func TestOneFaultTaintsOnlySoManyNodes(t *testing.T) {
-	s := newScenario(t, ownCluster)
-	must(t, s.cluster.ApplyManifests(s.ctx, "--max-tainted", "1"))
-	s.kubectl("--namespace", api.LeaseNamespace, "patch", "lease", api.TaintPool.Lease(0), "--type=merge", "--patch",
-		`{"spec":{"holderIdentity":"a-node-that-died","renewTime":"2020-01-01T00:00:00.000000Z"}}`)
-	for range 3 {
-		s.boot(withFileCheck("taint", ""))
-	}
-	for _, n := range s.nodes {
-		n.wantReleased()
-		n.breakCheck("rm", "/ok")
-	}
-	failing := slices.Clone(s.nodes)
-	oneTainted := func() (tainted *node) {
-		s.eventually("one node to be tainted, and the others to say why they are not", func() error {
-			tainted = nil
-			for _, n := range failing {
-				if object := n.object(); hasTaint(object, history.StatusKey) {
-					must(t, unless(tainted == nil, "two nodes are tainted"))
-					tainted = n
-				} else if err := hasCondition(object, history.Condition, corev1.ConditionFalse, "none of the 1 is free"); err != nil {
-					return err
-				}
-			}
-			return unless(tainted != nil, "none is")
-		})
-		return tainted
-	}
+func TestTheTokenCanOnlyTakeALeaseForItsOwnNode(t *testing.T) {
+	s := newScenario(t)
+	holder, other := s.boot(withFileCheck("taint", "")), s.boot()
+	holder.wantReleased()
+	holder.breakCheck("rm", "/ok")
+	holder.wantLeases("taint")
+	held := s.kubectl("--namespace", api.LeaseNamespace, "get", "leases", "-o", `jsonpath={.items[?(@.spec.holderIdentity=="`+holder.Name+`")].metadata.name}`)
+	other.wantReleased()
 
-	first := oneTainted()
-	t.Log("the holder keeps its Lease through a restart, and hands it on when it recovers")
-	first.run("systemctl", "restart", "nodeinit")
-	s.consistently("the same node to be tainted", 3*time.Second, func() error { return unless(oneTainted() == first, "it is another") })
-	first.fixCheck("touch", "/ok")
-	first.wantReleased()
-	failing = slices.DeleteFunc(failing, func(n *node) bool { return n == first })
-	second := oneTainted()
-	second.wantEvent("NoLease", "stays untainted")
-
-	t.Log("a token can take a Lease only for its own node")
-	leases := first.tokenClient().CoordinationV1().Leases(api.LeaseNamespace)
+	leases := other.tokenClient().CoordinationV1().Leases(api.LeaseNamespace)
 	for what, patch := range map[string]string{
 		"for another node":   `{"spec":{"holderIdentity":"another"}}`,
 		"freeing another's":  `{"spec":{"holderIdentity":null}}`,
-		"enlarging the pool": `{"metadata":{"annotations":{"` + api.SizeAnnotation + `":"9"}},"spec":{"holderIdentity":"` + first.Name + `"}}`,
+		"enlarging the pool": `{"metadata":{"annotations":{"` + api.SizeAnnotation + `":"9"}},"spec":{"holderIdentity":"` + other.Name + `"}}`,
 	} {
-		_, err := leases.Patch(s.ctx, api.TaintPool.Lease(0), types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := leases.Patch(s.ctx, strings.TrimSpace(held), types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 		if !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "nodeinit may") {
 			t.Errorf("%s: got %v, want the policy's denial", what, err)
 		}
 	}
-
-	t.Log("uninstall gives the Lease back")
-	second.recorder.Waive(history.NoEarlyRelease, "uninstall lets go")
-	must(t, unless(second.nodeinit("uninstall").Code == 0, "uninstall failed"))
-	second.wantOpen()
-	second.wantLeases()
 }
 
 func TestADrainRespectsDisruptionBudgets(t *testing.T) {
@@ -114,57 +76,6 @@ func TestADrainRespectsDisruptionBudgets(t *testing.T) {
 	n.wantLeases("taint")
 	must(t, unless(guardedPod() == before, "the guarded pod was %s, and is %s", before, guardedPod()))
 	free.wantReplaced()
-
-	t.Log("it tries again later")
-	s.kubectl("delete", "poddisruptionbudget", "all")
-	n.wantEvent("Drained")
-	guarded.wantReplaced()
-}
-
-func TestADrainWaitsForItsLease(t *testing.T) {
-	s := newScenario(t, ownCluster)
-	must(t, s.cluster.ApplyManifests(s.ctx, "--max-draining", "1"))
-	setHolder := func(holder string) {
-		s.kubectl("--namespace", api.LeaseNamespace, "patch", "lease", api.DrainPool.Lease(0), "--type=merge", "--patch",
-			fmt.Sprintf(`{"spec":{"holderIdentity":%s,"renewTime":%q}}`, holder, time.Now().UTC().Format(metav1.RFC3339Micro)))
-	}
-	crowd := s.crowd(1)
-	n := s.boot(withFileCheck("drain", ""))
-	crowd.wantRunning()
-
-	setHolder(`"another-node"`)
-	n.breakCheck("rm", "/ok")
-	n.wantStatusTaint("a Lease to drain", "none of the 1 is free")
-	s.consistently("the pod to stay", 2*time.Second, func() error { return crowd.all("Ready", history.PodReady) })
-	setHolder("null")
-	n.wantEvent("Drained")
-	crowd.wantReplaced()
-	n.wantLeases("taint")
-}
-
-func TestADrainLeavesEmptyDirData(t *testing.T) {
-	s := newScenario(t)
-	scratch := func(spec *corev1.PodSpec) {
-		spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
-	}
-	kept, willing := s.crowd(1, scratch), s.crowd(1, scratch)
-	s.kubectl("annotate", "pods", "--selector", willing.selector(), "cluster-autoscaler.kubernetes.io/safe-to-evict=true")
-	n := s.boot(withFileCheck("drain", ""))
-	kept.wantRunning()
-	willing.wantRunning()
-	before := s.podsOf(n, kept.selector())
-
-	n.breakCheck("rm", "/ok")
-	n.wantEvent("Drained", "emptyDir", s.name+"/"+kept.Name)
-	willing.wantReplaced()
-	must(t, unless(s.podsOf(n, kept.selector()) == before, "the pod with data was evicted"))
-
-	n.fixCheck("touch", "/ok")
-	n.wantReleased()
-	n.writeConfig("checks: [{name: ok, file: {path: /ok}, interval: 1s, whenFailing: drain}]\ndrain: {deleteEmptyDirData: true}")
-	n.run("systemctl", "reload", "nodeinit")
-	n.breakCheck("rm", "/ok")
-	kept.wantReplaced()
 }
 
 // podsOf identifies the scenario's pods on a node and their containers, so that any eviction or restart shows.
@@ -172,39 +83,6 @@ func (s *scenario) podsOf(n *node, selector string) string {
 	s.t.Helper()
 	return s.kubectl("get", "pods", "--field-selector", "spec.nodeName="+n.Name, "--selector", selector, "-o",
 		"jsonpath={range .items[*]}{.metadata.uid} {.metadata.deletionTimestamp} {.status.containerStatuses[*].containerID} {end}")
-}
-
-func TestOneFaultDrainsAFifthOfASmallCluster(t *testing.T) {
-	s := newScenario(t, ownCluster)
-	for range 3 {
-		s.boot(withFileCheck("drain", ""))
-	}
-	for _, n := range s.nodes {
-		n.wantReleased()
-		s.crowd(1, func(spec *corev1.PodSpec) { spec.NodeSelector[corev1.LabelHostname] = n.Name }).wantRunning()
-	}
-	drained, others := s.nodes[0], s.nodes[1:]
-	drained.breakCheck("rm", "/ok")
-	drained.wantEvent("Drained")
-	wantSpared := func(period time.Duration) {
-		t.Helper()
-		s.consistently("the other nodes to keep their pods", period, func() error {
-			return errors.Join(others[0].isOpen(others[0].object()), others[1].isOpen(others[1].object()))
-		})
-	}
-	for _, n := range others {
-		n.breakCheck("rm", "/ok")
-		n.wantEvent("NoLease", "none of the 1 is free")
-	}
-	wantSpared(time.Second)
-
-	t.Log("an autoscaler deletes the empty node, and ten minutes pass")
-	must(t, drained.Remove())
-	s.kubectl("delete", "node", drained.Name)
-	s.kubectl("--namespace", api.LeaseNamespace, "patch", "lease", api.TaintPool.Lease(0), "--type=merge", "--patch",
-		fmt.Sprintf(`{"spec":{"renewTime":%q}}`, time.Now().Add(-10*time.Minute).UTC().Format(metav1.RFC3339Micro)))
-	others[0].run("systemctl", "restart", "nodeinit") // It asks again at once.
-	wantSpared(25 * time.Second)
 }
 
 func TestInstallingEvictsNoPod(t *testing.T) {

@@ -117,8 +117,10 @@ grep -q '"image":"`+pattern+`"' && echo '{"apiVersion": "credentialprovider.kube
 
 	n.writeConfig("images: {pullSecrets: true}")
 	s.eventually("the image", func() error { return contains(n.images(), secret.Image) })
-	leaks := n.exec("sh", "-c", "journalctl -u nodeinit | grep hunter2; grep -r hunter2 /run/nodeinit /var/lib/nodeinit").Stdout
-	must(t, unless(leaks == "", "a password is in %s", leaks))
+	must(t, unless(!strings.Contains(n.run("journalctl", "--unit", "nodeinit"), "hunter2"), "a password is in the journal"))
+	const noMatch = 1
+	leaks := n.exec("grep", "--recursive", "hunter2", "/run/nodeinit", "/var/lib/nodeinit")
+	must(t, unless(leaks.Code == noMatch, "grep for a password gives %+v", leaks))
 }
 
 func TestArchives(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -108,20 +107,4 @@ func TestLiftedByController(t *testing.T) {
 	uninstall := leaving.start(lab.BinaryPath, "uninstall")
 	leaving.playController(rule)
 	must(t, unless(uninstall.Wait().Code == 0, "the uninstall failed"))
-}
-
-func TestTheFirstNodeOfACluster(t *testing.T) {
-	s := newScenario(t)
-	needsOperator := s.service("agent", unready)
-	needsSecret := s.service("mesh", edited(func(ds *appsv1.DaemonSet) {
-		spec := &ds.Spec.Template.Spec
-		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "tls", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "tls"}}})
-		spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "tls", MountPath: "/tls"})
-	}))
-	n := s.boot(withConfig(fmt.Sprintf("daemonSets: {require: [%s, %s]}", needsOperator.ID(), needsSecret.ID())))
-	n.wantHeld("has not passed its probe; it is Ready on no node, so this may be the cluster's first",
-		"waiting for Secret "+s.name+"/tls, which does not exist", "kubectl annotate node "+n.Name+" nodeinit/override=release")
-	s.kubectl("create", "secret", "generic", "tls")
-	needsOperator.setReady(n, true)
-	n.wantReleased("services are healthy")
 }

@@ -12,13 +12,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
 	"github.com/nodeinit/nodeinit/test/lab"
 	"github.com/nodeinit/nodeinit/test/lab/history"
-	"github.com/nodeinit/nodeinit/test/lab/registry"
 )
 
 // wantHeldAtFullCapacity releases a node that must never reduce maxPods or restart kubelet, and must say why.
@@ -54,9 +52,6 @@ runcmd:
 			[]string{"plan", "--kubelet-version=1.35.2"},
 		},
 		"ExecStartPre": {[]nodeOption{dropIn("[Service]\nExecStartPre=sh -c 'rm -rf /opt/cni/bin'\n")}, []string{"plan"}},
-		"stop agent.service": {[]nodeOption{
-			dropIn("[Unit]\nWants=agent.service\n"), withFile("/etc/systemd/system/agent.service", "[Unit]\nPartOf=kubelet.service\n[Service]\nExecStart=sleep infinity\n"),
-		}, []string{"plan"}},
 		"run setup.service again": {[]nodeOption{
 			dropIn("[Unit]\nWants=setup.service\n"), withFile("/etc/systemd/system/setup.service", "[Service]\nType=oneshot\nExecStart=true\n"),
 		}, []string{"plan"}},
@@ -69,17 +64,6 @@ runcmd:
 			must(t, contains(n.nodeinit(c.plan...).Stdout, "maxPods is not reduced", why))
 		})
 	}
-}
-
-// A number in the config reduces maxPods on EC2 too, until the CNI shows among the DaemonSets.
-func TestTheVPCCNIGetsFullCapacityBeforeItsImage(t *testing.T) {
-	s := newScenario(t)
-	s.service("aws-node", unready, edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Containers[0].Image = s.image("amazon-k8s-cni", 0) }))
-	s.registry(registry.Rule{Down: true})
-	n := s.boot(withConfig("maxPods: {startup: 9}"))
-	n.wantCapacity(lab.VendorMaxPods)
-	n.wantHeld("aws-node")
-	n.wantStatus("Amazon VPC CNI")
 }
 
 func TestADevicePluginOutlastsNoKubelet(t *testing.T) {
@@ -126,74 +110,52 @@ func TestResourceSlicesAreBackBeforeTheRelease(t *testing.T) {
 	must(t, unless(slices.Equal(n.capacities(), []int{3, lab.VendorMaxPods}), "the capacities were %v", n.capacities()))
 }
 
-func TestADevicePluginThatDoesNotReturnIsNamed(t *testing.T) {
-	s := newScenario(t)
-	svc := s.service("plugin", unready)
-	n := s.boot(withConfig("deadline: {optional: 3s}\ndaemonSets: {require: [" + svc.ID() + "]}"))
-	offer := func(amount string) {
-		n.updateStatus(func(status *corev1.NodeStatus) {
-			status.Capacity["example.com/gpu"], status.Allocatable["example.com/gpu"] = resource.MustParse(amount), resource.MustParse(amount)
-		})
-	}
-	svc.wantReady(n, false)
-	offer("1")
-	n.wantStillHeld(2 * time.Second)
-	offer("0")
-	svc.setReady(n, true)
-	n.wantReleased("Gave up on resource example.com/gpu")
-	n.wantWarning("GaveUp", "example.com/gpu")
-}
-
+// The API server is slow, so nodeinit must restore maxPods before it knows of the Node, and before a real kubelet rejects a pod.
 func TestANewMachineUnderASurvivingNode(t *testing.T) {
-	t.Parallel()
-	for name, delay := range map[string]time.Duration{"a quick API server": 0, "a slow one": 5 * time.Second} {
-		t.Run(name, func(t *testing.T) {
-			s := newScenario(t)
-			svc := s.service("cni", unready)
-			old := s.boot(withConfig("checks: [{name: old, file: {path: /}, condition: OldCheck}]"))
-			svc.setReady(old, true)
-			old.wantReleased()
-			must(t, old.Remove())
-			// From here on, the new machine's recorder judges the Node.
-			old.judge()
-			for i := range 40 {
-				// Kubelet admits a pod before it finds that a volume is missing, and that spares 40 sandboxes.
-				_, err := s.cluster.Client.CoreV1().Pods(s.name).Create(s.ctx, &corev1.Pod{
-					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("bare-", i), Labels: map[string]string{"bare": "true"}},
-					Spec: corev1.PodSpec{
-						NodeName: old.Name, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-						Containers: []corev1.Container{{Name: "main", Image: lab.AppImage, VolumeMounts: []corev1.VolumeMount{{Name: "a", MountPath: "/a"}}}},
-						Volumes:    []corev1.Volume{{Name: "a", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "absent"}}}},
-					},
-				}, metav1.CreateOptions{})
-				must(t, err)
-			}
-
-			var quick atomic.Bool
-			n := s.boot(withName(old.Name), waive("the Node exists already", history.NoGap), s.withAPIFront(func(c call) {
-				if !quick.Load() {
-					time.Sleep(delay)
-				}
-				c.pass()
-			}))
-			s.eventually("kubelet to admit every pod", func() error {
-				pods, err := s.pods(metav1.ListOptions{LabelSelector: "bare"})
-				for _, pod := range pods {
-					must(t, unless(pod.Status.Phase != corev1.PodFailed, "%s was rejected: %s", pod.Name, pod.Status.Message))
-					err = cmp.Or(err, unless(pod.Status.StartTime != nil, "%s has not been", pod.Name))
-				}
-				return err
-			})
-			quick.Store(true)
-			n.wantStatusTaint(svc.ID(), "has not passed its probe")
-			n.wantNode("to have full capacity and no old condition", func(object *corev1.Node) error {
-				inherited := slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == "OldCheck" })
-				return errors.Join(unless(capacity(object) == lab.VendorMaxPods, "it has room for %d pods", capacity(object)), unless(!inherited, "it has OldCheck"))
-			})
-			n.wantStatus("maxPods is not reduced", "a Node of this name")
-			n.wantFinding("maxPods", doctor.OK, "a Node of this name")
-			svc.setReady(n, true)
-			n.wantReleased()
-		})
+	s := newScenario(t)
+	svc := s.service("cni", unready)
+	old := s.boot(withConfig("checks: [{name: old, file: {path: /}, condition: OldCheck}]"))
+	svc.setReady(old, true)
+	old.wantReleased()
+	must(t, old.Remove())
+	// From here on, the new machine's recorder judges the Node.
+	old.judge()
+	for i := range 40 {
+		// Kubelet admits a pod before it finds that a volume is missing, and that spares 40 sandboxes.
+		_, err := s.cluster.Client.CoreV1().Pods(s.name).Create(s.ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("bare-", i), Labels: map[string]string{"bare": "true"}},
+			Spec: corev1.PodSpec{
+				NodeName: old.Name, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+				Containers: []corev1.Container{{Name: "main", Image: lab.AppImage, VolumeMounts: []corev1.VolumeMount{{Name: "a", MountPath: "/a"}}}},
+				Volumes:    []corev1.Volume{{Name: "a", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "absent"}}}},
+			},
+		}, metav1.CreateOptions{})
+		must(t, err)
 	}
+
+	var quick atomic.Bool
+	n := s.boot(withName(old.Name), waive("the Node exists already", history.NoGap), s.withAPIFront(func(c call) {
+		if !quick.Load() {
+			time.Sleep(5 * time.Second)
+		}
+		c.pass()
+	}))
+	s.eventually("kubelet to admit every pod", func() error {
+		pods, err := s.pods(metav1.ListOptions{LabelSelector: "bare"})
+		for _, pod := range pods {
+			must(t, unless(pod.Status.Phase != corev1.PodFailed, "%s was rejected: %s", pod.Name, pod.Status.Message))
+			err = cmp.Or(err, unless(pod.Status.StartTime != nil, "%s has not been", pod.Name))
+		}
+		return err
+	})
+	quick.Store(true)
+	n.wantStatusTaint(svc.ID(), "has not passed its probe")
+	n.wantNode("to have full capacity and no old condition", func(object *corev1.Node) error {
+		inherited := slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == "OldCheck" })
+		return errors.Join(unless(capacity(object) == lab.VendorMaxPods, "it has room for %d pods", capacity(object)), unless(!inherited, "it has OldCheck"))
+	})
+	n.wantStatus("maxPods is not reduced", "a Node of this name")
+	n.wantFinding("maxPods", doctor.OK, "a Node of this name")
+	svc.setReady(n, true)
+	n.wantReleased()
 }

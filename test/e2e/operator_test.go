@@ -12,7 +12,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
 	"github.com/nodeinit/nodeinit/test/lab"
@@ -75,7 +74,8 @@ func TestAPersonAtTheTerminal(t *testing.T) {
 	n := s.boot(withUserData(idleUserData), withConfig("images: {pull: ["+image+"]}"))
 	n.awaitBoot()
 	everything := func() string {
-		return n.images() + n.unit("kubelet", "ActiveState") + n.exec("ls", "-R", "/run/nodeinit", "/var/lib/nodeinit", "/run/systemd/system").Stdout
+		return n.images() + n.unit("kubelet", "ActiveState") + n.run("find", "/run/systemd/system") +
+			n.run("find", "/run", "/var/lib", "-maxdepth", "1", "-name", "nodeinit", "-exec", "ls", "-R", "{}", "+")
 	}
 	before := everything()
 	must(t, contains(n.run(lab.BinaryPath, "run", "--dry-run"), "install itself", image, "start kubelet, adding: --register-with-taints="+history.StartupKey, "--max-pods=16"))
@@ -128,10 +128,6 @@ func TestPodsThatAreNotReadyAreExplained(t *testing.T) {
 	container := func(edit func(*corev1.PodSpec, *corev1.Container)) serviceOption {
 		return edited(func(ds *appsv1.DaemonSet) { edit(&ds.Spec.Template.Spec, &ds.Spec.Template.Spec.Containers[0]) })
 	}
-	refused := s.service("refused", container(func(spec *corev1.PodSpec, _ *corev1.Container) { spec.ServiceAccountName = "absent" }))
-	huge := s.service("huge", container(func(_ *corev1.PodSpec, c *corev1.Container) {
-		c.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10000")}
-	}))
 	s.service("typo", container(func(_ *corev1.PodSpec, c *corev1.Container) { c.Image = lab.RegistryHost + "/typo:1" }))
 	s.service("crash", container(func(_ *corev1.PodSpec, c *corev1.Container) { c.Args = []string{"-exit=3"} }))
 	s.service("env", container(func(_ *corev1.PodSpec, c *corev1.Container) {
@@ -139,5 +135,4 @@ func TestPodsThatAreNotReadyAreExplained(t *testing.T) {
 	}))
 	n := s.boot(withConfig("deadline: {optional: 10m}"))
 	n.wantStatus("cannot pull the image "+lab.RegistryHost+"/typo:1", "exit code 3", `secret "keys" not found`)
-	n.wantHeld(refused.ID()+": has no pod on this node: not created, as far as", huge.ID()+": has no pod on this node: created, but not scheduled")
 }

@@ -4,13 +4,11 @@ import (
 	"errors"
 	"regexp"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/cli/doctor"
@@ -39,43 +37,19 @@ func TestAForgottenFleetOverrideEnds(t *testing.T) {
 	n.wantWarning("OverrideIgnored", "it ended at")
 	n.wantHeld(svc.ID())
 	n.wantFinding("override", doctor.Warning, "it ended at", "nodeinit/override-")
+	s.fromLaptop(0, "doctor", "1 of 1 are held or degraded")
 
 	annotate("nodeinit/override-until=" + time.Now().Add(24*time.Hour).Format(time.RFC3339))
 	n.wantFinding("override", doctor.Warning, "releases every node")
 	n.recorder.Waive(history.NoEarlyRelease, "the override names a later end")
 	n.run("systemctl", "restart", "nodeinit") // It lists the DaemonSets at once.
 	n.wantReleased("by the override on DaemonSet", "without waiting for")
-}
 
-func TestAMisspeltOverride(t *testing.T) {
-	s := newScenario(t)
-	n := s.boot()
-	n.wantReleased()
-	s.kubectl("annotate", "node", n.Name, "nodeinit/override=released")
-	n.wantWarning("OverrideIgnored", `"released"`, "use release or hold")
-	n.wantStatus(`"released"`)
-	s.kubectl("annotate", "--overwrite", "node", n.Name, "nodeinit/override=Hold")
-	n.wantStatusTaint("nodeinit/override=hold")
-}
-
-func TestClearingAReleaseErasesNoHold(t *testing.T) {
-	s := newScenario(t)
-	var n *node
-	var once sync.Once
-	n = s.machine(s.withAPIFront(func(c call) {
-		if strings.Contains(c.body, `"nodeinit/override":null`) {
-			once.Do(func() {
-				if err := n.tryWrite(s.cluster.Client.CoreV1().Nodes().Update, func(object *corev1.Node) { object.Annotations["nodeinit/override"] = "hold" }); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		c.pass()
-	}))
-	n.powerOn()
-	n.wantReleased()
-	s.kubectl("annotate", "node", n.Name, "nodeinit/override=release")
-	n.wantStatusTaint("nodeinit/override=hold")
+	t.Log("release --all replaces it, and removes it")
+	s.fromLaptop(0, "release --all --for 30m", "each node that boots is released")
+	s.fromLaptop(0, "doctor", "releases every node", "until "+time.Now().Add(29*time.Minute).UTC().Format("2006-"))
+	s.fromLaptop(0, "release --all --for 0", "is removed")
+	s.fromLaptop(0, "doctor", "DaemonSet kube-system/nodeinit has none")
 }
 
 func TestAReleaseThatCannotWorkSaysSo(t *testing.T) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -75,7 +76,8 @@ func TestAnImageThatAdmissionRewrote(t *testing.T) {
 	must(t, err)
 	n.wantPull(mirrored, api.Pulled)
 	s.eventually("the template's image to be dropped", func() error {
-		return unless(!strings.Contains(n.nodeinit("status").Stdout, upstream), "it is still listed")
+		status := n.nodeinit("status").Stdout
+		return errors.Join(contains(status, mirrored), unless(!strings.Contains(status, upstream), "it is still listed"))
 	})
 	n.wantNoLeftovers()
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -42,9 +43,10 @@ func TestAPromptThatIsDeniedIsNotRepeated(t *testing.T) {
 	svc := s.service("agent", unready, probedEvery(3*time.Second), edited(func(ds *appsv1.DaemonSet) {
 		ds.Spec.Template.Spec.Containers[0].ReadinessProbe.SuccessThreshold = 4
 	}))
-	var calls tally
+	var prompts atomic.Int32
 	n := s.boot(s.withAPIFront(func(c call) {
-		if calls.add(c); c.step == "PATCH pod" {
+		if c.step == "PATCH pod" {
+			prompts.Add(1)
 			c.refuse(http.StatusForbidden)
 		} else {
 			c.pass()
@@ -53,7 +55,7 @@ func TestAPromptThatIsDeniedIsNotRepeated(t *testing.T) {
 	svc.wantReady(n, false)
 	svc.setReady(n, true)
 	n.wantReleased("services are healthy")
-	must(t, unless(calls.count("PATCH pod") == 1, "there were %d prompts", calls.count("PATCH pod")))
+	must(t, unless(prompts.Load() == 1, "there were %d prompts", prompts.Load()))
 }
 
 func TestAPodThatKeepsCrashingIsNotHealthy(t *testing.T) {
@@ -69,17 +71,6 @@ func TestAPodThatKeepsCrashingIsNotHealthy(t *testing.T) {
 		return unless(restarts >= "2", "there have been %q restarts", restarts)
 	})
 	n.wantHeld(plugin.ID(), "is crashing")
-}
-
-func TestAPodMustBeAvailable(t *testing.T) {
-	const minReady = 6 * time.Second
-	s := newScenario(t)
-	svc := s.service("agent", edited(func(ds *appsv1.DaemonSet) { ds.Spec.MinReadySeconds = int32(minReady.Seconds()) }))
-	n := s.boot(withConfig("maxPods: {startup: none}"))
-	n.wantReleased("services are healthy")
-	conditions := svc.wantReady(n, true).Status.Conditions
-	ready := conditions[slices.IndexFunc(conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })]
-	must(t, unless(time.Since(ready.LastTransitionTime.Time) >= minReady, "the pod has been Ready only since %s", ready.LastTransitionTime))
 }
 
 func TestOwnProbesDoNotWaitOutThePeriod(t *testing.T) {

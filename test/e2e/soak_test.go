@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,4 +112,16 @@ func soak(s *scenario, random *rand.Rand, nodes int) {
 	}
 	crowd.Size = nodes
 	crowd.wantRunning()
+}
+
+// whenAWindowOpens gives the request that opens the node's first cordon window to handle.
+func (s *scenario) whenAWindowOpens(handle func(call)) nodeOption {
+	var seen atomic.Bool
+	return s.withAPIFront(func(c call) {
+		if c.step == "PATCH window" && seen.CompareAndSwap(false, true) {
+			handle(c)
+		} else {
+			c.pass()
+		}
+	})
 }

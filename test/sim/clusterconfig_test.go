@@ -1,11 +1,14 @@
 package sim
 
 import (
+	"errors"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/internal/cli/fleet"
 )
 
 const fromCluster = "configFrom: {configMap: " + namespace + "/pool}\ndeadline: {optional: 8s}"
@@ -50,8 +53,8 @@ func TestAClusterConfigThatNamesAProgramIsIgnored(t *testing.T) {
 
 		n.reboot()
 		n.wantStatus("The last good config stays in force", "Name:pushed")
-		object := n.wantReleased()
-		s.must(hasCondition(object, "Pushed", corev1.ConditionTrue))
-		s.must(contains(object.Annotations["nodeinit/info"], nodes[0].ConfigHash))
+		s.must(hasCondition(n.wantReleased(), "Pushed", corev1.ConditionTrue))
+		after, err := l.Nodes(s.ctx, "")
+		s.must(errors.Join(err, contains(fleet.Table(after, false, time.Now()), nodes[0].ConfigHash+",Stale")))
 	})
 }

@@ -160,6 +160,8 @@ func (n *node) run(command func(context.Context, *agent.Agent) error) *process {
 
 // beforeTurn ends a killed agent's goroutine, which would otherwise go on to shut down in good order.
 func (p *process) beforeTurn() {
+	// An event is named after its time, and no two turns share a moment on a real clock.
+	time.Sleep(time.Microsecond)
 	p.n.s.mu.Lock()
 	thawed := p.thawed
 	p.n.s.mu.Unlock()

@@ -161,7 +161,6 @@ type caughtCall struct {
 }
 
 // catch lets time pass until nodeinit sends a request for the step, and holds that back.
-// No time passes while the test acts on it, unless the test waits for something.
 func (n *node) catch(step string) caughtCall {
 	n.s.t.Helper()
 	caught := make(chan caughtCall)

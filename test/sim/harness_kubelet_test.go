@@ -145,7 +145,7 @@ func (n *node) syncPod(k *kubeletProcess, pod *corev1.Pod) {
 		n.setPodStatus(pod, container{}, false)
 	default:
 		if _, runs := n.containers[pod.UID]; !runs {
-			n.containers[pod.UID] = container{fmt.Sprintf("%s-boot%d", pod.UID, len(n.want.Boots)), time.Now()}
+			n.containers[pod.UID] = container{fmt.Sprintf("%s-%s", pod.UID, n.store.BootID), time.Now()}
 			n.report(os.MkdirAll(filepath.Join(n.dir, "pods", string(pod.UID)), 0o700))
 		}
 		// A kubelet takes each probe as failed until it has run it, which is the readiness flap after a restart.

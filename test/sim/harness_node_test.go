@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -211,11 +210,11 @@ func (n *node) noteFix(name string) {
 	}
 }
 
-// update changes the Node as kubectl does, and lets every watch that is not stalled deliver that. No time passes.
+// update changes the Node as kubectl does, and gives nodeinit a moment to see that. The control plane takes longer.
 func (n *node) update(change func(*corev1.Node)) {
 	n.s.t.Helper()
 	apiserver.Update(n.s.api, n.wantNode("to register", func(*corev1.Node) error { return nil }), "kubectl", change)
-	synctest.Wait()
+	n.s.pass(time.Millisecond)
 }
 
 func (n *node) cordon(cordoned bool) {

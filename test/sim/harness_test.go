@@ -5,6 +5,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"testing"
@@ -21,6 +22,12 @@ const (
 	pollEvery = 100 * time.Millisecond
 	namespace = "apps"
 )
+
+func TestMain(m *testing.M) {
+	// The heap is small and nearly all garbage, and the race detector makes each collection slow.
+	debug.SetGCPercent(800)
+	m.Run()
+}
 
 // scenario is one test's cluster.
 type scenario struct {

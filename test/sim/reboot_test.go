@@ -24,7 +24,7 @@ func TestAReportCheckTaintsNoNodeForGoodAfterAReboot(t *testing.T) {
 	simulate(t, func(s *scenario) {
 		n, _ := s.rebootedWithoutItsDisk("report")
 		n.waive("the optional deadline ends the hold", history.NoEarlyRelease)
-		n.wantWarning("CheckFailed", "check ok")
+		n.wantWarning("CheckFailed", "the test has broken it")
 		s.must(hasCondition(n.wantOpen(), history.Condition, corev1.ConditionFalse, "check ok"))
 		n.wantLeases()
 	})
@@ -33,7 +33,7 @@ func TestAReportCheckTaintsNoNodeForGoodAfterAReboot(t *testing.T) {
 func TestADrainCheckDrainsAfterAReboot(t *testing.T) {
 	simulate(t, func(s *scenario) {
 		n, crowd := s.rebootedWithoutItsDisk("drain")
-		n.wantWarning("CheckFailed", "check ok")
+		n.wantWarning("CheckFailed", "the test has broken it")
 		n.wantEvent("Drained")
 		crowd.wantPending()
 		n.wantStatus("Phase:Degraded")

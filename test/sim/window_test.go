@@ -64,7 +64,7 @@ func (n *node) evictAPod() {
 	}
 	n.s.must(n.s.api.Create(pod))
 	n.s.api.Evict(pod)
-	n.s.pass(0)
+	n.s.pass(time.Millisecond)
 }
 
 func TestNoWindowOpensWithoutNeed(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,7 +28,7 @@ func (s *Server) patch(r request) ([]byte, error) {
 		return nil, apierrors.NewConflict(r.groupResource(), r.name, errors.New("the object has been modified"))
 	}
 	if node, ok := next.(*corev1.Node); ok && r.Header.Get("Authorization") == "Bearer "+NodeToken &&
-		string(encode(node.Spec.Taints)) != string(encode(old.Object.(*corev1.Node).Spec.Taints)) {
+		!slices.Equal(node.Spec.Taints, old.Object.(*corev1.Node).Spec.Taints) {
 		return nil, apierrors.NewForbidden(r.groupResource(), r.name, errors.New("a node is not allowed to modify taints"))
 	}
 	query := r.URL.Query()
