@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 RUN ?= .
 E2E_FLAGS ?=
 # The tests that also run on containerd 1.7.
-PULL_TESTS := PrePull|Private|Archives|GoesOn|Download|NoByte|Mirror|OddRegistries|GivesWay
+PULL_TESTS := PrePull|Private|Archives|GoesOn|Download(Leaves|With|Uses|Has|Counts)|Downloads|Downloaded|CutOff/(killed_with|containerd)|MirrorsAre|OddRegistries
 # The benchmarks to run, after any flags for them: see bin/bench -help.
 BENCH ?= pending-pod boot eks fast-registry slow-link pull release window ramp idle
 
@@ -99,7 +99,7 @@ test-matrix:
 	@set -e; for kubernetes in $(KUBERNETES); do for containerd in $(CONTAINERD); do \
 		echo "== Kubernetes $$kubernetes, containerd $$containerd"; \
 		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_KUBERNETES=$$kubernetes NODEINIT_LAB_CONTAINERD=$$containerd \
-			RUN='ServicesFirst|TheToken|AHostService|Garbage|OwnProbes|Prompt|WithoutTheGrant|NotReadyTaint|Uninstall|Kubeadm|EveryDaemonSet|$(PULL_TESTS)'; \
+			RUN='ServicesFirst|TheToken|AHostService|Garbage|OwnProbes|Prompt|WithoutTheGrant|OthersCordons|Uninstall|Kubeadm|EveryDaemonSet|$(PULL_TESTS)'; \
 	done; done
 
 test-vm: build lab

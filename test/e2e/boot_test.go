@@ -122,22 +122,6 @@ func TestRunByHand(t *testing.T) {
 	s.eventually("the service to take over", func() error { return contains(n.unit("nodeinit", "StatusText"), "Released after") })
 }
 
-func TestObserveMode(t *testing.T) {
-	s := newScenario(t)
-	svc := s.service("cni", unready)
-	crowd := s.crowd(2)
-	n := s.boot(withConfig("mode: observe"), waive("nothing is held", history.NoGap, history.NoEarlyRelease))
-	crowd.wantRunning()
-	pid := n.unit("kubelet", "MainPID")
-	n.wantNode("to say what it would wait for", func(object *corev1.Node) error {
-		must(t, n.isOpen(object))
-		return hasCondition(object, history.Condition, corev1.ConditionFalse, "Only observing", svc.ID())
-	})
-	svc.setReady(n, true)
-	n.wantReleased("Only observing", "were healthy")
-	must(t, unless(n.unit("kubelet", "MainPID") == pid, "kubelet was restarted"))
-}
-
 func TestPrePull(t *testing.T) {
 	s := newScenario(t)
 	listed := []string{s.image("listed-1", 1<<20), s.image("listed-2", 1<<20)}

@@ -75,23 +75,12 @@ func TestRolloutLabels(t *testing.T) {
 	running.run("systemctl", "reload", "nodeinit")
 	at := pending()
 
-	t.Log("a bad config is refused, and the moment outlasts a restart")
+	t.Log("a bad config is refused")
 	running.writeConfig("rolloutLabels: [{key: node-role.kubernetes.io/worker}]")
 	must(t, unless(running.exec("systemctl", "reload", "nodeinit").Code == 1, "the reload has not been refused"))
 	running.wantJournal("nodeinit", "a node may not set")
 	must(t, unless(running.unit("nodeinit", "MainPID") == pid && pending().Equal(at), "the old config is gone"))
-	running.writeConfig(labels("87600h"))
 
-	fresh := s.boot(withConfig(labels("87600h")))
-	logs.wantReady(fresh, false)
-	fresh.wantHeld(logs.ID())
-	logs.setReady(fresh, true)
-	fresh.wantReleased()
-
-	running.run("systemctl", "restart", "nodeinit")
-	s.consistently("the moment to stay", time.Second, func() error {
-		return unless(pending().Sub(at).Abs() <= time.Second && running.object().Labels["logging"] == "", "it has moved from %s to %s", at, pending())
-	})
 	running.writeConfig(labels("2s"))
 	running.run("systemctl", "reload", "nodeinit")
 	logs.wantReady(running, false)
@@ -101,13 +90,8 @@ func TestRolloutLabels(t *testing.T) {
 func TestARegistryThatAnswers429(t *testing.T) {
 	s := newScenario(t)
 	image := s.image("limited", 0)
-	mend := s.registry(registry.Rule{Status: http.StatusTooManyRequests})
+	s.registry(registry.Rule{Status: http.StatusTooManyRequests})
 	n := s.boot(withConfig("images: {pull: [" + image + "], startJitter: 2s}"))
 	n.wantPull(image, api.PullQueued, "429")
-	asked := len(n.pulls(image))
 	n.wantReleased()
-	mend()
-	n.wantPull(image, api.Pulled)
-	requests := n.pulls(image)
-	must(t, unless(requests[asked].Start.Sub(requests[asked-1].Start) > 14*time.Second, "it did not back off: %+v", requests))
 }

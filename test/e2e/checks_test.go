@@ -168,11 +168,6 @@ checks:
 	n.wantReleased()
 	checks, code := n.check()
 	must(t, unless(code == 0 && len(checks) == 4, "check gave %d and %+v", code, checks))
-
-	cni.setReady(n, false)
-	n.wantStatusTaint("check cni")
-	cni.setReady(n, true)
-	n.wantReleased()
 }
 
 func TestAConfigThatIsWrittenLate(t *testing.T) {

@@ -57,25 +57,6 @@ func TestARunDirectoryThatIsFull(t *testing.T) {
 	s.consistently("the node to stay open", 3*time.Second, func() error { return n.isOpen(n.object()) })
 }
 
-func TestARebootTrustsNoOldStatus(t *testing.T) {
-	s := newScenario(t)
-	svc, crowd := s.service("cni"), s.crowd(5)
-	n := s.boot(withSmallCap("kubelet: {start: never}"), withUserData(lab.NodeinitUserData+"  - [systemctl, start, kubelet]\n"))
-	crowd.wantRunning()
-	must(t, n.PowerOff())
-	n.powerOn()
-
-	t.Log("the API still shows the Node and its pods as Ready, and kubelet is not running")
-	svc.wantReady(n, true)
-	n.wantStatusTaint("kubelet")
-	svc.setReady(n, false)
-	n.run("systemctl", "start", "kubelet")
-	n.wantStatusTaint(svc.ID(), "has not passed its probe")
-	svc.setReady(n, true)
-	n.wantReleased()
-	crowd.wantRunning()
-}
-
 func TestAnUnreadableConfig(t *testing.T) {
 	s := newScenario(t)
 	n := s.boot(withConfig("cheks: []"), withHAProxy(""))

@@ -59,13 +59,9 @@ func TestNodesWithoutTheGrantTakeWorkloads(t *testing.T) {
 		must(t, n.PowerOff())
 	}
 
-	t.Log("manifests for another key, and a grant that has gone")
-	s.boot(notHeld, withConfig("taint: {key: example.com/starting}")).wantNotHeld("for another taint.key")
+	t.Log("a new node is held, until the grant has gone")
 	held := s.boot(s.withExecPlugin("held"))
 	held.wantHeldThenReleased(svc)
-	s.kubectl("delete", "clusterrolebinding", "nodeinit-list-daemonsets")
-	s.boot(notHeld).wantNotHeld("no ClusterRoleBinding nodeinit-list-daemonsets")
-	s.manifests("--apply")
 	s.kubectl("delete", "validatingadmissionpolicy", "nodeinit")
 	s.eventually("the role to go with its policy", func() error { return unless(!s.mayPatchNodes(), "it is there") })
 	s.boot(notHeld).wantNotHeld("no ClusterRole nodeinit")

@@ -151,6 +151,10 @@ func TestTheTokenCanOnlyCordonInAWindow(t *testing.T) {
 		"erasing field managers with it":      strings.Replace(open, `"metadata":{`, `"metadata":{"managedFields":[{}],`, 1),
 	})
 
+	// After a reboot, the window is the status taint's.
+	s.kubectl("taint", "node", n.Name, history.StatusKey+":NoSchedule")
+	must(t, try(n.Name, write(record, true, own, strings.Replace(soft, history.StartupKey, history.StatusKey, 1), notReady)))
+
 	arrange(write(record, true, soft, notReady, mirror))
 	must(t, errors.Join(try(n.Name, write(noRecord, false, own, mirror)), try(n.Name, write(noRecord, true, own, mirror))))
 	wantDenied(n.Name, map[string]string{

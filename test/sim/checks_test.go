@@ -115,3 +115,21 @@ func TestAKubeletThatWasSilentFailsNoCheck(t *testing.T) {
 		n.wantNoEvent("CheckFailed", time.Minute)
 	})
 }
+
+func TestARestartedKubeletFixesNoCheck(t *testing.T) {
+	simulate(t, func(s *scenario) {
+		cni := s.service("cni", func(svc *service) { svc.pod().Containers[0].ReadinessProbe.PeriodSeconds = 10 })
+		n := s.checkedNode(cni)
+		cni.setReady(n, false)
+		n.wantStatusTaint("check cni")
+
+		s.locked(func() {
+			n.startKubelet()
+			n.kubelet.trustsUntil = time.Now().Add(10 * time.Second)
+		})
+		cni.wantReady(n, true)
+		n.wantNoEvent("CheckRecovered", time.Minute)
+		cni.setReady(n, true)
+		n.wantReleased()
+	})
+}

@@ -52,7 +52,7 @@ func TestAClusterConfigThatNamesAProgramIsIgnored(t *testing.T) {
 		n.wantWarning("ClusterConfigIgnored", "config.yaml:3: checks[0].exec", "names a program")
 
 		n.reboot()
-		n.wantStatus("The last good config stays in force", "Name:pushed")
+		n.wantStatus("The last good config stays in force", `"name":"pushed"`)
 		s.must(hasCondition(n.wantReleased(), "Pushed", corev1.ConditionTrue))
 		after, err := l.Nodes(s.ctx, "")
 		s.must(errors.Join(err, contains(fleet.Table(after, false, time.Now()), nodes[0].ConfigHash+",Stale")))

@@ -238,7 +238,7 @@ func TestAMisspeltOverride(t *testing.T) {
 		n.wantReleased()
 		n.setOverride("released")
 		n.wantWarning("OverrideIgnored", `"released"`, "use release or hold")
-		n.wantStatus(`"released"`)
+		n.wantStatus(`\"released\"`)
 		n.setOverride("Hold")
 		n.wantStatusTaint("nodeinit/override=hold")
 	})

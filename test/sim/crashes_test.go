@@ -40,7 +40,7 @@ func interruptedBoot(interrupt func(*node)) func(*scenario, moment) {
 			request.apply()
 		}
 		interrupt(n)
-		n.wantStatus("Phase:Released")
+		n.wantStatus(`"phase":"Released"`)
 		n.wantReleased()
 		crowd.wantRunning()
 	}

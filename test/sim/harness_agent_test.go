@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -292,23 +293,28 @@ func (p *process) Check(context.Context) error {
 	return nil
 }
 
-// wantStatus waits until the report that nodeinit status prints has each text.
+// status is the report that nodeinit status prints.
+func (n *node) status() api.Status {
+	n.seen.mu.Lock()
+	defer n.seen.mu.Unlock()
+	return n.seen.status
+}
+
+// wantStatus waits until nodeinit status -o json would print each text.
 func (n *node) wantStatus(texts ...string) {
 	n.s.t.Helper()
-	n.wantOutput("nodeinit's status", func(o *outputs) any { return o.status }, texts...)
+	n.s.eventually("nodeinit's status", func() error {
+		text, err := json.Marshal(n.status())
+		return errors.Join(err, contains(string(text), texts...))
+	})
 }
 
 // wantPull waits until nodeinit has asked containerd for the image.
 func (n *node) wantPull(image string) {
 	n.s.t.Helper()
-	n.wantOutput("a pull", func(o *outputs) any { return o.pulls }, image)
-}
-
-func (n *node) wantOutput(what string, pick func(*outputs) any, texts ...string) {
-	n.s.t.Helper()
-	n.s.eventually(what, func() error {
+	n.s.eventually("a pull", func() error {
 		n.seen.mu.Lock()
 		defer n.seen.mu.Unlock()
-		return contains(fmt.Sprintf("%+v", pick(&n.seen)), texts...)
+		return contains(fmt.Sprint(n.seen.pulls), image)
 	})
 }

@@ -34,6 +34,9 @@ type kubeletProcess struct {
 	taint          *corev1.Taint
 	reducedMaxPods int
 
+	// trustsUntil is when it first runs its probes. Until then it calls every running container ready, as a kubelet before 1.35 can.
+	trustsUntil time.Time
+
 	reported bool
 	admitted map[types.UID]bool
 }
@@ -72,7 +75,7 @@ func (n *node) runKubelet() {
 
 // after reports whether d has passed since a moment, and wakes kubelet for it if not.
 func (n *node) after(moment time.Time, d time.Duration) bool {
-	left := d - time.Since(moment)
+	left := time.Until(moment.Add(d))
 	if left > 0 {
 		time.AfterFunc(left, func() { poke(n.poked) })
 	}
@@ -151,7 +154,8 @@ func (n *node) syncPod(k *kubeletProcess, pod *corev1.Pod) {
 		// A kubelet takes each probe as failed until it has run it, which is the readiness flap after a restart.
 		probed := k.admitted[pod.UID] || pod.Spec.Containers[0].ReadinessProbe == nil
 		k.admitted[pod.UID] = true
-		n.setPodStatus(pod, n.containers[pod.UID], probed && !n.failing[ownerOf(pod)] && len(pod.Spec.ReadinessGates) == 0)
+		passes := !n.failing[ownerOf(pod)] || !n.after(k.trustsUntil, 0)
+		n.setPodStatus(pod, n.containers[pod.UID], probed && passes && len(pod.Spec.ReadinessGates) == 0)
 		if !probed {
 			poke(n.poked)
 		}

@@ -36,7 +36,7 @@ func TestADrainCheckDrainsAfterAReboot(t *testing.T) {
 		n.wantWarning("CheckFailed", "the test has broken it")
 		n.wantEvent("Drained")
 		crowd.wantPending()
-		n.wantStatus("Phase:Degraded")
+		n.wantStatus(`"phase":"Degraded"`)
 		n.wantLeases("taint")
 
 		t.Log("a boot that fixes it gives the Lease back")
@@ -77,5 +77,27 @@ func TestARebootShowsWithoutSavedState(t *testing.T) {
 		n.wantStatusTaint(cni.id())
 		cni.setReady(n, true)
 		n.wantReleased(healthy)
+	})
+}
+
+func TestARebootTrustsNoOldStatus(t *testing.T) {
+	simulate(t, func(s *scenario) {
+		cni, crowd := s.service("cni"), s.crowd(5)
+		n := s.boot(withConfig(smallMaxPods + "kubelet: {start: never}"))
+		s.locked(n.startKubelet)
+		crowd.wantRunning()
+		n.powerOff()
+		n.powerOn()
+
+		t.Log("the API still shows the Node and its pods as Ready, and kubelet is not running")
+		n.wantStatusTaint("kubelet")
+		s.pass(time.Minute)
+		cni.wantReady(n, true)
+		cni.setReady(n, false)
+		s.locked(n.startKubelet)
+		n.wantStatusTaint(cni.id(), "has not passed its probe")
+		cni.setReady(n, true)
+		n.wantReleased()
+		crowd.wantRunning()
 	})
 }
