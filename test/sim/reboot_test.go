@@ -2,6 +2,7 @@ package sim
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
