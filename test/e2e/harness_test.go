@@ -209,15 +209,6 @@ func intolerant(svc *service) {
 	edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.Tolerations = nil })(svc)
 }
 
-// toleratingOnlyNodeinit lets another party's taint keep the service off the node.
-func toleratingOnlyNodeinit(svc *service) {
-	edited(func(ds *appsv1.DaemonSet) {
-		ds.Spec.Template.Spec.Tolerations = []corev1.Toleration{
-			{Key: history.StartupKey, Operator: corev1.TolerationOpExists}, {Key: history.StatusKey, Operator: corev1.TolerationOpExists},
-		}
-	})(svc)
-}
-
 func selecting(key, value string) serviceOption {
 	return edited(func(ds *appsv1.DaemonSet) { ds.Spec.Template.Spec.NodeSelector[key] = value })
 }
