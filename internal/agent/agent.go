@@ -81,12 +81,18 @@ type Agent struct {
 	// wakeAt is the earliest moment that something in this turn asked for.
 	wakeAt observed.Instant
 
-	sources   sources
+	// cluster is nil until kubelet has a kubeconfig.
+	cluster *cluster
+	runtime runtimeConnection
+	files   podFiles
+	// booted is the wall time of the kernel's start.
+	booted time.Time
+
 	rateLimit *kube.RateLimit
 	prompted  sets.Set[types.UID]
 	checks    *check.Runner
 	prober    *probe.Prober
-	lastLook  lastLook
+	lastTurn  lastTurn
 	kubelet   kubeletJobs
 	// containerdSettled says that containerd has been started, or that it has been said why not.
 	containerdSettled bool
@@ -123,9 +129,9 @@ func (a *Agent) decide(seen *observed.State) Turn {
 func New(o Options) *Agent {
 	a := &Agent{
 		Options: o, wiring: wiringOf(o.Config), wakes: make(chan struct{}, 1),
-		taints: newTaintWriter(), publisher: newPublisher(), rateLimit: kube.NewRateLimit(), prompted: sets.New[types.UID](),
+		taints: taintWriter{throttle: newThrottle()}, publisher: newPublisher(), rateLimit: kube.NewRateLimit(), prompted: sets.New[types.UID](),
 	}
-	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
+	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastTurn) }, o.Now, a.wake)
 	a.prober = probe.New(a.wake)
 	return a
 }
@@ -138,7 +144,7 @@ func (a *Agent) Run(ctx context.Context) error {
 // RunOnce returns when the node is released and the cluster has been told.
 func (a *Agent) RunOnce(ctx context.Context) error {
 	return a.runUntil(ctx, func(t Turn) bool {
-		return t.Report.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != api.Problem{})
+		return t.Next.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != api.Problem{})
 	})
 }
 
@@ -154,9 +160,8 @@ func (a *Agent) runUntil(ctx context.Context, done func(Turn) bool) error {
 
 	for {
 		a.Alive()
-		a.takeNewConfig()
 		a.wakeAt = 0
-		t := a.decide(a.observe(ctx))
+		t := a.decide(a.look(ctx))
 		a.save(t)
 		a.apply(ctx, t)
 		if done(t) {
@@ -168,22 +173,28 @@ func (a *Agent) runUntil(ctx context.Context, done func(Turn) bool) error {
 	}
 }
 
+// look brings the config and the connections up to date, and then observes.
+func (a *Agent) look(ctx context.Context) *observed.State {
+	kubelet := a.Kubelet.Seen()
+	a.takeNewConfig()
+	a.connect(ctx, kubelet.Process)
+	return a.observe(ctx, kubelet)
+}
+
 // apply does the most urgent first, and what is local before what can hang on the network.
 func (a *Agent) apply(ctx context.Context, t Turn) {
-	a.lastLook.Store(&look{t.Seen, a.sources.client})
+	a.lastTurn.Store(&turnView{t.Seen, a.cluster})
 	a.wakeBy(t.Report.WakeAt)
 	a.applyKubelet(ctx, t)
 	a.checks.Follow(ctx, t.Schedule())
-	if a.sources.client != nil {
-		a.sources.responders.apply(t)
+	if a.cluster != nil {
+		a.applyReads(t)
+		a.cluster.remediators.apply(t)
 		a.prompt(ctx, t.Probing.Prompt)
-		a.pollGrant(ctx, t)
 	}
-	if t.Startup.Relist {
-		a.relist()
-	}
-	a.prober.Follow(ctx, a.sources.runtime, t.Probing.Run)
+	a.prober.Follow(ctx, a.runtime.Runtime, t.Probing.Run)
 	a.applyPulls(t.Prepull)
+	a.retryAfterReload()
 	a.applyContainerd(ctx, t)
 	if t.Startup.RunDeadlineCommand {
 		go a.runDeadlineCommand(ctx, a.Config.Deadline.Run)
@@ -192,14 +203,13 @@ func (a *Agent) apply(ctx context.Context, t Turn) {
 	a.Report(a.status(t))
 
 	a.publisher.settled = false
-	a.inWindow.Store(t.Next.Startup.WindowOpened() != 0 || a.taints.stale(t.Seen.Node))
-	// No other request may keep a cordon window open, unless it is to say why that lasts.
-	if t.Seen.Node == nil || a.applyTaints(ctx, t) || a.inWindow.Load() && !a.due(usualWindowEnd(t.Next.Startup).Add(closeWithin)) {
+	a.inWindow.Store(t.Taints.WindowMayBeOpen)
+	if t.Seen.Node == nil || a.applyTaints(ctx, t) || t.Taints.BlocksOthers {
 		return
 	}
 	a.publish(ctx, t)
 	a.prepareToken(ctx, t)
-	a.pollPending(ctx, t)
+	a.readPendingPods(t)
 }
 
 // wake makes the loop turn again. It never blocks.

@@ -122,7 +122,7 @@ func TestWhatIsWrittenToTheNode(t *testing.T) {
 		"nothing new":   {func(*Turn) {}, nil, true, false},
 		"only words":    {func(t *Turn) { t.Report.Conditions[0].Message = "Other." }, nil, false, false},
 		"a status":      {func(t *Turn) { t.Report.Conditions[0].Status = corev1.ConditionFalse }, nil, false, true},
-		"a phase":       {func(t *Turn) { t.Report.Phase = api.Degraded }, []string{api.PhaseLabel}, false, true},
+		"a phase":       {func(t *Turn) { t.Next.Phase = api.Degraded }, []string{api.PhaseLabel}, false, true},
 		"only observes": {func(t *Turn) { t.Startup.Observing = true }, []string{api.ObservingLabel}, false, true},
 		"observes, but needs its token": {func(t *Turn) {
 			t.Startup.Observing, t.Seen.Node.Spec.Taints = true, []corev1.Taint{{Key: api.StatusTaintKey}}
@@ -133,7 +133,7 @@ func TestWhatIsWrittenToTheNode(t *testing.T) {
 	} {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{api.PhaseLabel: "Released"}}}
 		node.Status.Conditions = []corev1.NodeCondition{ready, {Type: "Others", Reason: "KubeletReady"}}
-		turn := Turn{&observed.State{Node: node}, &decision.Decision{}, &report.Report{State: report.State{Phase: api.Released}}}
+		turn := Turn{&observed.State{Node: node}, &decision.Decision{Next: decision.State{Phase: api.Released}}, &report.Report{}}
 		turn.Taints.OwnKeys = startup.Saved{}.OwnKeys(config.Default())
 		turn.Report.Conditions = []report.Condition{{Type: ready.Type, Status: ready.Status, Reason: ready.Reason, Message: ready.Message}}
 		c.change(&turn)

@@ -10,19 +10,18 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// lastLook lets checks and pulls, which run beside the loop, see the cluster as the loop last did.
-type lastLook struct{ atomic.Pointer[look] }
+// lastTurn lets checks and pulls, which run beside the loop, see the cluster as the loop last did.
+type lastTurn struct{ atomic.Pointer[turnView] }
 
-type look struct {
+type turnView struct {
 	*observed.State
-	client *kube.Client
+	cluster *cluster
 }
 
 // Node leaves out a Node that still describes the machine's last boot.
-func (l *lastLook) Node(context.Context) (*corev1.Node, error) {
+func (l *lastTurn) Node(context.Context) (*corev1.Node, error) {
 	switch seen := l.Load(); {
 	case seen.NodeSource.Reason != "":
 		return nil, errors.New(seen.NodeSource.Reason)
@@ -33,13 +32,13 @@ func (l *lastLook) Node(context.Context) (*corev1.Node, error) {
 	}
 }
 
-func (l *lastLook) CSINode(ctx context.Context) (*storagev1.CSINode, error) {
+func (l *lastTurn) CSINode(ctx context.Context) (*storagev1.CSINode, error) {
 	if _, err := l.Node(ctx); err != nil {
 		return nil, err
 	}
-	return l.Load().client.CSINode(ctx)
+	return l.Load().cluster.client.CSINode(ctx)
 }
 
-func (l *lastLook) Secret(ctx context.Context, key string) (*corev1.Secret, error) {
-	return l.Load().client.Secret(ctx, key)
+func (l *lastTurn) Secret(ctx context.Context, key string) (*corev1.Secret, error) {
+	return l.Load().cluster.client.Secret(ctx, key)
 }

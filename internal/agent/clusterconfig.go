@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"reflect"
 	"strings"
 	"time"
@@ -9,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/input"
@@ -19,36 +17,46 @@ import (
 // readAhead is how long before a heartbeat the ConfigMap is read, so that the heartbeat has the new hash.
 const readAhead = 5 * time.Second
 
-// clusterConfig is the ConfigMap that configFrom names.
+// clusterConfig is how things stand with the ConfigMap that configFrom names.
 type clusterConfig struct {
-	// file is the config that it goes over.
+	// file is the config from the node's file, whose keys the ConfigMap replaces.
 	file config.Config
-	view *kube.View[*corev1.ConfigMap]
-	soon chan struct{}
-	stop context.CancelFunc
-	// reloading is the last request on the Node to read it now, and reloaded the last for which that has been done.
-	reloading, reloaded string
-	// inForce says that the agent has a config from it. judged is the last version that was read, and problem why that is not used.
+	// inForce says that the agent has a config from the ConfigMap.
 	inForce bool
-	judged  *corev1.ConfigMap
+	// version is the resource version of the last ConfigMap that was parsed, and problem is why that is not used.
+	version string
 	problem api.Problem
-	// readFor is the heartbeat for which it was last read, and readAt when.
-	readFor, readAt observed.Instant
+	// seen is what the next decision is told.
+	seen observed.ClusterConfig
+
+	// serial numbers the reads. The last was asked for at readAt, and readFor is the last heartbeat that has had one.
+	serial          int
+	readAt, readFor observed.Instant
+	// reloading is the last request of nodeinit reload on the Node, and reloadSerial the first read that followed it.
+	reloading    string
+	reloadSerial int
+	// reloaded is the last such request that has been carried out.
+	reloaded string
 }
 
-// useFile makes a config from the node's file the agent's, under the last good one from the cluster.
+// hasClusterConfig is false during an uninstall, which must not depend on the ConfigMap.
+func (a *Agent) hasClusterConfig() bool {
+	return a.clusterConfig.file.ConfigFrom.ConfigMap != "" && !a.uninstalling
+}
+
+// useFile puts a config from the node's file in force, with the last good config from the cluster over it.
 func (a *Agent) useFile(file config.Config) {
 	c := &a.clusterConfig
-	if c.file, c.judged = file, nil; !a.uninstalling {
+	if c.file, c.version = file, ""; !a.uninstalling {
 		file, c.inForce = a.Store.WithClusterConfig(file)
 	}
 	a.use(file)
 }
 
 func (a *Agent) use(cfg config.Config) {
-	if s := &a.sources; s.runtime != nil && !reflect.DeepEqual(pullerSettings(cfg.Images), pullerSettings(a.Config.Images)) {
-		s.stopRuntime()
-		s.runtime, s.files.read = nil, false
+	if a.runtime.Runtime != nil && !reflect.DeepEqual(pullerSettings(cfg.Images), pullerSettings(a.Config.Images)) {
+		a.runtime.stop()
+		a.runtime.Runtime, a.files.read = nil, false
 	}
 	a.Config.Config, a.configHash = cfg, cfg.Hash()
 	// A pass of the old check must not count for a new one of that name.
@@ -58,92 +66,82 @@ func (a *Agent) use(cfg config.Config) {
 	}
 }
 
-func (a *Agent) pollClusterConfig(ctx context.Context) {
-	if c := &a.clusterConfig; c.file.ConfigFrom.ConfigMap != "" && !a.uninstalling {
-		if c.stop != nil {
-			c.stop()
-		}
-		ctx, c.stop = context.WithCancel(ctx)
-		c.soon = make(chan struct{}, 1)
-		c.view = a.sources.client.PollConfigMap(ctx, c.file.ConfigFrom.ConfigMap, c.soon, a.wake)
-	}
-}
-
-// followClusterConfig takes a new version, if that is valid.
-func (a *Agent) followClusterConfig() observed.ClusterConfig {
+// readClusterConfig asks for the ConfigMap when a read is due, and for each new request of nodeinit reload.
+func (a *Agent) readClusterConfig(t Turn) {
 	c := &a.clusterConfig
-	// The kubelet hook may have read it first, and has gone by its mode.
-	if !c.inForce && c.file.ConfigFrom.ConfigMap != "" && !a.uninstalling {
-		if kept, found := a.Store.WithClusterConfig(c.file); found {
-			c.inForce = true
-			a.use(kept)
+	if node := t.Seen.Node; node != nil && api.ReloadRequest(node) != c.reloading {
+		if c.reloading = api.ReloadRequest(node); !a.hasClusterConfig() || c.reloading == api.SummaryOf(node).Reloaded {
+			c.reloaded = c.reloading
+		} else {
+			c.readAt, c.reloadSerial = 0, c.serial+1
 		}
 	}
-	if c.view == nil {
-		return observed.ClusterConfig{InForce: c.inForce}
+	if !a.hasClusterConfig() {
+		return
 	}
 	// Poll the ConfigMap on a timer too: a flapping check keeps postponing the heartbeat, which is when it is otherwise read.
-	beat, now := a.publisher.nextHeartbeat, a.Now()
-	if !a.saved.Report.Phase.Working() || c.readAt == 0 {
-		c.readAt = now
-	} else if beat != c.readFor && beat != 0 && a.due(beat.Add(-readAhead)) || a.due(c.readAt.Add(a.longestWithoutReading())) {
-		c.readFor, c.readAt = beat, now
-		background.Signal(c.soon)
+	beat, longest := a.publisher.nextHeartbeat, longestWithoutReading(t.Next.Phase)
+	beforeBeat := t.Reads.AtRest && beat != c.readFor && beat != 0 && a.due(beat.Add(-readAhead))
+	if beforeBeat {
+		c.readFor = beat
 	}
-	seen := c.view.Seen()
-	// An outage of the API server is no news of the config.
-	if !seen.Current && c.inForce && !kube.IsPermanent(seen.Err) {
-		return observed.ClusterConfig{InForce: true}
-	} else if !seen.Current {
-		return observed.ClusterConfig{InForce: c.inForce, Source: source(seen)}
+	if beforeBeat || c.readAt == 0 || a.due(c.readAt.Add(longest)) {
+		c.serial, c.readAt = c.serial+1, a.Now()
+		a.wakeBy(c.readAt.Add(longest))
 	}
-	hash, wasInForce := a.configHash, c.inForce
-	if object := seen.Items[0]; c.judged == nil || c.judged.ResourceVersion != object.ResourceVersion {
-		c.judged, c.problem = object, api.Problem{}
-		if err := a.takeClusterConfig(object); err != nil {
-			first, _, _ := strings.Cut(err.Error(), "\n")
-			c.problem = api.Problem{Reason: input.Line(first, input.LongestReason), Fix: "check it with nodeinit validate --cluster-config"}
-			a.Log.Warn("the cluster's config is not used", "err", err)
-		}
-	}
-	state := observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Current: c.problem == api.Problem{}, Problem: c.problem}}
-	if wasInForce && a.configHash != hash {
-		state.Changed = a.configHash
-	}
-	return state
+	a.cluster.configMap.Set(c.serial)
 }
 
-// longestWithoutReading is short on a degraded node, whose config may be what is wrong.
-func (a *Agent) longestWithoutReading() time.Duration {
-	if a.saved.Report.Phase == api.Degraded {
+// longestWithoutReading is short on a node that is held or degraded, since its config may be what is wrong.
+func longestWithoutReading(phase api.Phase) time.Duration {
+	if phase != api.Released {
 		return 50 * time.Second
 	}
 	return heartbeat*6/5 + 2*readAhead
 }
 
-// followReloads reads the ConfigMap afresh for each request of nodeinit reload. It runs before followClusterConfig, which takes what has been read.
-func (a *Agent) followReloads(ctx context.Context) {
-	c, s := &a.clusterConfig, &a.sources
-	if s.client == nil {
-		return
-	}
-	for _, node := range s.node.Seen().Items {
-		asked := api.ReloadRequest(node)
-		switch {
-		case asked == c.reloading:
-		case asked == api.SummaryOf(node).Reloaded:
-			c.reloading, c.reloaded = asked, asked
-		default:
-			c.reloading = asked
-			a.pollClusterConfig(ctx)
+// takeClusterConfig puts a new version of the ConfigMap in force, if that is valid.
+func (a *Agent) takeClusterConfig() observed.ClusterConfig {
+	c := &a.clusterConfig
+	// The kubelet hook may have read the ConfigMap first, and has gone by its mode.
+	if !c.inForce && a.hasClusterConfig() {
+		if kept, found := a.Store.WithClusterConfig(c.file); found {
+			c.inForce = true
+			a.use(kept)
 		}
 	}
-	if c.view == nil || c.view.Seen().Current || c.view.Seen().Err != nil && kube.IsPermanent(c.view.Seen().Err) {
+	if a.cluster == nil {
+		return observed.ClusterConfig{InForce: c.inForce}
+	}
+	read := a.cluster.configMap.Result()
+	answered := read.Object != nil || read.Err != nil && kube.IsPermanent(read.Err)
+	if answered && read.Serial >= c.reloadSerial {
 		c.reloaded = c.reloading
 	}
+	switch {
+	// An outage of the API server is no news of the config.
+	case !answered && c.inForce:
+		return observed.ClusterConfig{InForce: true}
+	case read.Object == nil:
+		return observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Problem: problem(read.Err)}}
+	}
+	hash, wasInForce := a.configHash, c.inForce
+	if c.version != read.Object.ResourceVersion {
+		c.version, c.problem = read.Object.ResourceVersion, api.Problem{}
+		if err := a.useConfigMap(read.Object); err != nil {
+			first, _, _ := strings.Cut(err.Error(), "\n")
+			c.problem = api.Problem{Reason: input.Line(first, input.LongestReason), Fix: "check it with nodeinit validate --cluster-config"}
+			a.Log.Warn("the cluster's config is not used", "err", err)
+		}
+	}
+	seen := observed.ClusterConfig{InForce: c.inForce, Source: observed.Source{Current: c.problem == api.Problem{}, Problem: c.problem}}
+	if wasInForce && a.configHash != hash {
+		seen.Changed = a.configHash
+	}
+	return seen
 }
 
-func (a *Agent) takeClusterConfig(object *corev1.ConfigMap) error {
+func (a *Agent) useConfigMap(object *corev1.ConfigMap) error {
 	key, before := a.clusterConfig.file.ConfigFrom.ConfigMap, a.configHash
 	text, err := kube.ConfigText(object)
 	if err != nil {

@@ -35,7 +35,7 @@ func (a *Agent) sendEvents(ctx context.Context) bool {
 	if len(p.events) == 0 || !a.due(p.eventPace.notBefore) {
 		return len(p.events) == 0
 	}
-	err := a.sources.client.Send(ctx, p.events[0])
+	err := a.cluster.client.Send(ctx, p.events[0])
 	p.eventPace.after(err, a.Now())
 	if err != nil {
 		a.Log.Warn("an event is not sent", "err", err)

@@ -5,12 +5,10 @@ import (
 	"errors"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/host"
-	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/images/specs"
@@ -36,7 +34,7 @@ type podFiles struct {
 }
 
 func (a *Agent) observeFiles(k host.KubeletState) observed.Files {
-	f, staticPath := &a.sources.files, k.Process.Settings.StaticPodPath
+	f, staticPath := &a.files, k.Process.Settings.StaticPodPath
 	if f.read && f.staticPath == staticPath && f.firstStart == k.Record.FirstStart {
 		return f.Files
 	}
@@ -51,11 +49,7 @@ func (a *Agent) observeFiles(k host.KubeletState) observed.Files {
 
 func (a *Agent) applyPulls(list prepull.List) {
 	if !a.uninstalling {
-		a.sources.runtime.Follow(host.Pulls(list, a.Config.Images, a.Kubelet.Seen().Process))
-	}
-	if a.reloaded.Swap(false) {
-		a.sources.runtime.Retry()
-		background.Signal(a.clusterConfig.soon)
+		a.runtime.Follow(host.Pulls(list, a.Config.Images, a.Kubelet.Seen().Process))
 	}
 }
 
@@ -78,36 +72,10 @@ func (a *Agent) applyContainerd(ctx context.Context, t Turn) {
 
 func (a *Agent) observeImages() map[string]observed.Source {
 	images := map[string]observed.Source{}
-	for _, pull := range a.sources.runtime.Statuses() {
+	for _, pull := range a.runtime.Statuses() {
 		images[pull.Image] = observed.Source{Current: pull.State == api.Pulled && !pull.LayersOnly || pull.State == api.PullPresent, Problem: api.Problem{Reason: pull.Error}}
 	}
 	return images
-}
-
-func (a *Agent) followRuntime(ctx context.Context, p kubelet.Process) {
-	s := &a.sources
-	endpoints := [2]string{p.Settings.RuntimeEndpoint, p.Settings.ImageEndpoint}
-	for i := range endpoints {
-		if endpoints[i] == "" {
-			endpoints[i] = pull.DefaultEndpoint
-		}
-	}
-	if s.runtime != nil {
-		if endpoints == s.endpoints || p.Settings.RuntimeEndpoint == "" {
-			return
-		}
-		s.stopRuntime()
-	}
-	ctx, s.stopRuntime = context.WithCancel(ctx)
-	images := a.Config.Images
-	runtime, err := a.Runtime(ctx, p, pull.Options{
-		Concurrency: images.Concurrency, CRIOnly: images.Engine == config.CRIEngine, Archives: images.Archives, Sandbox: true,
-		Secret: a.lastLook.Secret, Log: a.Log, Changed: a.wake,
-	})
-	if err != nil {
-		runtime = noRuntime{err}
-	}
-	s.endpoints, s.runtime = endpoints, runtime
 }
 
 // noRuntime stands for a runtime whose endpoint nodeinit cannot use.

@@ -42,7 +42,7 @@ func (a *Agent) applyKubelet(ctx context.Context, t Turn) {
 		if next == jobs.restarted && !a.due(jobs.notBefore) {
 			return
 		}
-		if a.slicesFoundBefore(ctx, next, t) {
+		if a.findsSlicesBefore(ctx, next, t) {
 			a.wake()
 			return
 		}

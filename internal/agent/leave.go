@@ -12,6 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
@@ -45,17 +46,20 @@ func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	}
 	if tainted && a.Config.Taint.LiftedBy != config.ByController {
 		for _, pool := range []api.Pool{api.DrainPool, api.TaintPool} {
-			if err := a.sources.client.GiveBack(ctx, pool, kube.TokenPod(last.Pods)); err != nil {
+			if err := a.cluster.client.GiveBack(ctx, pool, pods.ForToken(last.Pods)); err != nil {
 				a.Log.Warn("a Lease is left to expire", "err", err)
 			}
 		}
 	}
-	_, err = a.sources.client.Change(ctx, last.Node.UID, traces(last.Node))
+	_, err = a.cluster.client.Change(ctx, last.Node.UID, traces(last.Node))
 	return true, err
 }
 
 func (a *Agent) neverJoined() bool {
-	_, err := os.Stat(a.sources.identity.kubeconfig)
+	if a.cluster == nil {
+		return true
+	}
+	_, err := os.Stat(a.cluster.identity.kubeconfig)
 	return errors.Is(err, fs.ErrNotExist)
 }
 

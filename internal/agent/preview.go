@@ -19,12 +19,15 @@ func (a *Agent) Preview(ctx context.Context) Turn {
 	a.useFile(a.Config.Config)
 	a.Kubelet.Watch(ctx, a.wake)
 	for {
-		seen := a.observe(ctx)
+		t := a.decide(a.look(ctx))
+		if a.cluster != nil {
+			a.readObjects(t)
+		}
 		var unanswered observed.Source
-		answered := seen.NodeSource != unanswered &&
-			(seen.Node == nil || (seen.PodSource != unanswered && (seen.DaemonSetSource != unanswered || a.saved.Released())))
+		answered := t.Seen.NodeSource != unanswered &&
+			(t.Seen.Node == nil || (t.Seen.PodSource != unanswered && (t.Seen.DaemonSetSource != unanswered || !t.Reads.DaemonSets || a.saved.Released())))
 		if answered || a.sleep(ctx, nil) != nil {
-			return a.decide(seen)
+			return t
 		}
 	}
 }

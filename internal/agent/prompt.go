@@ -8,7 +8,7 @@ import (
 
 // prompt has kubelet probe the pods now. Each gets one write, whatever becomes of it: without that, kubelet only takes until its next period.
 func (a *Agent) prompt(ctx context.Context, pods []*corev1.Pod) {
-	client := a.sources.client
+	client := a.cluster.client
 	for _, pod := range pods {
 		if a.prompted.Has(pod.UID) {
 			continue

@@ -54,12 +54,12 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 	change, urgent := changeOf(t, labels)
 	// nodeinit reload waits for its answer, and --stuck must show a node that has no config.
 	summary := api.SummaryOf(t.Seen.Node)
-	urgent = urgent || summary.Reloaded != a.clusterConfig.reloaded || (summary.WithoutConfig != nil && *summary.WithoutConfig) != a.withoutConfig(t)
+	urgent = urgent || summary.Reloaded != a.clusterConfig.reloaded || (summary.WithoutConfig != nil && *summary.WithoutConfig) != t.Seen.WithoutConfig()
 	beat := a.due(p.nextHeartbeat)
 	if (beat || urgent || (!change.Empty() && a.due(a.nextMessageAt(t.Report)))) && a.due(p.notBefore) {
 		a.annotate(change.Annotations, t)
 		change.Conditions = nodeConditions(t, time.Now())
-		node, err := a.sources.client.Change(ctx, t.Seen.Node.UID, change)
+		node, err := a.cluster.client.Change(ctx, t.Seen.Node.UID, change)
 		p.after(err, a.Now())
 		if len(labels) > 0 {
 			if p.labelErr = nil; !kube.WorthRetrying(err) {
@@ -72,7 +72,7 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 			return
 		}
 		p.lastWrite, p.nextHeartbeat = a.Now(), a.Now().Add(heartbeat+rand.N(heartbeat/5))
-		a.sources.node.Update(node)
+		a.cluster.node.Update(node)
 		change = kube.Change{}
 	}
 	p.settled = a.sendEvents(ctx) && change.Empty()
@@ -98,7 +98,7 @@ func (a *Agent) nextMessageAt(r *report.Report) observed.Instant {
 func changeOf(t Turn, labels map[string]string) (change kube.Change, urgent bool) {
 	node := t.Seen.Node
 	change.Labels, change.Annotations = map[string]*string{}, map[string]*string{}
-	if phase := string(t.Report.Phase); node.Labels[api.PhaseLabel] != phase {
+	if phase := string(t.Next.Phase); node.Labels[api.PhaseLabel] != phase {
 		change.Labels[api.PhaseLabel] = &phase
 	}
 	// The token's pod must stay until the last taint has been removed.

@@ -41,10 +41,21 @@ func (a *Agent) Reloaded() {
 	a.wake()
 }
 
+// retryAfterReload acts on a call of Reloaded.
+func (a *Agent) retryAfterReload() {
+	if a.reloaded.Swap(false) {
+		a.runtime.Retry()
+		a.clusterConfig.readAt = 0
+		a.wake()
+	}
+}
+
+// takeNewConfig puts in force what has come from the file or the ConfigMap since the last turn.
 func (a *Agent) takeNewConfig() {
 	if cfg := a.nextConfig.Swap(nil); cfg != nil {
 		a.Config.Text = cfg.Text
 		a.keepConfig()
 		a.useFile(cfg.Config)
 	}
+	a.clusterConfig.seen = a.takeClusterConfig()
 }

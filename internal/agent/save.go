@@ -32,7 +32,7 @@ func (a *Agent) keepConfig() {
 
 // save never stops the loop: a full disk must not hold a node.
 func (a *Agent) save(t Turn) {
-	a.logProgress(t.Report)
+	a.logProgress(t)
 	next := state.Saved{State: t.Next, Report: t.Report.State}
 	if a.saveErr == nil && reflect.DeepEqual(next, a.saved) {
 		return
@@ -59,25 +59,25 @@ func (a *Agent) toStore() state.Saved {
 }
 
 // logProgress writes one line for each change of phase, and for each wait that begins or ends.
-func (a *Agent) logProgress(after *report.Report) {
+func (a *Agent) logProgress(t Turn) {
 	before := a.saved.Report
-	for name, since := range before.WaitingSince {
-		if _, still := after.WaitingSince[name]; !still {
-			a.Log.Info("done waiting", "for", name, "took", a.Now().Sub(since).Round(time.Millisecond))
+	for id, since := range before.WaitingSince {
+		if _, still := t.Report.WaitingSince[id]; !still {
+			a.Log.Info("done waiting", "for", id.String(), "took", a.Now().Sub(since).Round(time.Millisecond))
 		}
 	}
-	if after.Phase != before.Phase {
-		a.Log.Info("phase changed", "phase", after.Phase)
+	if t.Next.Phase != t.Prev.Phase {
+		a.Log.Info("phase changed", "phase", t.Next.Phase)
 	}
-	for _, w := range after.Waiting {
-		if _, known := before.WaitingSince[w.Name]; !known {
-			a.Log.Info("waiting", "for", w.Name, "reason", w.Reason)
+	for i, w := range t.Waits() {
+		if _, known := before.WaitingSince[w.For]; !known {
+			a.Log.Info("waiting", "for", w.For.String(), "reason", t.Report.Waiting[i].Reason)
 		}
 	}
 }
 
 func (a *Agent) status(t Turn) api.Status {
-	status := report.NewStatus(a.Config.Config, t.Seen, t.Decision, t.Report, a.sources.runtime.Statuses())
+	status := report.NewStatus(a.Config.Config, t.Seen, t.Decision, t.Report, a.runtime.Statuses())
 	status.Version, status.ConfigHash = a.Version, a.configHash
 	if a.Config.Kept {
 		status.Warnings = append(status.Warnings, "using the last good config: "+a.Config.Err.Error())
@@ -85,7 +85,7 @@ func (a *Agent) status(t Turn) api.Status {
 	if a.saveErr != nil {
 		status.Warnings = append(status.Warnings, a.saveErr.Error())
 	}
-	if err := a.sources.files.err; err != nil {
+	if err := a.files.err; err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
 	}
 	if err := a.publisher.labelErr; err != nil {

@@ -4,33 +4,15 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/decision/observed"
-	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/decision"
 )
 
-// These keep a cordon window short, whatever else the loop is waiting for.
-
-// closeWithin is how long the write that closes a window is given, before the loop turns to other things or ends.
-const closeWithin = 2 * time.Second
-
-// usualWindowEnd is when a cordon window ends unless the control plane is behind, or 0 if there is none.
-func usualWindowEnd(saved startup.Saved) observed.Instant {
-	if opened := saved.WindowOpened(); opened != 0 {
-		return opened.Add(startup.WindowLength)
-	}
-	return 0
-}
-
-// withinWindow ends a call in time for the window to be closed, if one is open.
-func (a *Agent) withinWindow(ctx context.Context) (context.Context, context.CancelFunc) {
-	ends := usualWindowEnd(a.saved.Startup)
-	switch {
-	case ends == 0:
+// within bounds a call by a timeout from the decision, where 0 means none. Such timeouts keep a cordon window short.
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
 		return context.WithCancel(ctx)
-	case a.Now() > ends.Add(overdue):
-		return context.WithTimeout(ctx, closeWithin)
 	}
-	return context.WithTimeout(ctx, max(ends.Sub(a.Now()), 100*time.Millisecond))
+	return context.WithTimeout(ctx, timeout)
 }
 
 // outlastingWindow puts off the end of ctx while a window is open, so that systemctl stop leaves no cordon behind.
@@ -40,7 +22,7 @@ func (a *Agent) outlastingWindow(ctx context.Context) (context.Context, context.
 		if a.stopping.Store(true); a.inWindow.Load() {
 			a.wake()
 		}
-		for limit := time.Now().Add(2 * closeWithin); a.inWindow.Load() && time.Now().Before(limit); {
+		for limit := time.Now().Add(2 * decision.CloseWithin); a.inWindow.Load() && time.Now().Before(limit); {
 			time.Sleep(10 * time.Millisecond)
 		}
 		cancel(context.Cause(ctx))

@@ -26,15 +26,9 @@ type Summary struct {
 	// Reloaded is the last ReloadRequest that has been carried out.
 	Reloaded string `json:"reloaded,omitempty"`
 	// Failing are the checks that fail on a released node, whether or not they count against it.
-	Failing    []Check     `json:"failing,omitempty"`
-	PullErrors []PullError `json:"pullErrors,omitempty"`
-}
-
-// A PullError is why a pre-pull has failed, or is to be tried again.
-type PullError struct {
-	Image string    `json:"image"`
-	State PullState `json:"state"`
-	Error string    `json:"error"`
+	Failing []Check `json:"failing,omitempty"`
+	// PullErrors are the pre-pulls that have failed, or are to be tried again, with only their image, state, attempts and error.
+	PullErrors []Pull `json:"pullErrors,omitempty"`
 }
 
 // JSON is the annotation's value.

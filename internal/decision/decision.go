@@ -24,6 +24,7 @@ import (
 
 // State is what each part has saved. Its JSON is a stored format.
 type State struct {
+	Phase       api.Phase         `json:"phase,omitempty"`
 	Health      health.State      `json:"health,omitzero"`
 	Startup     startup.Saved     `json:"startup,omitzero"`
 	Remediation remediation.State `json:"remediation,omitzero"`
@@ -93,6 +94,7 @@ type Decision struct {
 	Labels      rollout.Result
 	Taints      Taints
 	Probing     Probing
+	Reads       Reads
 }
 
 // Make decides.
@@ -130,6 +132,9 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 		HoldingTaint: d.Startup.HoldingTaint, Checks: d.Health.Checks, Began: next.Startup.Launch.Began, HeldSince: next.Startup.Hold.Since, Released: next.Released(),
 	}, prev.Prepull, clock)
 	d.Taints, d.Probing = d.mergeTaints(cfg, seen), d.probing(cfg, seen.BootID)
+	d.planRequest(seen)
+	next.Phase = d.phase(cfg, seen)
+	d.Reads = d.reads(cfg, seen)
 	return d
 }
 
@@ -145,46 +150,9 @@ func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) rem
 		return in
 	}
 	for _, ds := range d.Health.DaemonSets {
-		if cfg.DaemonSets.Requires(ds.Key) && slices.ContainsFunc(d.Startup.Services.GivenUp, func(w waits.Wait) bool { return w.Name == ds.Name }) {
+		if cfg.DaemonSets.Requires(ds.Key) && waits.Has(d.Startup.Services.GivenUp, ds.For) {
 			in.NotReady = append(in.NotReady, ds)
 		}
 	}
 	return in
-}
-
-// A Probing says what to do about the probes of the pods that the node waits for.
-type Probing struct {
-	// Run are the pods whose probes nodeinit runs itself, and Prompt those that kubelet should probe now.
-	Run, Prompt []*corev1.Pod
-}
-
-func (d *Decision) probing(cfg config.Config, bootID string) (p Probing) {
-	if d.Next.Released() || cfg.DaemonSets.Readiness == config.KubeletReadiness {
-		return p
-	}
-	for _, ds := range d.Health.DaemonSets {
-		p.Run, p.Prompt = append(p.Run, ds.Pods...), append(p.Prompt, ds.ProbeDue...)
-	}
-	p.Prompt = slices.DeleteFunc(p.Prompt, func(pod *corev1.Pod) bool { return pod.Annotations[api.PromptAnnotation] == bootID })
-	return p
-}
-
-// A Schedule says which checks of the host to run, and when.
-type Schedule struct {
-	Checks []config.Check
-	// Eager is for a node that waits for them.
-	Eager bool
-	// Again asks for an attempt at each that begins no earlier.
-	Again observed.Instant
-}
-
-// Schedule leaves out the checks that are paused.
-func (d *Decision) Schedule() Schedule {
-	schedule := Schedule{Eager: !d.Next.Released(), Again: d.Startup.RecheckFrom}
-	for _, check := range d.Health.Checks {
-		if !check.Config.OnClusterObjects() && !check.Paused() {
-			schedule.Checks = append(schedule.Checks, check.Config)
-		}
-	}
-	return schedule
 }

@@ -11,10 +11,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/platform"
@@ -27,7 +29,7 @@ const (
 
 // TestPromises puts random things in random order to a model node, and checks each decision against the promises.
 func TestPromises(t *testing.T) {
-	released, restarted, evictions, windows, spared := 0, 0, 0, 0, 0
+	var released, restarted, evictions, windows, spared, lostReplies, drains int
 	for seed := range uint64(600) {
 		c := newChaos(t, seed)
 		for range 150 {
@@ -37,11 +39,12 @@ func TestPromises(t *testing.T) {
 			released++
 		}
 		restarted, evictions, windows, spared = restarted+c.restarts, evictions+c.evictions, windows+c.windows, spared+min(c.spared, 1)
+		lostReplies, drains = lostReplies+c.lostReplies, drains+c.drains
 		c.converge()
 	}
-	if released < 100 || restarted < 100 || evictions < 10 || windows < 100 || spared < 20 {
-		t.Errorf("only %d releases, %d restarts, %d evictions, %d cordon windows and %d holds of a working node: the model no longer tests much",
-			released, restarted, evictions, windows, spared)
+	if released < 100 || restarted < 100 || evictions < 10 || windows < 100 || spared < 20 || lostReplies < 10 || drains < 10 {
+		t.Errorf("the model no longer tests much: it had only %d releases, %d restarts, %d evictions, %d holds of a working node, and %d cordon windows, "+
+			"of which %d lost their reply and %d met a drain", released, restarted, evictions, spared, windows, lostReplies, drains)
 	}
 }
 
@@ -54,6 +57,9 @@ type chaos struct {
 	// open says that nodeinit has announced a release.
 	open               bool
 	evictions, windows int
+	// lostReplies and drains count the faults of cordon windows. draining says that a drain has begun under the window that is open.
+	lostReplies, drains int
+	draining            bool
 	// spared counts the decisions that gave a working node a PreferNoSchedule taint.
 	spared int
 	// operatorsCordon says that the Node's cordon is not nodeinit's, and windowSince when decisions began to ask for a window.
@@ -135,7 +141,11 @@ func (c *chaos) registerWithKarpenter() {
 }
 
 // forget is for when the saved state has been lost.
-func (c *chaos) forget() { c.restarted, c.rebootHold = 0, false }
+func (c *chaos) forget() {
+	c.restarted, c.rebootHold = 0, false
+	// The new process lists the pods afresh.
+	c.seen.Pods, c.unseenPods = append(c.seen.Pods, c.unseenPods...), nil
+}
 
 func pick[T any](c *chaos, choices ...T) T { return choices[c.random.IntN(len(choices))] }
 
@@ -180,7 +190,7 @@ func (c *chaos) step() {
 		c.setTaint(c.cfg.Taint.Key, pick(c, !c.onlyObserves(), false))
 		c.restarted = 0
 	case n == 192:
-		c.seen.Node, c.seen.Pods, c.operatorsCordon = nil, nil, false
+		c.seen.Node, c.seen.Pods, c.unseenNode, c.unseenPods, c.operatorsCordon, c.draining = nil, nil, nil, nil, false, false
 	case n == 193:
 		c.saved, c.lostMachine = lostState(), true
 		c.forget()
@@ -206,7 +216,7 @@ func (c *chaos) step() {
 	case n < 245:
 		c.registerWithKarpenter()
 	// A cordon inside a window writes nothing.
-	case n < 247 && c.seen.Node != nil && !scheduling.HasCordonRecord(c.seen.Node):
+	case n < 247 && c.seen.Node != nil && c.unseenNode == nil && !scheduling.HasCordonRecord(c.seen.Node):
 		c.operatorsCordon = !c.operatorsCordon
 		c.edit(func(node *corev1.Node) { node.Spec.Unschedulable = c.operatorsCordon })
 	case n < 252:
@@ -258,15 +268,36 @@ func (c *chaos) turnOrDie() {
 		c.restarts++
 		c.checkedStart()
 	}
-	if c.random.IntN(8) > 0 {
+	opens := want.Write.Request == decision.WriteTaints && want.Cordon == scheduling.SetCordon && c.seen.TaintWrite == api.Problem{}
+	switch n := c.random.IntN(8); {
+	case n == 0:
+	case n == 1 && opens:
+		c.lostReplies++
+		c.write(observed.InDoubt)
+	case n == 2 && opens && c.unseenNode == nil && !c.draining:
+		c.applyNode()
+		c.drainUnseen()
+	default:
 		c.applyNode()
 	}
+}
+
+// drainUnseen holds nodeinit and its watches up past the end of a window, while someone begins a drain.
+func (c *chaos) drainUnseen() {
+	c.pass(3 * time.Second)
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "drained", Name: "a"}}
+	c.evict(pod)
+	c.unseenPods, c.draining, c.drains = []*corev1.Pod{pod}, true, c.drains+1
 }
 
 // applyNode also plays node-readiness-controller.
 func (c *chaos) applyNode() {
 	if c.world.applyNode(); c.byController() && c.want.Conditions[0].Status == corev1.ConditionTrue {
 		c.setTaint(c.cfg.Taint.Key, false)
+	}
+	if c.draining && !scheduling.HasCordonRecord(c.seen.Node) {
+		c.seen.Pods = slices.DeleteFunc(c.seen.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == "drained" })
+		c.unseenPods, c.draining, c.operatorsCordon = nil, false, true
 	}
 }
 
@@ -296,7 +327,7 @@ func (c *chaos) check(want decided) {
 		c.broke("promise 6: %s, and waiting for nothing", want.Phase)
 	}
 	for _, w := range want.Waiting {
-		if w.Name == "" || w.Reason == "" || w.Since == 0 {
+		if w.Name == "" || w.Reason == "" || w.Since.IsZero() {
 			c.broke("promise 6: a wait does not explain itself: %+v", w)
 		}
 	}
@@ -364,6 +395,14 @@ func (c *chaos) checkWorking(want decided) bool {
 // checkCordon reports whether the node is cordoned once the decision has been applied.
 func (c *chaos) checkCordon(want decided) bool {
 	after, _ := want.Write.Applied(c.seen.Node)
+	switch {
+	case c.unseenNode != nil && (want.Write.Settled || !want.Write.WindowMayBeOpen):
+		c.broke("a window whose reply was lost is taken for closed")
+	case c.draining && want.Write.Request == decision.WriteTaints && !after.Unschedulable:
+		c.broke("promise 2: a window takes its cordon from under a drain")
+	case c.draining:
+		return true
+	}
 	longest := 2 * time.Second
 	// The model's pods come at random moments, which may look like a control plane that is behind.
 	if c.now.Sub(c.started) > 3*time.Second {

@@ -2,6 +2,7 @@ package decision
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,6 +26,16 @@ type Taints struct {
 	KeepLease bool
 	// ClearOverride says that a release by the Node's override is complete.
 	ClearOverride bool
+
+	// Settled says that the Node is known to be as it should be.
+	Settled bool
+	// Request is what to ask for next. Timeout bounds it more tightly than usual, unless that is 0.
+	Request Request
+	Timeout time.Duration
+	// WindowMayBeOpen says that the agent must not end yet, or it could leave a cordon behind.
+	WindowMayBeOpen bool
+	// BlocksOthers says that no other request may be made, since it could keep the window open.
+	BlocksOthers bool
 }
 
 // Applied returns the node as it should be, and whether that takes a write.
@@ -44,7 +55,7 @@ func (d *Decision) mergeTaints(cfg config.Config, seen *observed.State) Taints {
 		return t
 	}
 	wait := func(code waits.Code, problem api.Problem) {
-		t.Waits = []waits.Wait{{Name: waits.Taint, Reason: waits.Reason{Code: code, Problem: problem}}}
+		t.Waits = []waits.Wait{{For: waits.OwnTaint.ID(), Reason: waits.Reason{Code: code, Problem: problem}}}
 	}
 	removesStartup := d.Next.Startup.State == startup.RemovingTaint
 	hasStatus, wantsStatus := scheduling.HasTaint(seen.NodeTaints(), api.StatusTaintKey), d.Startup.StatusTaint || d.Remediation.StatusTaint

@@ -21,10 +21,12 @@ func TestTheTaintOfANodeThatHasRebooted(t *testing.T) {
 		then func(*world)
 		want string
 	}{
-		"with workloads":           {func(*world) {}, soft},
-		"with none":                {func(w *world) { w.seen.Pods = w.seen.Pods[:2] }, hard},
-		"with one that is going":   {func(w *world) { w.evict(w.pod("work/app")) }, hard},
-		"whose pods are unknown":   {func(w *world) { w.seen.Pods, w.seen.PodSource = nil, observed.Source{} }, soft},
+		"with workloads":         {func(*world) {}, soft},
+		"with none":              {func(w *world) { w.seen.Pods = w.seen.Pods[:2] }, hard},
+		"with one that is going": {func(w *world) { w.evict(w.pod("work/app")) }, hard},
+		"whose pods are unknown": {func(w *world) {
+			w.seen.Pods, w.seen.PodSource = nil, observed.Source{Problem: api.Problem{Reason: "refused"}}
+		}, soft},
 		"on hold":                  {func(w *world) { w.annotate(api.OverrideHold) }, hard},
 		"with a check to report":   {failing(config.Report), soft},
 		"with a check that taints": {failing(config.TaintNode), soft},

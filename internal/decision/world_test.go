@@ -38,7 +38,10 @@ type world struct {
 	// seen is the truth, as far as an agent could observe it.
 	seen  observed.State
 	saved state.Saved
-	// podsOnDisk counts kubelet's pod directories, and ids numbers boots, Nodes and containers.
+	// unseenNode and unseenPods are in the API server, but the agent's watches have yet to bring them.
+	unseenNode *corev1.Node
+	unseenPods []*corev1.Pod
+	// podsOnDisk counts kubelet's pod directories, and ids numbers boots, Nodes, their versions and containers.
 	podsOnDisk, ids int
 	// notReady is what kubelet reports of the Node.
 	notReady bool
@@ -124,8 +127,9 @@ func (w *world) report() {
 }
 
 func (w *world) edit(change func(*corev1.Node)) {
-	if w.seen.Node != nil {
+	if w.catchUp(); w.seen.Node != nil {
 		w.seen.Node = w.seen.Node.DeepCopy()
+		w.seen.Node.ResourceVersion = w.id("version")
 		change(w.seen.Node)
 	}
 }
@@ -246,6 +250,8 @@ func (w *world) runAllPods() {
 // reboot leaves the API server believing what it last heard.
 func (w *world) reboot() {
 	w.stopKubelet()
+	w.catchUp()
+	w.seen.LastWrite, w.seen.PodsRead = observed.Write{}, observed.PodsRead{}
 	w.seen.BootID, w.seen.Running, w.seen.Kubelet.Record = w.id("boot"), map[string]observed.Instant{}, observed.HookRecord{}
 	clear(w.seen.Checks)
 	w.seen.DaemonSetsListed = 0
@@ -314,27 +320,60 @@ func (w *world) applyKubelet() {
 	}
 }
 
+// applyNode makes the one request that the decision asks for, as the agent does.
 func (w *world) applyNode() {
 	if w.seen.TaintWrite != (api.Problem{}) {
 		return
 	}
-	w.edit(func(node *corev1.Node) {
-		want, _ := w.want.Write.Applied(node)
-		node.Spec.Taints, node.Spec.Unschedulable = want.Taints, want.Unschedulable
-		if delete(node.Annotations, api.CordonAnnotation); want.CordonRecord != nil {
-			metav1.SetMetaDataAnnotation(&node.ObjectMeta, api.CordonAnnotation, *want.CordonRecord)
-		}
+	switch w.want.Write.Request {
+	case decision.ReadNode:
+		w.catchUp()
+		w.seen.LastWrite = observed.Write{}
+	case decision.ReadPods:
+		w.seen.PodsRead = observed.PodsRead{At: w.now, Pods: slices.Concat(w.seen.Pods, w.unseenPods)}
+	case decision.WriteTaints:
+		w.write(observed.Written)
+		w.catchUp()
+	case decision.NoRequest:
 		if w.want.Write.ClearOverride {
-			delete(node.Annotations, api.OverrideAnnotation)
+			w.edit(func(node *corev1.Node) { delete(node.Annotations, api.OverrideAnnotation) })
 		}
-	})
+	}
 }
 
-// turn is one undisturbed turn of the loop.
+// write sends the change that the decision asks for. The agent does not see its effect before catchUp.
+func (w *world) write(result observed.WriteResult) {
+	w.seen.PodsRead = observed.PodsRead{}
+	w.seen.LastWrite = observed.Write{At: w.now, NodeVersion: w.seen.Node.ResourceVersion, Cordons: w.want.Cordon == scheduling.SetCordon, Result: result}
+	if w.unseenNode != nil {
+		w.seen.LastWrite.Result = observed.Conflict
+		return
+	}
+	node := w.seen.Node.DeepCopy()
+	want, _ := w.want.Write.Applied(node)
+	node.ResourceVersion, node.Spec.Taints, node.Spec.Unschedulable = w.id("version"), want.Taints, want.Unschedulable
+	if delete(node.Annotations, api.CordonAnnotation); want.CordonRecord != nil {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, api.CordonAnnotation, *want.CordonRecord)
+	}
+	w.unseenNode = node
+}
+
+// catchUp shows the agent the Node as the API server has it.
+func (w *world) catchUp() {
+	if w.unseenNode != nil && w.seen.Node != nil {
+		w.seen.Node = w.unseenNode
+	}
+	w.unseenNode = nil
+}
+
+// turn is one undisturbed turn of the loop, with the turn that follows if it has only read the pods.
 func (w *world) turn() {
 	w.decide()
 	w.applyKubelet()
-	w.applyNode()
+	if w.applyNode(); w.want.Write.Request == decision.ReadPods {
+		w.decide()
+		w.applyNode()
+	}
 }
 
 // settle lets the loop and kubelet do all that they can without time passing.

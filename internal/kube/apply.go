@@ -2,9 +2,7 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,8 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/background"
@@ -38,7 +35,7 @@ var guards = map[string]string{"ClusterRole": policyKind, "Role": policyKind, "C
 func (u User) Apply(ctx context.Context, objects []*unstructured.Unstructured, done func(string)) error {
 	applied := map[[2]string]*unstructured.Unstructured{}
 	for _, object := range objects {
-		if existing, err := u.send(ctx, http.MethodGet, pathOf(object), nil, nil); err == nil && ownerOf(existing).Name != "" {
+		if existing, err := u.resourceOf(object).Get(ctx, object.GetName(), metav1.GetOptions{}); err == nil && ownerOf(existing).Name != "" {
 			applied[[2]string{object.GetKind(), object.GetName()}] = existing
 			done(describe(object) + " is left to " + ownerOf(existing).Name)
 			continue
@@ -52,9 +49,7 @@ func (u User) Apply(ctx context.Context, objects []*unstructured.Unstructured, d
 				done(policyKind + " " + guard.GetName() + " is in force")
 			}
 		}
-		result, err := u.send(ctx, http.MethodPatch, pathOf(object), object, func(r *rest.Request) {
-			r.SetHeader("Content-Type", string(types.ApplyYAMLPatchType)).Param("fieldManager", api.Name).Param("force", "true")
-		})
+		result, err := u.resourceOf(object).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: api.Name, Force: true})
 		if err != nil {
 			return fmt.Errorf("cannot apply %s, nor what comes after it: %w%s", describe(object), err, ruleAdvice(object, err))
 		}
@@ -82,7 +77,7 @@ func (u User) probeDenied(ctx context.Context, namespace string) (bool, error) {
 	if namespace != "" {
 		probe = reference("coordination.k8s.io/v1", "Lease", namespace, api.ProbeName)
 	}
-	_, err := u.send(ctx, http.MethodPost, collectionOf(probe), probe, func(r *rest.Request) { r.Param("dryRun", metav1.DryRunAll) })
+	_, err := u.resourceOf(probe).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if denied := apierrors.IsInvalid(err) && strings.Contains(err.Error(), "this policy is in force"); denied || err == nil {
 		return denied, nil
 	}
@@ -122,7 +117,7 @@ func (u User) Delete(ctx context.Context, objects []*unstructured.Unstructured, 
 		}
 	}
 	for _, object := range slices.Backward(objects) {
-		switch _, err := u.send(ctx, http.MethodDelete, pathOf(object), nil, nil); {
+		switch err := u.resourceOf(object).Delete(ctx, object.GetName(), metav1.DeleteOptions{}); {
 		case err == nil:
 			done(describe(object) + " deleted")
 		case !apierrors.IsNotFound(err):
@@ -132,31 +127,10 @@ func (u User) Delete(ctx context.Context, objects []*unstructured.Unstructured, 
 	return nil
 }
 
-// send makes one request in JSON.
-func (u User) send(ctx context.Context, verb, path string, body *unstructured.Unstructured, edit func(*rest.Request)) (*unstructured.Unstructured, error) {
-	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
-	defer cancel()
-	answer := new(unstructured.Unstructured)
-	err := u.client.asNode(verb, path, func(r *rest.Request) error {
-		r.SetHeader("Accept", "application/json").SetHeader("Content-Type", "application/json")
-		if edit != nil {
-			edit(r)
-		}
-		if body != nil {
-			data, err := body.MarshalJSON()
-			if err != nil {
-				return err
-			}
-			r.Body(data)
-		}
-		result := r.Do(ctx)
-		if err := result.Error(); err != nil {
-			return err
-		}
-		data, err := result.Raw()
-		return errors.Join(err, answer.UnmarshalJSON(data))
-	})
-	return answer, err
+// resourceOf returns the client for objects of this kind and namespace. It needs no discovery, since each of nodeinit's kinds has a regular plural.
+func (u User) resourceOf(object *unstructured.Unstructured) dynamic.ResourceInterface {
+	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	return u.objects.Resource(resource).Namespace(object.GetNamespace())
 }
 
 func reference(apiVersion, kind, namespace, name string) *unstructured.Unstructured {
@@ -166,23 +140,6 @@ func reference(apiVersion, kind, namespace, name string) *unstructured.Unstructu
 	object.SetNamespace(namespace)
 	object.SetName(name)
 	return object
-}
-
-// collectionOf needs no discovery, since each of nodeinit's kinds has a regular plural.
-func collectionOf(object *unstructured.Unstructured) string {
-	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	path := "/apis/" + object.GetAPIVersion()
-	if resource.Group == "" {
-		path = "/api/" + resource.Version
-	}
-	if namespace := object.GetNamespace(); namespace != "" {
-		path += "/namespaces/" + namespace
-	}
-	return path + "/" + resource.Resource
-}
-
-func pathOf(object *unstructured.Unstructured) string {
-	return collectionOf(object) + "/" + object.GetName()
 }
 
 func describe(object *unstructured.Unstructured) string {

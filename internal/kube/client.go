@@ -64,8 +64,8 @@ type Client struct {
 	limit       *RateLimit
 	// secondIdentity changes taints and Leases in place of the token, if it is set.
 	secondIdentity *Client
-	// patient is set while nothing waits on the API server, so that a fleet comes back to it slowly.
-	patient atomic.Bool
+	// atRest makes retries slow, so that a fleet of released nodes does not flood an API server that is recovering.
+	atRest atomic.Bool
 
 	mu      sync.Mutex
 	session *session
@@ -89,8 +89,8 @@ func (c *Client) ChangeTaintsAs(credentials Credentials) {
 	c.secondIdentity = New(c.nodeName, credentials, c.limit)
 }
 
-// SetPatient says whether reconnecting can wait.
-func (c *Client) SetPatient(patient bool) { c.patient.Store(patient) }
+// SetAtRest says whether the node is waiting for nothing from the API server.
+func (c *Client) SetAtRest(atRest bool) { c.atRest.Store(atRest) }
 
 func (c *Client) connect() (*session, error) {
 	c.mu.Lock()

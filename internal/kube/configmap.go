@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
@@ -13,41 +12,37 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// PollConfigMap keeps a view of one ConfigMap, given as namespace/name, until ctx ends. It reads at once and whenever soon is signalled.
-// A node that is not at work also reads each minute, and any node again after an outage.
-func (c *Client) PollConfigMap(ctx context.Context, key string, soon <-chan struct{}, changed func()) *View[*corev1.ConfigMap] {
-	view := newView[*corev1.ConfigMap](changed)
-	go func() {
-		var pace pace
-		for {
-			delay := relistEvery - rand.N(relistEvery/10)
-			object, err := c.configMap(ctx, key)
-			switch {
-			case err == nil:
-				view.replace([]*corev1.ConfigMap{slim(object)})
-				pace.reset()
-			case noCredentials(err): // Others say so.
-				delay = pace.next(err, false)
-			default:
-				view.setCurrent(false, err)
-				delay = pace.next(err, IsPermanent(err) || c.patient.Load())
-			}
-			for due := false; !due; {
-				select {
-				case <-time.After(delay):
-					due, delay = !c.patient.Load() || err != nil && !IsPermanent(err), relistEvery
-				case <-soon:
-					due = true
-				case <-ctx.Done():
-					return
-				}
-			}
+// A ConfigMapReader is given a number, and reads its ConfigMap whenever that number changes. It retries a read that fails.
+type ConfigMapReader = background.Worker[int, ConfigMapRead]
+
+// A ConfigMapRead is the outcome of one read. In the zero value, neither Object nor Err is set.
+type ConfigMapRead struct {
+	// Serial is the number that the read was made for.
+	Serial int
+	Object *corev1.ConfigMap
+	Err    error
+}
+
+// StartConfigMapReader starts a reader of one ConfigMap, given as namespace/name. It runs until ctx ends.
+func (c *Client) StartConfigMapReader(ctx context.Context, key string, changed func()) *ConfigMapReader {
+	var pace pace
+	return background.Start(ctx, changed, func(ctx context.Context, serial int, last ConfigMapRead) (ConfigMapRead, time.Duration) {
+		object, err := c.configMap(ctx, key)
+		switch {
+		case err == nil:
+			pace.reset()
+			return ConfigMapRead{Serial: serial, Object: slim(object)}, background.Idle
+		case noCredentials(err): // The watch of the Node reports this.
+			return last, pace.next(err, false)
+		case IsPermanent(err) && c.atRest.Load():
+			return ConfigMapRead{Serial: serial, Err: err}, background.Idle
 		}
-	}()
-	return view
+		return ConfigMapRead{Serial: serial, Err: err}, pace.next(err, IsPermanent(err) || c.atRest.Load())
+	})
 }
 
 // IsPermanent reports whether an object or a permission is missing, which no retry can change.

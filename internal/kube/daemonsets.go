@@ -81,36 +81,34 @@ func pointers[T any](items []T) []*T {
 	return all
 }
 
-// PollDaemonSets keeps a view of the DaemonSets until ctx ends, listing them each
-// minute and whenever soon is signalled. They are never watched: their status changes
-// with each node that joins, so watches would cost the square of the fleet's size.
-func (c *Client) PollDaemonSets(ctx context.Context, soon <-chan struct{}, changed func()) *View[*appsv1.DaemonSet] {
-	view := newView[*appsv1.DaemonSet](changed)
-	go func() {
-		var pace pace
-		for {
-			delay := relistEvery - rand.N(relistEvery/10)
-			all, err := c.DaemonSets(ctx)
-			if err == nil {
-				view.replace(all)
-				pace.reset()
-			} else {
-				view.setCurrent(false, err)
-				// Missing permissions take a person to grant, and the token's pod is the sign that they have.
-				delay = pace.next(err, apierrors.IsForbidden(err))
-			}
-			due := time.After(delay)
-			// Looking for credentials costs the API server nothing, and the first pulls wait for this list.
-			if !noCredentials(err) && !background.Sleep(ctx, min(relistPause, delay)) {
-				return
-			}
-			select {
-			case <-due:
-			case <-soon:
-			case <-ctx.Done():
-				return
-			}
+// A DaemonSetPoller is given a number, and lists the DaemonSets each minute and whenever that number changes. With 0 it stops, and forgets them.
+// It never watches: a DaemonSet's status changes with each node that joins, so watches would cost the square of the fleet's size.
+type DaemonSetPoller = background.Worker[int, Seen[*appsv1.DaemonSet]]
+
+// StartDaemonSetPoller starts a DaemonSetPoller, which runs until ctx ends.
+func (c *Client) StartDaemonSetPoller(ctx context.Context, changed func()) *DaemonSetPoller {
+	var pace pace
+	var notBefore time.Time
+	return background.Start(ctx, changed, func(ctx context.Context, serial int, last Seen[*appsv1.DaemonSet]) (Seen[*appsv1.DaemonSet], time.Duration) {
+		if serial == 0 {
+			return Seen[*appsv1.DaemonSet]{}, background.Idle
 		}
-	}()
-	return view
+		if early := time.Until(notBefore); early > 0 {
+			return last, early
+		}
+		all, err := c.DaemonSets(ctx)
+		pause := relistEvery - rand.N(relistEvery/10)
+		if err == nil {
+			pace.reset()
+			last = Seen[*appsv1.DaemonSet]{Items: slices.SortedFunc(slices.Values(all), byName), Current: true, Listed: time.Now()}
+		} else {
+			// A 403 is retried slowly. It takes a person to grant the permission, and the agent asks again when the token's pod shows that they have.
+			last.Current, last.Err, pause = false, err, pace.next(err, apierrors.IsForbidden(err))
+		}
+		// Looking for credentials costs the API server nothing, and the first pulls wait for this list.
+		if !noCredentials(err) {
+			notBefore = time.Now().Add(min(relistPause, pause))
+		}
+		return last, pause
+	})
 }

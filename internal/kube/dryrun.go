@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
 // TryToken makes a dry run of an empty patch, which leaves a token and a connection ready for a real one.
@@ -41,7 +42,7 @@ const tokenPodLimit = 5 * time.Second
 func (c *Client) CanChangeTaints(ctx context.Context, keys []string) error {
 	for deadline := time.Now().Add(tokenPodLimit); ; {
 		node, nodeErr := c.Node(ctx)
-		pods, podsErr := c.Pods(ctx)
+		bound, podsErr := c.Pods(ctx)
 		if err := cmp.Or(nodeErr, podsErr); err != nil {
 			return err
 		}
@@ -50,7 +51,7 @@ func (c *Client) CanChangeTaints(ctx context.Context, keys []string) error {
 			key = node.Spec.Taints[i].Key
 		}
 		// A refusal may pass: the token's pod may be on its way.
-		err := c.TryTaint(ctx, node, key, TokenPod(pods))
+		err := c.TryTaint(ctx, node, key, pods.ForToken(bound))
 		if err == nil || time.Now().After(deadline) || !background.Sleep(ctx, 500*time.Millisecond) {
 			return err
 		}

@@ -3,9 +3,8 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"net/http"
-	"sync"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,99 +17,52 @@ import (
 	"github.com/nodeinit/nodeinit/internal/background"
 )
 
-// An Evictor evicts the pods that it is given, one request at a time, and tries again those that are refused.
-type Evictor struct {
-	client  *Client
-	changed func()
-	asked   chan struct{}
+// An Evictor is given the pods that are to go. It evicts one at a time, tries again those that are refused, and returns the refusals.
+// It begins no request for a pod that is no longer in its input.
+type Evictor = background.Worker[[]*corev1.Pod, map[types.UID]error]
 
-	mu       sync.Mutex
-	pods     []*corev1.Pod
-	refusals map[types.UID]error
-}
-
-// attempts is the history of one pod's eviction.
-type attempts struct {
+// An eviction is the history of the attempts to evict one pod.
+type eviction struct {
+	pod     *corev1.Pod
 	backoff background.Backoff
 	next    time.Time
+	refusal error
 }
 
-// Evictor starts an Evictor, which runs until ctx ends.
-func (c *Client) Evictor(ctx context.Context, changed func()) *Evictor {
-	e := &Evictor{client: c, changed: changed, asked: make(chan struct{}, 1), refusals: map[types.UID]error{}}
-	go e.run(ctx)
-	return e
-}
-
-// Set replaces the pods that are to go. No request begins for any other.
-func (e *Evictor) Set(pods []*corev1.Pod) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if len(pods)+len(e.pods) == 0 {
-		return
-	}
-	e.pods = pods
-	background.Signal(e.asked)
-}
-
-// Refusals says why pods could not be evicted.
-func (e *Evictor) Refusals() map[types.UID]error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return maps.Clone(e.refusals)
-}
-
-func (e *Evictor) run(ctx context.Context) {
-	tried := map[types.UID]*attempts{}
-	for {
-		pod, at := e.next(tried)
-		var due <-chan time.Time
-		if pod != nil {
-			due = time.After(time.Until(at))
+// StartEvictor starts an Evictor, which runs until ctx ends.
+func (c *Client) StartEvictor(ctx context.Context, changed func()) *Evictor {
+	var queue []*eviction
+	return background.Start(ctx, changed, func(ctx context.Context, pods []*corev1.Pod, _ map[types.UID]error) (map[types.UID]error, time.Duration) {
+		if queue = evictionsOf(pods, queue); len(queue) == 0 {
+			return nil, background.Idle
 		}
-		select {
-		case <-due:
-		case <-e.asked:
-			continue
-		case <-ctx.Done():
-			return
+		first := slices.MinFunc(queue, func(a, b *eviction) int { return a.next.Compare(b.next) })
+		pause := max(time.Until(first.next), 0)
+		if pause == 0 {
+			first.refusal = c.evict(ctx, first.pod)
+			// The pause follows a success too: the watch takes a moment to show that the pod is going.
+			first.next = time.Now().Add(RetryAfter(first.refusal) + first.backoff.Next())
 		}
-		err := e.client.evict(ctx, pod)
-		// After a success too: the watch takes a moment to show that the pod is going.
-		tried[pod.UID].next = time.Now().Add(RetryAfter(err) + tried[pod.UID].backoff.Next())
-		e.note(pod.UID, err)
-	}
+		refusals := map[types.UID]error{}
+		for _, e := range queue {
+			if e.refusal != nil {
+				refusals[e.pod.UID] = e.refusal
+			}
+		}
+		return refusals, pause
+	})
 }
 
-// next returns the pod whose turn comes first, and forgets those that are no longer to go.
-func (e *Evictor) next(tried map[types.UID]*attempts) (first *corev1.Pod, at time.Time) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	wanted := make(map[types.UID]bool, len(e.pods))
-	for _, pod := range e.pods {
-		wanted[pod.UID] = true
-		if tried[pod.UID] == nil {
-			tried[pod.UID] = &attempts{backoff: background.Backoff{First: 4 * time.Second, Longest: 30 * time.Second}}
-		}
-		if next := tried[pod.UID].next; first == nil || next.Before(at) {
-			first, at = pod, next
+// evictionsOf returns an eviction for each pod. A pod that is in before keeps its history.
+func evictionsOf(pods []*corev1.Pod, before []*eviction) []*eviction {
+	all := make([]*eviction, len(pods))
+	for i, pod := range pods {
+		all[i] = &eviction{pod: pod, backoff: background.Backoff{First: 4 * time.Second, Longest: 30 * time.Second}}
+		if j := slices.IndexFunc(before, func(e *eviction) bool { return e.pod.UID == pod.UID }); j >= 0 {
+			all[i] = before[j]
 		}
 	}
-	maps.DeleteFunc(tried, func(uid types.UID, _ *attempts) bool { return !wanted[uid] })
-	maps.DeleteFunc(e.refusals, func(uid types.UID, _ error) bool { return !wanted[uid] })
-	return first, at
-}
-
-func (e *Evictor) note(uid types.UID, err error) {
-	e.mu.Lock()
-	same := errorText(e.refusals[uid]) == errorText(err)
-	if delete(e.refusals, uid); err != nil {
-		e.refusals[uid] = err
-	}
-	e.mu.Unlock()
-	if !same {
-		e.changed()
-	}
+	return all
 }
 
 // evict asks, as the node, for this very pod to be deleted if its disruption budget allows. A pod that has gone is no error.

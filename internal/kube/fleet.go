@@ -5,34 +5,29 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
-// pageSize is kubectl's.
-const pageSize = 500
-
 // Nodes lists those that match a label selector, without the parts that make a Node large.
 func (u User) Nodes(ctx context.Context, selector string) (all []*corev1.Node, err error) {
-	err = eachPage(ctx, u, "/api/v1/nodes", selector, func(page *corev1.NodeList) {
-		for _, node := range page.Items {
-			// In a cordon window, managedFields say who has cordoned it.
-			if node.Status.Images = nil; !node.Spec.Unschedulable {
-				node.ManagedFields = nil
-			}
-			all = append(all, &node)
+	err = eachItem(ctx, u, "/api/v1/nodes", selector, func(node *corev1.Node) {
+		// In a cordon window, managedFields say who has cordoned the Node.
+		if node.Status.Images = nil; !node.Spec.Unschedulable {
+			node.ManagedFields = nil
 		}
+		all = append(all, node)
 	})
 	return all, u.advise(explain("list the Nodes", err, ""), "list Nodes")
 }
@@ -42,6 +37,12 @@ func (u User) Node(ctx context.Context, name string) (*corev1.Node, error) {
 	var node corev1.Node
 	err := u.client.read(ctx, "Node "+name, "/api/v1/nodes/"+name, "", &node)
 	return &node, u.advise(err, "get Nodes")
+}
+
+// PodsOn lists the pods that are bound to a node.
+func (u User) PodsOn(ctx context.Context, name string) ([]*corev1.Pod, error) {
+	bound, err := u.client.podsOn(ctx, name)
+	return bound, u.advise(err, "list pods in all namespaces")
 }
 
 // Annotate sets a Node's annotation, or removes it if value is nil.
@@ -93,23 +94,21 @@ func (u User) ClusterConfig(ctx context.Context, key string) (string, error) {
 
 // Deployments lists those of all namespaces.
 func (u User) Deployments(ctx context.Context) (all []appsv1.Deployment, err error) {
-	err = eachPage(ctx, u, "/apis/apps/v1/deployments", "", func(page *appsv1.DeploymentList) { all = append(all, page.Items...) })
+	err = eachItem(ctx, u, "/apis/apps/v1/deployments", "", func(d *appsv1.Deployment) { all = append(all, *d) })
 	return all, u.advise(explain("list the Deployments", err, ""), "list Deployments in all namespaces")
 }
 
 // CronJobs lists those of all namespaces.
 func (u User) CronJobs(ctx context.Context) (all []batchv1.CronJob, err error) {
-	err = eachPage(ctx, u, "/apis/batch/v1/cronjobs", "", func(page *batchv1.CronJobList) { all = append(all, page.Items...) })
+	err = eachItem(ctx, u, "/apis/batch/v1/cronjobs", "", func(c *batchv1.CronJob) { all = append(all, *c) })
 	return all, u.advise(explain("list the CronJobs", err, ""), "list CronJobs in all namespaces")
 }
 
 // EachBoundPod goes through those of all namespaces, a page at a time.
 func (u User) EachBoundPod(ctx context.Context, use func(*corev1.Pod)) error {
-	err := eachPage(ctx, u, "/api/v1/pods", "", func(page *corev1.PodList) {
-		for _, pod := range pointers(page.Items) {
-			if pod.Spec.NodeName != "" {
-				use(pod)
-			}
+	err := eachItem(ctx, u, "/api/v1/pods", "", func(pod *corev1.Pod) {
+		if pod.Spec.NodeName != "" {
+			use(pod)
 		}
 	})
 	return u.advise(explain("list the pods", err, ""), "list pods in all namespaces")
@@ -119,52 +118,35 @@ func (u User) EachBoundPod(ctx context.Context, use func(*corev1.Pod)) error {
 func (u User) Workloads(ctx context.Context, namespace string) (specs []*corev1.PodSpec, err error) {
 	apps, batch := "/apis/apps/v1/namespaces/"+namespace, "/apis/batch/v1/namespaces/"+namespace
 	err = cmp.Or(
-		eachPage(ctx, u, apps+"/deployments", "", func(page *appsv1.DeploymentList) {
-			for _, d := range pointers(page.Items) {
-				specs = append(specs, &d.Spec.Template.Spec)
-			}
-		}),
-		eachPage(ctx, u, apps+"/statefulsets", "", func(page *appsv1.StatefulSetList) {
-			for _, s := range pointers(page.Items) {
-				specs = append(specs, &s.Spec.Template.Spec)
-			}
-		}),
-		eachPage(ctx, u, batch+"/cronjobs", "", func(page *batchv1.CronJobList) {
-			for _, c := range pointers(page.Items) {
-				specs = append(specs, &c.Spec.JobTemplate.Spec.Template.Spec)
-			}
-		}),
-		eachPage(ctx, u, batch+"/jobs", "", func(page *batchv1.JobList) {
-			for _, j := range pointers(page.Items) {
-				// One that has finished starts no other pod, and may have an image that is long out of date.
-				if j.Status.CompletionTime == nil {
-					specs = append(specs, &j.Spec.Template.Spec)
-				}
+		eachItem(ctx, u, apps+"/deployments", "", func(d *appsv1.Deployment) { specs = append(specs, &d.Spec.Template.Spec) }),
+		eachItem(ctx, u, apps+"/statefulsets", "", func(s *appsv1.StatefulSet) { specs = append(specs, &s.Spec.Template.Spec) }),
+		eachItem(ctx, u, batch+"/cronjobs", "", func(c *batchv1.CronJob) { specs = append(specs, &c.Spec.JobTemplate.Spec.Template.Spec) }),
+		eachItem(ctx, u, batch+"/jobs", "", func(j *batchv1.Job) {
+			// A Job that has finished starts no other pod, and may have an image that is long out of date.
+			if j.Status.CompletionTime == nil {
+				specs = append(specs, &j.Spec.Template.Spec)
 			}
 		}),
 	)
 	return specs, u.advise(explain("list the workloads of the namespace "+namespace, err, ""), "list Deployments, StatefulSets, Jobs and CronJobs there")
 }
 
-func eachPage[L any, P interface {
-	*L
-	runtime.Object
-}](ctx context.Context, u User, path, selector string, use func(P)) error {
-	for next := ""; ; {
-		page := P(new(L))
-		err := u.client.asNode(http.MethodGet, path, func(r *rest.Request) error {
+// eachItem lists a collection a page at a time. T must be the type of its items.
+func eachItem[T Object](ctx context.Context, u User, path, selector string, use func(T)) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
+		err = u.client.asNode(http.MethodGet, path, func(r *rest.Request) error {
 			// A busy API server answers 429, and says when to come back.
-			return r.Param("limit", strconv.Itoa(pageSize)).Param("continue", next).Param("labelSelector", selector).
-				MaxRetries(5).Timeout(3 * requestTimeout).Do(ctx).Into(page)
+			page, err = r.SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).MaxRetries(5).Timeout(3 * requestTimeout).Do(ctx).Get()
+			return err
 		})
-		if err != nil {
-			return err
-		}
-		use(page)
-		if next, err = meta.NewAccessor().Continue(page); next == "" {
-			return err
-		}
-	}
+		return page, err
+	})
+	// A page of pods is megabytes, so only one is read ahead.
+	pages.PageBufferSize = 1
+	return pages.EachListItemWithAlloc(ctx, metav1.ListOptions{LabelSelector: selector}, func(item runtime.Object) error {
+		use(item.(T))
+		return nil
+	})
 }
 
 // PoliciesInForce makes dry runs of what the admission policies forbid to everyone.

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -120,20 +119,34 @@ func (c *Client) wouldBePermitted(ctx context.Context) bool {
 	return err == nil && (slices.Contains(groups, "system:nodes") || slices.Contains(groups, "system:bootstrappers"))
 }
 
-// AwaitGrant asks until the cluster has the grant, or ctx ends. There is no deadline: it takes a person to apply the manifests.
-func (c *Client) AwaitGrant(ctx context.Context, taint config.Taint, changed func()) (found *atomic.Bool) {
-	found = new(atomic.Bool)
-	go func() {
-		backoff := background.Backoff{First: 10 * time.Second, Longest: 2 * time.Minute}
-		for err := error(nil); background.Sleep(ctx, RetryAfter(err)+backoff.Next()); {
-			if err = c.CheckGrant(ctx, taint); err == nil {
-				found.Store(true)
-				changed()
-				return
+// A GrantQuery asks for the grant to be looked for. Serial tells one query from the next, and is 0 if there is none.
+type GrantQuery struct {
+	Taint  config.Taint
+	Serial int64
+}
+
+// A GrantPoller returns the Serial of the last query for which the cluster has had the grant.
+type GrantPoller = background.Worker[GrantQuery, int64]
+
+// StartGrantPoller starts a GrantPoller, which runs until ctx ends. A query has no deadline: it takes a person to apply the manifests.
+func (c *Client) StartGrantPoller(ctx context.Context, changed func()) *GrantPoller {
+	var current int64
+	backoff := background.Backoff{First: 10 * time.Second, Longest: 2 * time.Minute}
+	return background.Start(ctx, changed, func(ctx context.Context, query GrantQuery, found int64) (int64, time.Duration) {
+		switch query.Serial {
+		case 0, found:
+			return found, background.Idle
+		case current:
+			if err := c.CheckGrant(ctx, query.Taint); err != nil {
+				return found, RetryAfter(err) + backoff.Next()
 			}
+			return query.Serial, background.Idle
 		}
-	}()
-	return found
+		// A new query follows the hook's own answer, so it begins with a pause.
+		current = query.Serial
+		backoff.Reset()
+		return found, backoff.Next()
+	})
 }
 
 // CheckGrant asks as a new node would.

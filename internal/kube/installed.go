@@ -5,13 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/nodeinit/nodeinit/internal/api"
@@ -56,7 +56,7 @@ func (c *Client) poolSize(ctx context.Context, pool api.Pool, leases []coordinat
 // optionsFromObjects is the migration from manifests that did not store their options.
 func (u User) optionsFromObjects(ctx context.Context, o manifests.Options) (manifests.Options, error) {
 	var ds appsv1.DaemonSet
-	var leases coordinationv1.LeaseList
+	var leases []coordinationv1.Lease
 	var policy struct {
 		Spec struct {
 			Variables []struct{ Name, Expression string }
@@ -67,7 +67,7 @@ func (u User) optionsFromObjects(ctx context.Context, o manifests.Options) (mani
 	}
 	err := errors.Join(
 		getIfExists(ctx, u, reference("apps/v1", "DaemonSet", api.Namespace, api.Name), &ds),
-		getIfExists(ctx, u, reference("coordination.k8s.io/v1", "Lease", api.LeaseNamespace, ""), &leases),
+		eachItem(ctx, u, leasesPath, "", func(lease *coordinationv1.Lease) { leases = append(leases, *lease) }),
 		getIfExists(ctx, u, reference("admissionregistration.k8s.io/v1", policyKind, "", api.Name), &policy),
 	)
 	if pod := ds.Spec.Template.Spec; len(pod.Containers) > 0 {
@@ -88,21 +88,19 @@ func (u User) optionsFromObjects(ctx context.Context, o manifests.Options) (mani
 		}
 	}
 	for pool, option := range map[api.Pool]*int{api.TaintPool: &o.MaxTainted, api.DrainPool: &o.MaxDraining} {
-		if size, found := poolSize(pool, leases.Items); found {
+		if size, found := poolSize(pool, leases); found {
 			*option = size
 		}
 	}
-	return o, cmp.Or(err, eachPage(ctx, u, rbacPath+"roles", "app.kubernetes.io/name="+api.Name, func(page *rbacv1.RoleList) {
-		for _, role := range page.Items {
-			if name, isForConfig := strings.CutPrefix(role.Name, api.Name+"-config-"); isForConfig {
-				o.ConfigMaps = append(o.ConfigMaps, role.Namespace+"/"+name)
-			}
+	return o, cmp.Or(err, eachItem(ctx, u, rbacPath+"roles", "app.kubernetes.io/name="+api.Name, func(role *rbacv1.Role) {
+		if name, isForConfig := strings.CutPrefix(role.Name, api.Name+"-config-"); isForConfig {
+			o.ConfigMaps = append(o.ConfigMaps, role.Namespace+"/"+name)
 		}
 	}))
 }
 
 func getIfExists[T any](ctx context.Context, u User, object *unstructured.Unstructured, into *T) error {
-	found, err := u.send(ctx, http.MethodGet, pathOf(object), nil, nil)
+	found, err := u.resourceOf(object).Get(ctx, object.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {

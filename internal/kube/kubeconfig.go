@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -19,6 +20,8 @@ type User struct {
 	// Context is the kubeconfig's name for it.
 	Context string
 	client  *Client
+	// objects is for the manifests, some of whose kinds have no Go type here.
+	objects dynamic.Interface
 }
 
 // FindUser looks where kubectl does: at path, or else in $KUBECONFIG, or else in ~/.kube/config.
@@ -45,8 +48,18 @@ func FindUser(path, contextName, userAgent string) (User, error) {
 		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
 	}
 	cfg.UserAgent = userAgent
-	// A command for a whole fleet needs more than a node's rate, and ends by itself.
-	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil }, nil)}, nil
+	return NewUser(contextName, cfg)
+}
+
+// NewUser returns the access that cfg gives. It has no rate limit: a command for a whole fleet needs more than a node's rate, and ends by itself.
+func NewUser(contextName string, cfg *rest.Config) (User, error) {
+	forObjects := rest.CopyConfig(cfg)
+	forObjects.QPS, forObjects.Timeout, forObjects.WarningHandlerWithContext = -1, 3*requestTimeout, rest.NoWarnings{}
+	objects, err := dynamic.NewForConfig(forObjects)
+	if err != nil {
+		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
+	}
+	return User{contextName, New("", func() (*rest.Config, error) { return cfg, nil }, nil), objects}, nil
 }
 
 // DaemonSets lists the cluster's DaemonSets.

@@ -2,11 +2,8 @@ package kube
 
 import (
 	"context"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,75 +13,29 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
-// lookAgain is how often an object that is missing is asked for.
+// lookAgain is the pause between requests for an object that is missing.
 const lookAgain = 30 * time.Second
 
-// A Finder tells which of the objects that pods mount do not exist. A pod's status does not say, and a node may not read events.
-type Finder struct {
-	client  *Client
-	changed func()
-	asked   chan struct{}
+// A Finder is given the Secrets and ConfigMaps that pods mount, and returns which of them do not exist.
+// A pod's status does not say so, and a node may not read events.
+type Finder = background.Worker[[]pods.Mount, map[pods.Mount]bool]
 
-	mu      sync.Mutex
-	wanted  []pods.Mount
-	missing map[pods.Mount]bool
-}
-
-// Finder starts a Finder, which runs until ctx ends.
-func (c *Client) Finder(ctx context.Context, changed func()) *Finder {
-	f := &Finder{client: c, changed: changed, asked: make(chan struct{}, 1)}
-	go f.run(ctx)
-	return f
-}
-
-// Set replaces the objects to look for.
-func (f *Finder) Set(mounts []pods.Mount) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !slices.Equal(mounts, f.wanted) {
-		f.wanted = mounts
-		background.Signal(f.asked)
-	}
-}
-
-// Missing returns those that were not found at the last look.
-func (f *Finder) Missing() map[pods.Mount]bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.missing
-}
-
-func (f *Finder) run(ctx context.Context) {
+// StartFinder starts a Finder, which runs until ctx ends.
+func (c *Client) StartFinder(ctx context.Context, changed func()) *Finder {
 	found := map[pods.Mount]bool{}
-	for again := (<-chan time.Time)(nil); ; {
-		select {
-		case <-f.asked:
-		case <-again:
-		case <-ctx.Done():
-			return
-		}
-		f.mu.Lock()
-		wanted, before := f.wanted, f.missing
-		f.mu.Unlock()
-
-		missing := map[pods.Mount]bool{}
-		again = nil
-		for _, mount := range wanted {
+	return background.Start(ctx, changed, func(ctx context.Context, mounts []pods.Mount, _ map[pods.Mount]bool) (map[pods.Mount]bool, time.Duration) {
+		missing, pause := map[pods.Mount]bool{}, background.Idle
+		for _, mount := range mounts {
 			if found[mount] {
 				continue
 			}
-			err := f.client.find(ctx, mount)
+			err := c.find(ctx, mount)
 			if found[mount] = err == nil; err != nil {
-				missing[mount], again = apierrors.IsNotFound(err), time.After(lookAgain)
+				missing[mount], pause = apierrors.IsNotFound(err), lookAgain
 			}
 		}
-		f.mu.Lock()
-		f.missing = missing
-		f.mu.Unlock()
-		if !maps.Equal(missing, before) {
-			f.changed()
-		}
-	}
+		return missing, pause
+	})
 }
 
 // find asks for the metadata alone, so that no Secret's content is sent.

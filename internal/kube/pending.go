@@ -9,7 +9,6 @@ import (
 	"iter"
 	"net/http"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -29,30 +28,32 @@ const (
 	mostPendingKinds = 100
 )
 
-// pendingPauses come before each of a hold's lists.
-var pendingPauses = []time.Duration{0, 15 * time.Second, 30 * time.Second, time.Minute}
+// pendingPauses come after each of a hold's lists. The last ends the polling.
+var pendingPauses = []time.Duration{15 * time.Second, 30 * time.Second, time.Minute, background.Idle}
 
-// PollPendingPods lists the pods that have no node a few times, with the token of this pod. They are never watched: in a burst, each would reach every new node.
-func (c *Client) PollPendingPods(ctx context.Context, tokenPod *corev1.Pod, changed func()) *atomic.Pointer[[]scheduling.PendingPods] {
-	last := new(atomic.Pointer[[]scheduling.PendingPods])
-	go func() {
-		left := pendingBytes
-		for _, pause := range pendingPauses {
-			if !background.Sleep(ctx, pause) {
-				return
-			}
-			list, err := c.readPendingPods(ctx, tokenPod, left)
-			if err == nil {
-				last.Store(new(groupPending(list)))
-				changed()
-			}
-			// A list that the rest would not hold tells less than the one before it. Any other failure costs only the guess.
-			if left -= len(list); left <= len(list) || apierrors.IsForbidden(err) {
-				return
-			}
+// A PendingPoller is given a TokenRef, or nil to stop, and returns the pods that have no node.
+// It lists them a few times, and never watches: in a burst, a watch would send each pod to every new node.
+type PendingPoller = background.Worker[*corev1.Pod, []scheduling.PendingPods]
+
+// StartPendingPoller starts a PendingPoller, which runs until ctx ends.
+func (c *Client) StartPendingPoller(ctx context.Context, changed func()) *PendingPoller {
+	bytesLeft, pauses := pendingBytes, pendingPauses
+	return background.Start(ctx, changed, func(ctx context.Context, tokenPod *corev1.Pod, last []scheduling.PendingPods) ([]scheduling.PendingPods, time.Duration) {
+		if tokenPod == nil || len(pauses) == 0 {
+			return last, background.Idle
 		}
-	}()
-	return last
+		list, err := c.readPendingPods(ctx, tokenPod, bytesLeft)
+		if err == nil {
+			last = groupPending(list)
+		}
+		pause := pauses[0]
+		bytesLeft, pauses = bytesLeft-len(list), pauses[1:]
+		// If the next list would be cut off sooner than this one, it would tell less. Other failures are ignored: the list only guides a pre-pull.
+		if bytesLeft <= len(list) || apierrors.IsForbidden(err) {
+			pauses = nil
+		}
+		return last, pause
+	})
 }
 
 func (c *Client) readPendingPods(ctx context.Context, tokenPod *corev1.Pod, most int) (list []byte, err error) {

@@ -31,9 +31,11 @@ func (c *Client) CSINode(ctx context.Context) (*storagev1.CSINode, error) {
 }
 
 // Pods lists the pods that are bound to the node.
-func (c *Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
+func (c *Client) Pods(ctx context.Context) ([]*corev1.Pod, error) { return c.podsOn(ctx, c.nodeName) }
+
+func (c *Client) podsOn(ctx context.Context, nodeName string) ([]*corev1.Pod, error) {
 	var list corev1.PodList
-	err := c.read(ctx, "the node's pods", "/api/v1/pods", "spec.nodeName="+c.nodeName, &list)
+	err := c.read(ctx, "the node's pods", "/api/v1/pods", "spec.nodeName="+nodeName, &list)
 	return pointers(list.Items), err
 }
 

@@ -5,19 +5,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
 )
-
-// TokenPod picks the pod that a token can be bound to, or nil. It need not be running.
-func TokenPod(pods []*corev1.Pod) *corev1.Pod {
-	for _, pod := range pods {
-		if pod.Namespace == api.Namespace && pod.Spec.ServiceAccountName == api.Name && pod.DeletionTimestamp == nil {
-			return pod
-		}
-	}
-	return nil
-}
 
 // whyNoTokenPod goes by the DaemonSet's counts: a node can read neither events nor a pod that is not bound to it.
 func (c *Client) whyNoTokenPod(ctx context.Context) error {
@@ -36,4 +27,12 @@ func (c *Client) whyNoTokenPod(ctx context.Context) error {
 	}
 	return &Error{missing + "the pod has not been scheduled, as when the node is full; it preempts no pod",
 		kubectl + " describe pods -l app.kubernetes.io/name=" + api.Name + " --field-selector spec.nodeName=", nil}
+}
+
+// TokenRef keeps only what a token is bound to, so that a change of the pod's status is no new input to a worker. It returns nil for nil.
+func TokenRef(pod *corev1.Pod) *corev1.Pod {
+	if pod == nil {
+		return nil
+	}
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID}}
 }

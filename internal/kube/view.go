@@ -31,12 +31,12 @@ type View[T Object] struct {
 
 // Seen is a View at one moment. Its items are shared and must not be changed.
 type Seen[T Object] struct {
-	Items []T
+	// Listed is when the last list arrived.
+	Listed time.Time
+	Items  []T
 	// Current says that the items are being kept up to date. If not, Err may say why.
 	Current bool
 	Err     error
-	// Listed is when the last list arrived.
-	Listed time.Time
 }
 
 func newView[T Object](changed func()) *View[T] {
@@ -47,10 +47,11 @@ func newView[T Object](changed func()) *View[T] {
 func (v *View[T]) Seen() Seen[T] {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	items := slices.SortedFunc(maps.Values(v.items), func(a, b T) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
-	return Seen[T]{Items: items, Current: v.current, Err: v.err, Listed: v.listed}
+	return Seen[T]{Items: slices.SortedFunc(maps.Values(v.items), byName), Current: v.current, Err: v.err, Listed: v.listed}
+}
+
+func byName[T Object](a, b T) int {
+	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }
 
 // Update takes a version of an object, unless a later one is known. The reply

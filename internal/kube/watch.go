@@ -99,7 +99,7 @@ func (w *watcher[T]) run(ctx context.Context) {
 			err = nil
 		}
 		w.view.setCurrent(false, explain("watch "+w.what, err, checkKubeconfig))
-		if !background.Sleep(ctx, pace.next(err, w.client.patient.Load())) {
+		if !background.Sleep(ctx, pace.next(err, w.client.atRest.Load())) {
 			return
 		}
 	}
@@ -211,13 +211,13 @@ func slim[T Object](item T) T {
 
 // pace spaces out one reader's attempts.
 type pace struct {
-	local, eager, patient background.Backoff
-	looks                 int
+	local, fast, slow background.Backoff
+	looks             int
 }
 
 func (p *pace) reset() { *p = pace{} }
 
-func (p *pace) next(err error, patient bool) time.Duration {
+func (p *pace) next(err error, slowly bool) time.Duration {
 	switch {
 	case noCredentials(err):
 		// Looking for a file costs the API server nothing, and the first pulls wait for it.
@@ -227,10 +227,10 @@ func (p *pace) next(err error, patient bool) time.Duration {
 			p.local.Longest = 2 * time.Second
 		}
 		return p.local.Next()
-	case patient:
-		p.patient.First, p.patient.Longest = 10*time.Second, time.Minute
-		return RetryAfter(err) + p.patient.Next()
+	case slowly:
+		p.slow.First, p.slow.Longest = 10*time.Second, time.Minute
+		return RetryAfter(err) + p.slow.Next()
 	}
-	p.eager.First, p.eager.Longest = 250*time.Millisecond, 8*time.Second
-	return RetryAfter(err) + p.eager.Next()
+	p.fast.First, p.fast.Longest = 250*time.Millisecond, 8*time.Second
+	return RetryAfter(err) + p.fast.Next()
 }

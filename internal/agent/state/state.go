@@ -6,6 +6,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,6 +61,8 @@ func (s Store) Load() (Saved, error) {
 		saved, _, libErr = s.readState(s.LibDir, "")
 		err = errors.Join(err, libErr)
 	}
+	// Before 0.3.0, only the report saved the phase.
+	saved.Phase = cmp.Or(saved.Phase, saved.Report.Phase)
 	if err != nil {
 		saved.Startup = saved.Startup.AfterLoss()
 	}

@@ -29,6 +29,7 @@ func TestStateIsKeyedOnMachineAndBoot(t *testing.T) {
 	store := newStore(t)
 	saved := usedBefore(true)
 	saved.Startup.MaxPods, saved.Startup.Restored, saved.Report.Phase = 16, startup.AsPlanned, api.Released
+	saved.Phase = api.Released
 	must(t, store.Save(saved))
 	rebooted, imaged := store, store
 	rebooted.BootID, imaged.MachineID = "b2", "m2"

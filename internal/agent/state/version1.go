@@ -33,7 +33,8 @@ type version1 struct {
 		Cap                                                     int
 		Summary                                                 string
 		Phase                                                   api.Phase
-		ListedAt, Rollouts, WaitingSince                        map[string]observed.Instant
+		WaitingSince                                            map[waits.ID]observed.Instant
+		ListedAt, Rollouts                                      map[string]observed.Instant
 		Timeline                                                []report.PastSpan
 		Round                                                   struct {
 			Cause                             startup.Cause

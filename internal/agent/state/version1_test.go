@@ -59,7 +59,7 @@ func TestVersion1(t *testing.T) {
 			}
 			held := want.Cause != ""
 			switch {
-			case !strings.HasSuffix(phase, string(saved.Report.Phase)), len(saved.Report.Timeline) == 0, s.Hold.Since == 0, s.Launch.Stage != startup.KubeletStarted:
+			case !strings.HasSuffix(phase, string(saved.Phase)), saved.Phase == "", len(saved.Report.Timeline) == 0, s.Hold.Since == 0, s.Launch.Stage != startup.KubeletStarted:
 				t.Errorf("the boot's history is lost: %+v", saved)
 			case held && (len(saved.Prepull.Images) != 2 || saved.Rollout["logging=a"] == 0 || !slices.Contains(saved.Report.Sent, "Holding ")):
 				t.Errorf("the images, the label or the event is lost: %+v", saved)

@@ -50,7 +50,7 @@ func (e *exam) taintPermission(ctx context.Context, node *corev1.Node, listErr e
 		return
 	}
 	bound, err := e.Client.Pods(ctx)
-	pod := kube.TokenPod(bound)
+	pod := pods.ForToken(bound)
 	if _, observing := node.Labels[api.ObservingLabel]; observing && listErr == nil && pod == nil && taint.LiftedBy == config.ByToken {
 		e.add(name, Skipped, "a node that only observes has no pod for a token", "")
 		return

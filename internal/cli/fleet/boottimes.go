@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
 // BootTimes sums up the first boots that have ended in a release. Its JSON is a public format.
@@ -39,7 +40,7 @@ const total = "Total"
 // SumUp leaves out reboots and adopted nodes, which say nothing of how long a new node takes.
 func SumUp(nodes []Node) BootTimes {
 	t := BootTimes{Stages: []Times{}, FirstWorkloads: []FirstWorkloads{}, Causes: map[string]int{}}
-	stages, waits, pulls := map[string][]float64{}, map[string][]float64{}, map[string][]float64{}
+	stages, services, pulls := map[string][]float64{}, map[string][]float64{}, map[string][]float64{}
 	for _, n := range nodes {
 		b := n.Boot
 		if b == nil || b.Cause == "" || b.Cause == api.CauseAdopted || b.Reboot {
@@ -51,8 +52,8 @@ func SumUp(nodes []Node) BootTimes {
 			stages[stage] = append(stages[stage], seconds)
 		}
 		stages[total] = append(stages[total], b.Total())
-		if len(b.Waits) > 0 && report.IsService(b.Waits[0].Name) {
-			note(waits, b.Waits[0])
+		if len(b.Waits) > 0 && waits.Parse(b.Waits[0].Name).Kind.IsService() {
+			note(services, b.Waits[0])
 		}
 		if len(b.Pulls) > 0 {
 			note(pulls, b.Pulls[0])
@@ -63,7 +64,7 @@ func SumUp(nodes []Node) BootTimes {
 			t.Stages = append(t.Stages, percentiles(stage, stages[stage]))
 		}
 	}
-	t.LastWaits, t.LastPulls = mostFrequent(waits), mostFrequent(pulls)
+	t.LastWaits, t.LastPulls = mostFrequent(services), mostFrequent(pulls)
 	return t
 }
 

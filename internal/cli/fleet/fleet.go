@@ -37,11 +37,11 @@ const (
 type Node struct {
 	Name string `json:"name"`
 	// Phase is empty where nodeinit has never run.
-	Phase      api.Phase `json:"phase"`
-	Since      time.Time `json:"since"`
-	Waiting    []Wait    `json:"waiting"`
-	Version    string    `json:"version"`
-	ConfigHash string    `json:"configHash"`
+	Phase      api.Phase  `json:"phase"`
+	Since      time.Time  `json:"since"`
+	Waiting    []api.Wait `json:"waiting"`
+	Version    string     `json:"version"`
+	ConfigHash string     `json:"configHash"`
 	// State is what the Node itself shows, whatever nodeinit has last said of it, and Heartbeat when that was.
 	State     State     `json:"state"`
 	Heartbeat time.Time `json:"reported,omitzero"`
@@ -71,14 +71,6 @@ type Node struct {
 	Boot            *api.Boot `json:"-"`
 }
 
-// A Wait is one thing that a node waits for.
-type Wait struct {
-	Name   string    `json:"name"`
-	Reason string    `json:"reason"`
-	Since  time.Time `json:"-"`
-	Fix    string    `json:"-"`
-}
-
 // Read sorts the Nodes by name. taintKey is the one that the cluster's manifests are for, if that is known.
 func Read(objects []*corev1.Node, taintKey string, now time.Time) []Node {
 	all := make([]Node, len(objects))
@@ -103,7 +95,7 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 	recorded := json.Unmarshal([]byte(object.Annotations[api.StatusAnnotation]), &summary) == nil
 	condition := conditionOf(object, api.ReadyCondition)
 	n := Node{
-		Name: object.Name, Object: object, Phase: api.Phase(object.Labels[api.PhaseLabel]), Waiting: []Wait{},
+		Name: object.Name, Object: object, Phase: api.Phase(object.Labels[api.PhaseLabel]), Waiting: []api.Wait{},
 		Since:     cmp.Or(summary.Since, condition.LastTransitionTime.Time, object.CreationTimestamp.Time).UTC(),
 		Heartbeat: condition.LastHeartbeatTime.Time, Reason: text(condition.Reason), Message: text(condition.Message),
 		ConfigProblem: text(summary.ConfigProblem), Boot: readBoot(object),
@@ -127,23 +119,25 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 	// What a dead nodeinit was waiting for may be long gone.
 	if n.noteSilence(condition, summary.TaintKey != "", now); !n.Silent {
 		for _, w := range summary.Waiting[:min(len(summary.Waiting), mostEntries)] {
-			n.Waiting = append(n.Waiting, Wait{text(w.Name), text(w.Reason), w.Since, text(w.Fix)})
+			n.Waiting = append(n.Waiting, api.Wait{Name: text(w.Name), Reason: text(w.Reason), Since: w.Since, Fix: text(w.Fix)})
 		}
 	}
 	n.readNotes(summary)
 	if missing := summary.NoGrant; missing.Reason != "" {
-		n.NoGrant, n.Waiting = true, append(n.Waiting, Wait{waits.Manifests, "is not held, since " + text(missing.Reason), n.Since, text(missing.Fix)})
+		n.NoGrant, n.Waiting = true, append(n.Waiting, api.Wait{
+			Name: waits.Manifests.ID().String(), Reason: "is not held, since " + text(missing.Reason), Since: n.Since, Fix: text(missing.Fix),
+		})
 	}
 	// An observing node is open to workloads while it waits.
 	open := n.Phase == "" || n.Phase == api.Released || n.Observing && n.Phase != api.Degraded
 	if n.Stuck = n.Silent || n.NoGrant || n.WithoutConfig || n.Tainted || !open; n.Stuck && len(n.Waiting) == 0 {
-		n.Waiting = []Wait{{Name: api.Name, Reason: cmp.Or(n.Message, "has yet to report"), Since: n.Since}}
+		n.Waiting = []api.Wait{{Name: api.Name, Reason: cmp.Or(n.Message, "has yet to report"), Since: n.Since}}
 	}
 	return n
 }
 
 func (n *Node) noteSilence(condition corev1.NodeCondition, hadStartupTaint bool, now time.Time) {
-	wait, ready := Wait{Name: api.Name}, conditionOf(n.Object, corev1.NodeReady)
+	wait, ready := api.Wait{Name: api.Name}, conditionOf(n.Object, corev1.NodeReady)
 	switch {
 	case condition.Type == "" && n.Tainted && now.Sub(n.Since) > firstWord:
 		wait.Since, wait.Reason, wait.Fix = n.Since, "has never started", "its download may have failed; see the machine's console log"
@@ -160,7 +154,7 @@ func (n *Node) noteSilence(condition corev1.NodeCondition, hadStartupTaint bool,
 	default:
 		wait.Since, wait.Reason, wait.Fix = n.Heartbeat, "has stopped reporting", deadFix
 	}
-	n.Silent, n.Waiting = true, []Wait{wait}
+	n.Silent, n.Waiting = true, []api.Wait{wait}
 }
 
 func readBoot(object *corev1.Node) *api.Boot {
@@ -185,23 +179,15 @@ func readBoot(object *corev1.Node) *api.Boot {
 
 // WaitsFor takes a wait's name, with or without its kind, as in "check haproxy" or "haproxy".
 func (n Node) WaitsFor(name string) bool {
-	return slices.ContainsFunc(n.Waiting, func(w Wait) bool { return w.Name == name || strings.HasSuffix(w.Name, " "+name) })
+	return slices.ContainsFunc(n.Waiting, func(w api.Wait) bool { return w.Name == name || strings.HasSuffix(w.Name, " "+name) })
+}
+
+func (n Node) waitsFor(id waits.ID) bool {
+	return slices.ContainsFunc(n.Waiting, func(w api.Wait) bool { return waits.Parse(w.Name) == id })
 }
 
 // Held also goes by the phase, for a taint whose key is not known here.
 func (n Node) Held() bool { return n.Tainted || n.Phase != "" && !n.Phase.Working() && !n.Observing }
-
-// WithoutTaints is the Node without nodeinit's taints and cordon, and whether that differs. A cordon stays if a drain may have begun under it.
-func (n Node) WithoutTaints() (scheduling.Scheduling, bool) {
-	return scheduling.MergeScheduling(n.Object, n.TaintKeys, nil, n.cordonToLeave())
-}
-
-func (n Node) cordonToLeave() scheduling.Cordon {
-	if scheduling.HasCordonRecord(n.Object) && scheduling.OtherCordoner(n.Object)+scheduling.DrainTaintSinceCordon(n.Object) != "" {
-		return scheduling.LeaveCordon
-	}
-	return scheduling.Uncordon
-}
 
 // Released goes by the Node too.
 func (n Node) Released() bool {
@@ -220,18 +206,16 @@ func (n Node) OnHold() bool { return startup.NodeOverride(n.Object) == api.Overr
 
 // OnlyLacksPermission reports whether nodeinit has done all but remove the taint.
 func (n Node) OnlyLacksPermission() bool {
-	return len(n.Waiting) == 1 && n.Waiting[0].Name == waits.Taint
+	return len(n.Waiting) == 1 && n.waitsFor(waits.OwnTaint.ID())
 }
 
 // Status is what nodeinit status would say on the node, as far as the Node shows it.
 func (n Node) Status() api.Status {
 	s := api.Status{
 		Phase: n.Phase, Node: n.Name, Version: n.Version, ConfigHash: n.ConfigHash, Tainted: n.Tainted, Running: !n.Silent,
-		Waiting: []api.Wait{}, Timeline: []api.Span{}, Pulls: append([]api.Pull{}, n.PullErrors...), Checks: append([]api.Check{}, n.Failing...),
+		Waiting: n.Waiting, Draining: n.waitsFor(waits.Drain.ID()),
+		Timeline: []api.Span{}, Pulls: append([]api.Pull{}, n.PullErrors...), Checks: append([]api.Check{}, n.Failing...),
 		State: string(n.State), Reported: n.Heartbeat, Warnings: n.Notes,
-	}
-	for _, w := range n.Waiting {
-		s.Waiting, s.Draining = append(s.Waiting, api.Wait{Name: w.Name, Reason: w.Reason, Since: w.Since, Fix: w.Fix}), s.Draining || w.Name == waits.Drain
 	}
 	if n.Phase == api.Released {
 		s.Message = n.Message
@@ -248,7 +232,7 @@ func (n Node) Status() api.Status {
 	}
 	// The record ends at the node's last write, and what was under way then still is.
 	for i, span := range s.Timeline {
-		if s.ReleaseCause == "" && !n.Silent && span.End > n.Boot.Total()-0.5 && (span.Name == string(n.Phase) || span.Kind == api.WaitSpan && n.WaitsFor(span.Name)) {
+		if s.ReleaseCause == "" && !n.Silent && span.End > n.Boot.Total()-0.5 && (span.Name == string(n.Phase) || span.Kind == api.WaitSpan && n.waitsFor(waits.Parse(span.Name))) {
 			s.Timeline[i].End = 0
 		}
 	}

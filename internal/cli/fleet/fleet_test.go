@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/cli/terminal"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
 var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -95,7 +96,7 @@ func TestTheNodeItselfComesFirst(t *testing.T) {
 	}
 	annotated := func(key, value string) edit { return func(n *corev1.Node) { n.Annotations[key] = value } }
 	boot := func(b api.Boot) edit { return annotated(api.BootAnnotation, b.JSON()) }
-	pullError := api.Summary{PullErrors: []api.PullError{{Image: "a:1", Error: "denied"}}}
+	pullError := api.Summary{PullErrors: []api.Pull{{Image: "a:1", Error: "denied"}}}
 	for want, c := range map[string]struct {
 		node  *corev1.Node
 		stuck bool
@@ -118,14 +119,8 @@ func TestTheNodeItselfComesFirst(t *testing.T) {
 
 func TestWhatIsNotNodeinitsStaysOnTheNode(t *testing.T) {
 	claiming := read(object("a", api.Holding, tainted("dedicated"), summary(api.Summary{TaintKey: "dedicated"})), "", now)
-	if _, differs := claiming.WithoutTaints(); differs || !claiming.Held() {
+	if _, differs := scheduling.MergeTaints(claiming.Object, claiming.TaintKeys, nil); differs || !claiming.Held() {
 		t.Errorf("a node has had another party's taint taken for nodeinit's")
-	}
-	drained := read(object("b", api.Holding, tainted("ToBeDeletedByClusterAutoscaler"), func(n *corev1.Node) {
-		n.Spec.Unschedulable, n.Annotations[api.CordonAnnotation] = true, "{}"
-	}), "", now)
-	if want, _ := drained.WithoutTaints(); !want.Unschedulable || want.CordonRecord != nil {
-		t.Errorf("under a drain, got %+v", want)
 	}
 }
 
@@ -169,7 +164,7 @@ Waiting for nodeinit: 1 node
 		t.Error(diff)
 	}
 	text, _ := json.Marshal(nodes[1])
-	if want := `{"name":"b","phase":"Holding","since":"2030-01-01T11:58:30Z","waiting":[{"name":"check b","reason":"is late"}],"version":"v1","configHash":"abc",` +
+	if want := `{"name":"b","phase":"Holding","since":"2030-01-01T11:58:30Z","waiting":[{"name":"check b","reason":"is late","since":"2030-01-01T11:58:30Z","fix":"look"}],"version":"v1","configHash":"abc",` +
 		`"state":"Tainted","reported":"2030-01-01T11:54:00Z","notes":[]}`; string(text) != want {
 		t.Errorf("got %s", text)
 	}

@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
-	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
@@ -51,9 +50,11 @@ func (n *Node) readNotes(summary api.Summary) {
 	}
 	// An earlier release does not say whether it has a last good config, as it would not after a rollback.
 	n.WithoutConfig = *cmp.Or(summary.WithoutConfig, new(n.ConfigHash == "unreadable" || n.ConfigProblem != ""))
-	if n.WithoutConfig && !n.Silent && !n.WaitsFor(waits.Config) && !n.WaitsFor(waits.ClusterConfig) {
-		n.Waiting = append(n.Waiting, Wait{waits.Config, "runs without its config: " + cmp.Or(n.ConfigProblem, "this version cannot read it"), n.Since,
-			"correct the config, or give the node the version that it was written for"})
+	if n.WithoutConfig && !n.Silent && !n.waitsFor(waits.Config.ID()) && !n.waitsFor(waits.ClusterConfig.ID()) {
+		n.Waiting = append(n.Waiting, api.Wait{
+			Name: waits.Config.ID().String(), Reason: "runs without its config: " + cmp.Or(n.ConfigProblem, "this version cannot read it"), Since: n.Since,
+			Fix: "correct the config, or give the node the version that it was written for",
+		})
 	}
 	note(n.ConfigProblem != "" && !n.WithoutConfig, "the config in force is an earlier one: "+n.ConfigProblem)
 	override := startup.NodeOverride(n.Object)
@@ -65,19 +66,10 @@ func (n *Node) readNotes(summary api.Summary) {
 	for _, check := range summary.Failing[:min(len(summary.Failing), mostEntries)] {
 		check = api.Check{Name: text(check.Name), Reason: text(check.Reason)}
 		n.Failing = append(n.Failing, check)
-		note(!n.WaitsFor(waits.CheckPrefix+check.Name), "check "+check.Name+" fails, and is set aside by a release until it has passed")
+		note(!n.waitsFor(waits.Check.Of(check.Name)), "check "+check.Name+" fails, and is set aside by a release until it has passed")
 	}
 	for _, pull := range summary.PullErrors[:min(len(summary.PullErrors), mostEntries)] {
 		n.PullErrors = append(n.PullErrors, api.Pull{Image: text(pull.Image), State: api.PullState(text(string(pull.State))), Error: text(pull.Error)})
 		note(true, "cannot pre-pull "+text(pull.Image))
 	}
-}
-
-// WithStatusTaint is the Node with the taint of nodeinit hold, or without it.
-func (n Node) WithStatusTaint(with bool) (scheduling.Scheduling, bool) {
-	var own []corev1.Taint
-	if with {
-		own = append(own, scheduling.StatusTaint())
-	}
-	return scheduling.MergeScheduling(n.Object, []string{scheduling.StatusTaint().Key}, own, n.cordonToLeave())
 }

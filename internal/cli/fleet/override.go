@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
@@ -181,7 +183,7 @@ func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue
 			return say(false, "keeps its taint, since it was not released and nodeinit does not answer; run: nodeinit release "+n.Name)
 		} else if dead {
 			return c.setStatusTaint(ctx, n, false, "is no longer on hold: its taint was removed from here, since nodeinit does not answer")
-		} else if n.Phase != "" && !n.WaitsFor(waits.Override) && !n.OnlyLacksPermission() && !n.Heartbeat.Equal(was.Heartbeat) {
+		} else if n.Phase != "" && !n.waitsFor(waits.Override.ID()) && !n.OnlyLacksPermission() && !n.Heartbeat.Equal(was.Heartbeat) {
 			return say(true, "is no longer on hold, and waits for "+n.WaitNames())
 		}
 		return nil
@@ -194,7 +196,7 @@ func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue
 	case n.Reduced && !change.Force:
 		return say(false, "keeps its taint: "+deadAndReduced)
 	}
-	want, differs := n.WithoutTaints()
+	want, differs := scheduling.MergeScheduling(n.Object, n.TaintKeys, nil, c.endOfWindow(ctx, n))
 	if !differs {
 		return say(false, "has no taint that is known to be nodeinit's, and nodeinit does not answer; see kubectl describe node "+n.Name)
 	}
@@ -208,7 +210,11 @@ func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue
 }
 
 func (c Cluster) setStatusTaint(ctx context.Context, n Node, with bool, message string) *Result {
-	want, _ := n.WithStatusTaint(with)
+	var own []corev1.Taint
+	if with {
+		own = append(own, scheduling.StatusTaint())
+	}
+	want, _ := scheduling.MergeScheduling(n.Object, []string{api.StatusTaintKey}, own, c.endOfWindow(ctx, n))
 	switch err := c.user.SetScheduling(ctx, n.Object, want); {
 	case errors.Is(err, kube.ErrStale):
 		return nil
@@ -216,4 +222,16 @@ func (c Cluster) setStatusTaint(ctx context.Context, n Node, with bool, message 
 		return &Result{n.Name, false, "keeps its taints as they are: " + err.Error()}
 	}
 	return &Result{n.Name, true, message}
+}
+
+// endOfWindow says what to do with a cordon that a dead agent has left. The rule is the agent's own: the cordon stays if a drain has begun under it.
+func (c Cluster) endOfWindow(ctx context.Context, n Node) scheduling.Cordon {
+	if !scheduling.HasCordonRecord(n.Object) {
+		return scheduling.Uncordon
+	}
+	bound, _ := c.user.PodsOn(ctx, n.Name) // As in the agent, a failure must not keep the node cordoned.
+	if scheduling.SignOfDrain(n.Object, bound).Code != "" {
+		return scheduling.LeaveCordon
+	}
+	return scheduling.Uncordon
 }

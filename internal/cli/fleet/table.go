@@ -95,7 +95,7 @@ func Stuck(nodes []Node) []Node {
 func ByCause(nodes []Node, wide bool, now time.Time) string {
 	type entry struct {
 		Node
-		wait Wait
+		wait api.Wait
 	}
 	groups := map[string][]entry{}
 	for _, n := range nodes {

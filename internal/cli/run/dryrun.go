@@ -89,8 +89,8 @@ func nodeSteps(t agent.Turn) (steps []string) {
 		}
 		steps = append(steps, fmt.Sprintf("run check %s, and %s when it fails after the release", c.Name, c.WhenFailing))
 	}
-	for _, w := range t.Report.Waiting {
-		if !strings.HasPrefix(w.Name, waits.CheckPrefix) {
+	for i, w := range t.Report.Waiting {
+		if t.Waits()[i].For.Kind != waits.Check {
 			steps = append(steps, "wait for "+w.Name+": "+w.Reason)
 		}
 	}

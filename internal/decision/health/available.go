@@ -25,10 +25,10 @@ func (e *evaluation) available(pod *corev1.Pod) Verdict {
 	containers := pods.LastingContainers(pod)
 	// After a reboot, the API server still shows dead pods as Ready.
 	if len(containers) == 0 || slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return e.startOf(c) == 0 }) {
-		return fail(about(pod, waits.PodNotRunning))
+		return fail(podReason(pod, waits.PodNotRunning))
 	}
 	wait := func(code waits.Code, length time.Duration) Verdict {
-		reason := about(pod, code)
+		reason := podReason(pod, code)
 		reason.Want = length.String()
 		return unknown(reason)
 	}

@@ -77,7 +77,7 @@ func (e *evaluation) check(c config.Check, was Check) CheckVerdict {
 	if v.Passes() && (result.Last() != observed.Pass || result.Passes < c.SuccessThreshold) {
 		v.Verdict = unknown(waits.Reason{Code: waits.TooFewPasses, Want: strconv.Itoa(c.SuccessThreshold)})
 	}
-	v.Name, v.Began, v.Ended = waits.CheckPrefix+c.Name, result.Began, result.Ended
+	v.For, v.Began, v.Ended = waits.Check.Of(c.Name), result.Began, result.Ended
 	return v
 }
 

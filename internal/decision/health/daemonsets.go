@@ -38,7 +38,7 @@ func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdic
 	if !rules.Discover && len(rules.Require) == 0 || !seen.NodeSource.Current || seen.Node == nil {
 		return nil, nil
 	}
-	sources = []Verdict{source(seen.DaemonSetSource).named(waits.DaemonSets), source(seen.PodSource).named(waits.Pods)}
+	sources = []Verdict{source(seen.DaemonSetSource).about(waits.DaemonSetList.ID()), source(seen.PodSource).about(waits.PodList.ID())}
 	if !seen.DaemonSetSource.Current || !seen.PodSource.Current {
 		return sources, nil
 	}
@@ -60,7 +60,7 @@ func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdic
 	listed := scheduling.Keys(seen.DaemonSets)
 	for _, key := range rules.Require {
 		if !judged[key] {
-			missing := fail(waits.Reason{Code: waits.NoDaemonSet}).named(waits.DaemonSetPrefix + key)
+			missing := fail(waits.Reason{Code: waits.NoDaemonSet}).about(waits.DaemonSet.Of(key))
 			verdicts = append(verdicts, DaemonSetVerdict{Verdict: missing, Key: key, Elsewhere: listed[key]})
 		}
 	}
@@ -80,7 +80,7 @@ func (e *evaluation) daemonSet(key string, object *appsv1.DaemonSet) DaemonSetVe
 	if len(group) > 0 {
 		v.Verdict = e.anyPod(group)
 	}
-	v.Name, v.Flapping = waits.DaemonSetPrefix+key, v.Passes() && !slices.ContainsFunc(group, e.ready)
+	v.For, v.Flapping = waits.DaemonSet.Of(key), v.Passes() && !slices.ContainsFunc(group, e.ready)
 	for _, pod := range group {
 		if !v.Passes() && e.probeDue(pod) {
 			v.ProbeDue = append(v.ProbeDue, pod)
@@ -131,13 +131,13 @@ func (e *evaluation) pod(pod *corev1.Pod) Verdict {
 		}
 		return fail(explained)
 	case !e.overrulesKubelet(pod) && !e.readyBeforeRestart(pod) && e.notProbedYet(pod):
-		return unknown(about(pod, waits.PodNotProbed))
+		return unknown(podReason(pod, waits.PodNotProbed))
 	case !runtime.Current:
 		return unknown(waits.Reason{Code: waits.PodNotConfirmed, Subject: pod.Name, Problem: runtime.Problem})
 	}
 	return e.available(pod)
 }
 
-func about(pod *corev1.Pod, code waits.Code) waits.Reason {
+func podReason(pod *corev1.Pod, code waits.Code) waits.Reason {
 	return waits.Reason{Code: code, Subject: pod.Name, Problem: api.Problem{Fix: pods.Describe(pod)}}
 }

@@ -18,25 +18,25 @@ func (e *evaluation) devices() (verdicts []Verdict, names []string) {
 		return nil, nil
 	}
 	e.noteDevices()
-	add := func(prefix, name string, back bool, code waits.Code) {
+	add := func(kind waits.Kind, name string, back bool, code waits.Code) {
 		v := pass()
 		if !back {
 			v = fail(waits.Reason{Code: code, Subject: name})
 		}
-		verdicts, names = append(verdicts, v.named(prefix+name)), append(names, name)
+		verdicts, names = append(verdicts, v.about(kind.Of(name))), append(names, name)
 	}
 
 	stale := len(e.state.KubeletStarts) > 1 && !e.reportedSinceStart()
 	for _, name := range e.state.Resources {
 		amount := e.seen.Node.Status.Allocatable[name]
-		add(waits.ResourcePrefix, string(name), !amount.IsZero() && !stale, waits.PluginNotBack)
+		add(waits.Resource, string(name), !amount.IsZero() && !stale, waits.PluginNotBack)
 	}
 	if source := e.seen.DriverSource; !source.Current {
-		verdicts = append(verdicts, unknown(waits.Reason{Code: waits.NotListed, Problem: source.Problem}).named(waits.ResourceSlices))
+		verdicts = append(verdicts, unknown(waits.Reason{Code: waits.NotListed, Problem: source.Problem}).about(waits.ResourceSlices.ID()))
 	}
 	for _, driver := range e.state.Drivers {
 		// Kubelet deletes the slices in the background, so those that are there just after its start are about to go.
-		add(waits.DriverPrefix, driver, e.seen.Drivers[driver] && e.clock.Elapsed(kubeletStart, e.state.CapacitySince), waits.SlicesNotBack)
+		add(waits.Driver, driver, e.seen.Drivers[driver] && e.clock.Elapsed(kubeletStart, e.state.CapacitySince), waits.SlicesNotBack)
 	}
 	return verdicts, names
 }

@@ -71,8 +71,8 @@ func pass() Verdict                  { return Verdict{Outcome: observed.Pass} }
 func fail(r waits.Reason) Verdict    { return Verdict{waits.Wait{Reason: r}, observed.Fail} }
 func unknown(r waits.Reason) Verdict { return Verdict{waits.Wait{Reason: r}, observed.Unknown} }
 
-func (v Verdict) named(name string) Verdict {
-	v.Name = name
+func (v Verdict) about(id waits.ID) Verdict {
+	v.For = id
 	return v
 }
 
@@ -97,7 +97,7 @@ type Verdicts struct {
 func Evaluate(cfg config.Config, seen *observed.State, in Input, prev State, clock *observed.Clock) (Verdicts, State) {
 	e := &evaluation{cfg: cfg, seen: seen, in: in, state: prev, clock: clock, groups: pods.ByDaemonSet(seen.Pods)}
 	e.noteKubeletStart()
-	v := Verdicts{Node: e.node().named(waits.Node), ShowsMaxPods: e.showsMaxPods(), CapacitySince: e.noteCapacity()}
+	v := Verdicts{Node: e.node().about(waits.Node.ID()), ShowsMaxPods: e.showsMaxPods(), CapacitySince: e.noteCapacity()}
 	v.Sources, v.DaemonSets = e.daemonSets()
 	v.Checks, v.Images = e.checks(), e.images()
 	v.Devices, v.DeviceNames = e.devices()

@@ -21,7 +21,7 @@ func (e *evaluation) images() (verdicts []Verdict) {
 			}
 			v = fail(waits.Reason{Code: waits.NoImage, Problem: image.Problem})
 		}
-		verdicts = append(verdicts, v.named(waits.ImagePrefix+name))
+		verdicts = append(verdicts, v.about(waits.Image.Of(name)))
 	}
 	return verdicts
 }

@@ -71,6 +71,15 @@ type State struct {
 	TaintWrite api.Problem
 	// WindowRefused is why the API server denied the last cordon window, though it allows nodeinit's other changes.
 	WindowRefused api.Problem
+	// LastWrite is the last attempt to change the taints. It is forgotten when the Node has been read again.
+	LastWrite Write
+	// PodsRead is a read of the pods that did not rely on the watch. It is forgotten at the next attempt to change the taints.
+	PodsRead PodsRead
+}
+
+// WithoutConfig reports whether the node is known to lack the config that it should have, with no last good one either.
+func (s *State) WithoutConfig() bool {
+	return s.Config != api.Problem{} || !s.ClusterConfig.InForce && s.ClusterConfig.Reason != ""
 }
 
 // WallTime converts a moment on the boot clock.

@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeinit/nodeinit/internal/api"
 )
 
 // Ready reports whether kubelet says that the pod is Ready.
@@ -113,4 +115,14 @@ func DaemonSet(pod *corev1.Pod) string {
 // Active reports whether the pod takes one of the node's slots.
 func Active(pod *corev1.Pod) bool {
 	return pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+}
+
+// ForToken picks the pod that a token can be bound to, or nil. It need not be running.
+func ForToken(bound []*corev1.Pod) *corev1.Pod {
+	for _, pod := range bound {
+		if pod.Namespace == api.Namespace && pod.Spec.ServiceAccountName == api.Name && pod.DeletionTimestamp == nil {
+			return pod
+		}
+	}
+	return nil
 }

@@ -66,7 +66,7 @@ func (r *response) drain(confirmed bool) {
 	if r.Drain.Since == 0 {
 		r.beginDrain()
 	}
-	r.wait(waits.Drain, waits.Reason{Code: waits.PodsLeft})
+	r.wait(waits.Drain.ID(), waits.Reason{Code: waits.PodsLeft})
 	if confirmed && seen.TaintLease.Held && seen.TaintLease.Lasting && seen.PodSource.Current && seen.NodeSource.Current {
 		r.result.Evict = slices.DeleteFunc(slices.Clone(r.result.ToEvict), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	}

@@ -55,7 +55,7 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 	}
 	for _, ds := range in.NotReady {
 		v := health.CheckVerdict{Verdict: ds.Verdict, Config: checkFor(ds.Key), Pods: ds.Pods}
-		v.Name = waits.CheckPrefix + ds.Key
+		v.For = waits.Check.Of(ds.Key)
 		add(v, History{Intolerant: ds.Object != nil && !scheduling.Tolerates(ds.Object, scheduling.StatusTaint())}, true)
 	}
 }

@@ -77,7 +77,7 @@ func Step(cfg config.Config, seen *observed.State, checks []health.CheckVerdict,
 	}
 	// With no config to go by, the check that tainted the node is not known to pass.
 	if in.Released && seen.Config != (api.Problem{}) && r.Tainted && !in.ExcuseFailing {
-		r.wait(waits.Config, waits.From(seen.Config))
+		r.wait(waits.Config.ID(), waits.From(seen.Config))
 		taint, r.result.TaintConfigured = true, r.result.TaintConfigured || r.hasNoScheduleTaint()
 	}
 
@@ -105,8 +105,8 @@ type response struct {
 	result Result
 }
 
-func (r *response) wait(name string, reason waits.Reason) {
-	r.result.Waits = append(r.result.Waits, waits.Wait{Name: name, Reason: reason})
+func (r *response) wait(id waits.ID, reason waits.Reason) {
+	r.result.Waits = append(r.result.Waits, waits.Wait{For: id, Reason: reason})
 }
 
 // asksForTaint leaves out a failure whose taint would keep away the very pod that could end it.
@@ -138,7 +138,7 @@ func (r *response) awaitLease(pool api.Pool, lease observed.Lease, ifFull waits.
 	if lease.Full {
 		r.NoLease, reason = pool, waits.Reason{Code: ifFull, Have: strconv.Itoa(lease.Size)}
 	}
-	r.wait(waits.LeasePrefix+string(pool), reason)
+	r.wait(waits.Lease.Of(string(pool)), reason)
 }
 
 // ExtraChecks stand for the required DaemonSets that are not Ready, as long as the config still requires them.

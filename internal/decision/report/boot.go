@@ -30,7 +30,7 @@ func NewBoot(s api.Status, bootID string, reboot bool, now time.Time) api.Boot {
 			b.Pulls = append(b.Pulls, step)
 		}
 	}
-	b.Waits, b.Pulls = lastThenSlowest(b.Waits, IsService), lastThenSlowest(b.Pulls, func(string) bool { return true })
+	b.Waits, b.Pulls = lastThenSlowest(b.Waits, func(name string) bool { return waits.Parse(name).Kind.IsService() }), lastThenSlowest(b.Pulls, func(string) bool { return true })
 	for len(b.JSON()) > api.LargestBoot {
 		if len(b.Pulls) >= len(b.Waits) {
 			b.Pulls = b.Pulls[:len(b.Pulls)-1]
@@ -39,11 +39,6 @@ func NewBoot(s api.Status, bootID string, reboot bool, now time.Time) api.Boot {
 		}
 	}
 	return b
-}
-
-// IsService tells the wait for a DaemonSet, a check or an image from those for kubelet and the release's own steps.
-func IsService(wait string) bool {
-	return slices.ContainsFunc([]string{waits.DaemonSetPrefix, waits.CheckPrefix, waits.ImagePrefix}, func(prefix string) bool { return strings.HasPrefix(wait, prefix) })
 }
 
 func lastThenSlowest(steps []api.Step, mayBeLast func(name string) bool) []api.Step {

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
 func TestTheRecordOfABoot(t *testing.T) {
@@ -37,7 +38,7 @@ func TestTheRecordIsUnder1KBAndKeepsWhatWasLast(t *testing.T) {
 			status.Timeline = append(status.Timeline, api.Span{Kind: []string{api.WaitSpan, api.PullSpan}[i%2], Name: name, Start: start, End: start + 1e5*random.Float64()})
 		}
 		status.Timeline = append(status.Timeline, api.Span{Kind: api.WaitSpan, Name: "DaemonSet ns/" + strings.Repeat("x", 200) + "last", Start: 1e6 - 1, End: 1e6})
-		if b := NewBoot(status, "id", false, time.Now()); len(b.JSON()) > 1000 || !strings.HasSuffix(b.Waits[0].Name, "last") || !IsService(b.Waits[0].Name) {
+		if b := NewBoot(status, "id", false, time.Now()); len(b.JSON()) > 1000 || !strings.HasSuffix(b.Waits[0].Name, "last") || !waits.Parse(b.Waits[0].Name).Kind.IsService() {
 			t.Fatalf("got %s", b.JSON())
 		}
 	}

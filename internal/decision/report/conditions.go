@@ -29,11 +29,11 @@ type Condition struct {
 
 // IsOwn goes by the reason, so that it needs no memory of earlier configs or machines.
 func IsOwn(c corev1.NodeCondition) bool {
-	return c.Type == api.ReadyCondition || strings.HasPrefix(c.Reason, "Nodeinit")
+	return c.Type == api.ReadyCondition || strings.HasPrefix(c.Reason, api.CheckReasonPrefix)
 }
 
 var checkReasons = map[corev1.ConditionStatus]string{
-	corev1.ConditionTrue: "NodeinitCheckPassed", corev1.ConditionFalse: "NodeinitCheckFailed", corev1.ConditionUnknown: "NodeinitCheckUnknown",
+	corev1.ConditionTrue: api.ReasonCheckPassed, corev1.ConditionFalse: api.ReasonCheckFailed, corev1.ConditionUnknown: api.ReasonCheckUnknown,
 }
 
 func (w *writer) conditions() {
@@ -62,7 +62,7 @@ func (w *writer) conditions() {
 }
 
 var releaseReasons = map[api.ReleaseCause]string{
-	api.CauseGaveUp: "ReleasedAfterGivingUp", api.CauseDeadline: "ReleasedAtDeadline", api.CauseOverride: "ReleasedByOverride", api.CauseSomeoneElse: "ReleasedBySomeoneElse", api.CauseAdopted: "Adopted",
+	api.CauseGaveUp: api.ReasonReleasedAfterGivingUp, api.CauseDeadline: api.ReasonReleasedAtDeadline, api.CauseOverride: api.ReasonReleasedByOverride, api.CauseSomeoneElse: api.ReasonReleasedBySomeoneElse, api.CauseAdopted: api.ReasonAdopted,
 }
 
 // reason is the phase, unless there is more to tell of a release.
@@ -71,7 +71,7 @@ func (w *writer) reason() (reason string) {
 		reason = cmp.Or(releaseReasons[w.ReleaseCause], reason)
 	}
 	if w.d.Startup.Observing {
-		return "Observing" + reason
+		return api.ObservingReasonPrefix + reason
 	}
 	return reason
 }
@@ -109,7 +109,7 @@ func (w *writer) whyUntainted() string {
 func (w *writer) waitingMessage() string {
 	var parts []string
 	for _, wait := range w.Waiting[:min(len(w.Waiting), mostExplained)] {
-		part := fmt.Sprintf("Waiting since %s for %s: %s", w.seen.WallTime(wait.Since).UTC().Format(time.RFC3339), wait.Name, wait.Reason)
+		part := fmt.Sprintf("Waiting since %s for %s: %s", wait.Since.Format(time.RFC3339), wait.Name, wait.Reason)
 		if wait.Fix != "" {
 			part += " (" + wait.Fix + ")"
 		}

@@ -3,29 +3,25 @@ package report
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/health"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-const (
-	// suspicious is how long a service may take before nodeinit spends requests and words on why.
-	suspicious = 20 * time.Second
-	// relisted is when the DaemonSets have been listed again, and so count this node.
-	relisted = 65 * time.Second
-)
+// relisted is how long a wait must last for the DaemonSets to have been listed again, and so to count this node.
+const relisted = 65 * time.Second
 
 // diagnose looks deeper into a DaemonSet that has been awaited for a while.
 func (w *writer) diagnose(wait waits.Wait, problem api.Problem) api.Problem {
-	since := w.was.WaitingSince[wait.Name]
-	if !strings.HasPrefix(wait.Name, waits.DaemonSetPrefix) || !w.clock.Elapsed(suspicious, since) {
+	since := w.was.WaitingSince[wait.For]
+	if wait.For.Kind != waits.DaemonSet || !w.clock.Elapsed(decision.Slow, since) {
 		return problem
 	}
-	ds := w.d.Health.DaemonSets[slices.IndexFunc(w.d.Health.DaemonSets, func(ds health.DaemonSetVerdict) bool { return ds.Name == wait.Name })]
+	ds := w.d.Health.DaemonSets[slices.IndexFunc(w.d.Health.DaemonSets, func(ds health.DaemonSetVerdict) bool { return ds.For == wait.For })]
 	problem = w.diagnoseDaemonSet(ds, wait, problem)
 	if !w.cfg.DaemonSets.Requires(ds.Key) && problem.Fix != "" {
 		problem.Fix += "; if nodes need not wait for it, add " + ds.Key + " to daemonSets.ignore"
@@ -44,7 +40,7 @@ func (w *writer) diagnoseDaemonSet(ds health.DaemonSetVerdict, wait waits.Wait, 
 		return say(fmt.Sprintf("has no pod on this node: its host port %d is taken by pod %s/%s", port, holder.Namespace, holder.Name), "give one of the two another port")
 	}
 	switch {
-	case !w.clock.Elapsed(relisted, w.was.WaitingSince[wait.Name]):
+	case !w.clock.Elapsed(relisted, w.was.WaitingSince[wait.For]):
 		return problem
 	// A node cannot see a pod that is not bound to it, but the DaemonSet's counts tell something.
 	case ds.Object.Status.DesiredNumberScheduled == 0 || ds.Object.Status.CurrentNumberScheduled < ds.Object.Status.DesiredNumberScheduled:
@@ -56,7 +52,6 @@ func (w *writer) diagnoseDaemonSet(ds health.DaemonSetVerdict, wait waits.Wait, 
 func (w *writer) diagnosePod(ds health.DaemonSetVerdict, problem api.Problem) api.Problem {
 	pod := ds.Pods[len(ds.Pods)-1]
 	mounts := pods.AwaitedMounts(pod)
-	w.Find = append(w.Find, mounts...)
 	i := slices.IndexFunc(mounts, func(m pods.Mount) bool { return w.seen.Missing[m] })
 	if i >= 0 {
 		problem = say("pod "+pod.Name+" is waiting for "+mounts[i].String()+", which does not exist", "create it")

@@ -48,13 +48,13 @@ func (w *writer) events() {
 			message = "The last good config stays in force: " + p.Reason + " (" + p.Fix + ")"
 		}
 		w.Warnings = append(w.Warnings, message)
-		w.sendOnce(p.Reason, warning("ClusterConfigIgnored", "%s.", message))
+		w.sendOnce(p.Reason, warning(api.EventClusterConfigIgnored, "%s.", message))
 	} else if w.seen.ClusterConfig.Current {
 		// A node reads the ConfigMap for months, and each new fault is worth its event.
-		w.Sent = slices.DeleteFunc(slices.Clone(w.Sent), func(id string) bool { return strings.HasPrefix(id, "ClusterConfigIgnored ") })
+		w.Sent = slices.DeleteFunc(slices.Clone(w.Sent), func(id string) bool { return strings.HasPrefix(id, api.EventClusterConfigIgnored+" ") })
 	}
 	if hash := w.seen.ClusterConfig.Changed; hash != "" {
-		w.send(normal("ConfigChanged", "The config of ConfigMap %s has changed, and the node's hash is now %s.", w.cfg.ConfigFrom.ConfigMap, hash))
+		w.send(normal(api.EventConfigChanged, "The config of ConfigMap %s has changed, and the node's hash is now %s.", w.cfg.ConfigFrom.ConfigMap, hash))
 	}
 	w.serviceEvents()
 	w.cordonEvents()
@@ -63,10 +63,10 @@ func (w *writer) events() {
 	w.checkEvents()
 	w.remediationEvents()
 	if w.d.Startup.Observing && w.cfg.Mode != config.Observe {
-		w.sendOnce("", warning("OnlyObserving", "%s", w.whyObserving()))
+		w.sendOnce("", warning(api.EventOnlyObserving, "%s", w.whyObserving()))
 	}
 	if w.Phase == api.Holding && !next.Released() {
-		w.sendOnce("", normal("Holding", "%s", w.whyHolding()))
+		w.sendOnce("", normal(api.EventHolding, "%s", w.whyHolding()))
 	}
 }
 
@@ -92,19 +92,19 @@ func (w *writer) serviceEvents() {
 		return
 	}
 	for _, key := range services.Intolerant {
-		w.sendOnce(key, warning("DaemonSetNotTolerant", "DaemonSet %s does not tolerate the taint %s, so it is not waited for and starts among the workloads%s. To fix this, %s.",
+		w.sendOnce(key, warning(api.EventDaemonSetNotTolerant, "DaemonSet %s does not tolerate the taint %s, so it is not waited for and starts among the workloads%s. To fix this, %s.",
 			key, w.d.Startup.HoldingTaint.Key, w.noWindow(), w.tolerationFix()))
 	}
 	for _, wait := range services.GivenUp {
-		w.sendOnce(wait.Name, warning("GaveUp", "Gave up on %s after %s: %s.", wait.Name, deadline.Optional, w.diagnose(wait, w.explain(wait)).Reason))
+		w.sendOnce(wait.For.String(), warning(api.EventGaveUp, "Gave up on %s after %s: %s.", wait.For, deadline.Optional, w.diagnose(wait, w.explain(wait)).Reason))
 	}
 	if services.Stuck {
-		w.sendOnce("", warning("DeadlineExceeded", "Not ready after %s; waiting for %s.", deadline.Required, cmp.Or(names(services.Unmet), "the permission to remove the taint")))
+		w.sendOnce("", warning(api.EventDeadlineExceeded, "Not ready after %s; waiting for %s.", deadline.Required, cmp.Or(names(services.Unmet), "the permission to remove the taint")))
 	}
 	// Until the release, the label may still come.
 	for _, ds := range w.seen.DaemonSets {
 		if key := scheduling.Key(ds); services.Pass && slices.Contains(services.Skipped, key) {
-			w.sendOnce(key, warning("DaemonSetSkipped", "DaemonSet %s is required, but is not waited for: it %s; %s.",
+			w.sendOnce(key, warning(api.EventDaemonSetSkipped, "DaemonSet %s is required, but is not waited for: it %s; %s.",
 				key, w.d.Prev.Obstacle(w.cfg, ds, w.seen.Node), LateLabelFix(key)))
 		}
 	}
@@ -116,21 +116,21 @@ func (w *writer) maxPodsEvents() {
 	switch {
 	case prev.Restored != "" || running == 0:
 	case next.Restored == startup.Exempt:
-		w.send(normal("CapDropped", "Restoring maxPods early: %s.", cmp.Or(next.Exemption, "nodeinit is being uninstalled")))
+		w.send(normal(api.EventCapDropped, "Restoring maxPods early: %s.", cmp.Or(next.Exemption, "nodeinit is being uninstalled")))
 	case next.Restored == startup.ServicesNeedMore:
-		w.send(normal("CapDropped", "Restoring maxPods early: the node's services need %d pods, and it is reduced to %d.", result.NeededPods, next.MaxPods))
+		w.send(normal(api.EventCapDropped, "Restoring maxPods early: the node's services need %d pods, and it is reduced to %d.", result.NeededPods, next.MaxPods))
 	case next.Restored == startup.FilledByOthers:
-		w.send(warning("CapDropped", "Restoring maxPods early: pods that tolerate the startup taint have taken all %d slots, and a DaemonSet has no room.", next.MaxPods))
+		w.send(warning(api.EventCapDropped, "Restoring maxPods early: pods that tolerate the startup taint have taken all %d slots, and a DaemonSet has no room.", next.MaxPods))
 	case result.NeededPods > max(prev.MaxPods, running):
-		w.send(normal("CapRaised", "Raising the reduced maxPods from %d to %d: the node's services need %d pods.", max(prev.MaxPods, running), next.MaxPods, result.NeededPods))
+		w.send(normal(api.EventCapRaised, "Raising the reduced maxPods from %d to %d: the node's services need %d pods.", max(prev.MaxPods, running), next.MaxPods, result.NeededPods))
 	}
 
 	switch devices := w.d.Health.DeviceNames; {
 	case len(w.cfg.MaxPods.Ramp) == 0 || !w.servicesPass() || next.Cause != startup.NewNode || result.Observing:
 	case result.NotReduced != "":
-		w.sendOnce("", warning("RampSkipped", "Workloads are not admitted in waves, since maxPods is not reduced: %s.", result.NotReduced))
+		w.sendOnce("", warning(api.EventRampSkipped, "Workloads are not admitted in waves, since maxPods is not reduced: %s.", result.NotReduced))
 	case len(devices) > 0 && prev.Restored == "" && result.Services.Waiver == startup.NoWaiver:
-		w.sendOnce("", warning("RampSkipped", "Workloads are not admitted in waves: restarting kubelet under them could fail those that use %s.", devices[0]))
+		w.sendOnce("", warning(api.EventRampSkipped, "Workloads are not admitted in waves: restarting kubelet under them could fail those that use %s.", devices[0]))
 	}
 }
 
@@ -138,13 +138,13 @@ func (w *writer) checkEvents() {
 	prev := w.d.Prev
 	for _, f := range w.d.Remediation.Failures {
 		if !slices.Contains(prev.Remediation.Failing, f.Config.Name) {
-			w.send(warning("CheckFailed", "Check %s is failing: %s.", f.Config.Name, CheckReason(w.cfg, f.Why)))
+			w.send(warning(api.EventCheckFailed, "Check %s is failing: %s.", f.Config.Name, CheckReason(w.cfg, f.Why)))
 		}
 	}
 	for _, check := range w.d.Health.Checks {
 		name := check.Config.Name
 		if wasFailing := prev.Health.Checks[name].Failing || slices.Contains(prev.Remediation.Failing, name); prev.Released() && wasFailing && check.Passes() {
-			w.send(normal("CheckRecovered", "Check %s passes again.", name))
+			w.send(normal(api.EventCheckRecovered, "Check %s passes again.", name))
 		}
 	}
 }
@@ -153,19 +153,19 @@ func (w *writer) remediationEvents() {
 	prev, next, result := w.d.Prev.Remediation, w.d.Next.Remediation, w.d.Remediation
 	failing := make([]string, len(next.Failing))
 	for i, name := range next.Failing {
-		failing[i] = waits.CheckPrefix + name
+		failing[i] = waits.Check.Of(name).String()
 	}
 	// After a reboot, the node has the taint already.
 	if next.Tainted && !prev.Tainted && w.d.Prev.Released() {
-		w.send(warning("Tainted", "Tainting the node, to keep new pods off until %s passes again.", list(failing)))
+		w.send(warning(api.EventTainted, "Tainting the node, to keep new pods off until %s passes again.", list(failing)))
 	}
 	for _, wait := range result.Waits {
-		if next.NoLease != prev.NoLease && wait.Name == waits.LeasePrefix+string(next.NoLease) {
-			w.send(warning("NoLease", "No Lease to %s: %s.", next.NoLease, w.words(wait.Reason).Reason))
+		if next.NoLease != prev.NoLease && wait.For == waits.Lease.Of(string(next.NoLease)) {
+			w.send(warning(api.EventNoLease, "No Lease to %s: %s.", next.NoLease, w.words(wait.Reason).Reason))
 		}
 	}
 	if next.Drain.Since != 0 && prev.Drain.Since != next.Drain.Since {
-		w.send(warning("Draining", "Evicting %s, for %s.%s", Count(len(result.ToEvict), "pod"), list(failing), w.leftAlone()))
+		w.send(warning(api.EventDraining, "Evicting %s, for %s.%s", Count(len(result.ToEvict), "pod"), list(failing), w.leftAlone()))
 	}
 
 	var end Event
@@ -173,10 +173,10 @@ func (w *writer) remediationEvents() {
 	case prev.Drain.End:
 		return
 	case remediation.Drained:
-		end = normal("Drained", "Drained.%s", w.leftAlone())
+		end = normal(api.EventDrained, "Drained.%s", w.leftAlone())
 		w.send(end)
 	case remediation.TimedOut:
-		end = warning("DrainTimedOut", "Gave up draining after %s, with %s. It is tried again later.%s", w.cfg.Drain.Timeout, w.podsLeft().Reason, w.leftAlone())
+		end = warning(api.EventDrainTimedOut, "Gave up draining after %s, with %s. It is tried again later.%s", w.cfg.Drain.Timeout, w.podsLeft().Reason, w.leftAlone())
 		w.send(end)
 	}
 	w.DrainEnd = end.Message

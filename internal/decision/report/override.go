@@ -33,7 +33,7 @@ func (w *writer) overrideEvents() {
 	ignored := func(p api.Problem) {
 		message := p.Reason + " (" + p.Fix + ")"
 		w.Warnings = append(w.Warnings, message)
-		w.sendOnce(p.Reason, warning("OverrideIgnored", "%s.", message))
+		w.sendOnce(p.Reason, warning(api.EventOverrideIgnored, "%s.", message))
 	}
 	if value := startup.NodeOverride(w.seen.Node); value != "" && value != api.OverrideRelease && value != api.OverrideHold {
 		ignored(say(fmt.Sprintf("%s on the Node is ignored: its value is %.64q", api.OverrideAnnotation, value), "use release or hold"))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision/remediation"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
@@ -22,10 +23,16 @@ const mostNamed = 40
 
 // explain has the words that follow the wait's name.
 func (w *writer) explain(wait waits.Wait) api.Problem {
-	if !strings.HasPrefix(wait.Name, waits.CheckPrefix) {
+	if wait.For.Kind != waits.Check {
 		return w.words(wait.Reason)
 	}
-	return api.Problem{Reason: CheckReason(w.cfg, wait.Reason), Fix: "to try it, run nodeinit check on the node"}
+	reason := CheckReason(w.cfg, wait.Reason)
+	if slices.ContainsFunc(w.d.Remediation.Failures, func(f remediation.Failure) bool {
+		return f.For == wait.For && f.Config.WhenFailing == config.DrainNode && !f.HasPassed
+	}) {
+		reason += "; it has never passed here, so it drains nothing"
+	}
+	return say(reason, "to try it, run nodeinit check on the node")
 }
 
 // CheckReason is why a check does not pass, in one line.
@@ -198,7 +205,7 @@ func describeDaemonSet(key string) string {
 func names(all []waits.Wait) string {
 	names := make([]string, len(all))
 	for i, wait := range all {
-		names[i] = wait.Name
+		names[i] = wait.For.String()
 	}
 	return list(names)
 }

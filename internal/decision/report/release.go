@@ -39,7 +39,7 @@ func (w *writer) whyHolding() string {
 func (w *writer) releaseEvents() {
 	prev, next := w.d.Prev.Startup, w.d.Next.Startup
 	if next.Cause == startup.HookFailed && prev.Cause != next.Cause {
-		w.send(warning("RegisteredUntainted", "%s Holding the node with the status taint instead.", w.whyUntainted()))
+		w.send(warning(api.EventRegisteredUntainted, "%s Holding the node with the status taint instead.", w.whyUntainted()))
 	}
 	switch {
 	case w.servicesPass():
@@ -54,18 +54,18 @@ func (w *writer) releaseEvents() {
 	cause := api.CauseAdopted
 	switch next.Cause {
 	case startup.AlreadyRunning:
-		w.Release = normal("Adopted", "Adopted as released: the node was already running, untainted, when nodeinit was installed.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was already running, untainted, when nodeinit was installed.")
 	case startup.StateLost:
-		w.Release = normal("Adopted", "Adopted as released: the node was released earlier in this boot, but the details were lost.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was released earlier in this boot, but the details were lost.")
 	case startup.WasObserved:
-		w.Release = normal("Adopted", "Adopted as released: the node was open to workloads while nodeinit only observed.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was open to workloads while nodeinit only observed.")
 	case startup.NoGrant:
-		w.Release = normal("Adopted", "Adopted as released: the node was not held, since the cluster lacked nodeinit's grant when kubelet started.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was not held, since the cluster lacked nodeinit's grant when kubelet started.")
 	case startup.HookFailedLongAgo:
-		w.Release = warning("RegisteredUntainted", "%s It has been open to workloads for too long to be held now.", w.whyUntainted())
+		w.Release = warning(api.EventRegisteredUntainted, "%s It has been open to workloads for too long to be held now.", w.whyUntainted())
 	default:
 		if cause = w.ReleaseCause; w.Release == (Event{}) {
-			w.Release, cause = warning("ReleasedEarly", "Released by someone else, who removed the startup taint while nodeinit was still waiting."), api.CauseSomeoneElse
+			w.Release, cause = warning(api.EventReleasedEarly, "Released by someone else, who removed the startup taint while nodeinit was still waiting."), api.CauseSomeoneElse
 		}
 	}
 	w.ReleaseCause = cause
@@ -103,9 +103,9 @@ func (w *writer) outcome() Event {
 		text += " Not waited for, as they do not tolerate the taint: " + list(services.Intolerant) + "."
 	}
 	if incomplete || len(services.Waived)+len(services.Intolerant) > 0 {
-		return warning("Released", "%s", text)
+		return warning(api.EventReleased, "%s", text)
 	}
-	return normal("Released", "%s", text)
+	return normal(api.EventReleased, "%s", text)
 }
 
 func (w *writer) waiver(waiver startup.Waiver) string {

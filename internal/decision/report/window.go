@@ -51,7 +51,7 @@ func (w *writer) cordonEvents() {
 		waits.CordonedByOther: "%s has cordoned it too", waits.TaintedByOther: "it has got the taint %s", waits.PodEvicted: "pod %s has been evicted",
 	}[drain.Code]
 	if sign != "" {
-		w.sendOnce(drain.Subject, warning("CordonKept", "The node stays cordoned, since a drain may have begun in the cordon window: "+sign+". If none has, run: kubectl uncordon %s",
+		w.sendOnce(drain.Subject, warning(api.EventCordonKept, "The node stays cordoned, since a drain may have begun in the cordon window: "+sign+". If none has, run: kubectl uncordon %s",
 			drain.Subject, w.seen.Node.Name))
 	}
 }

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
+	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
 // A cordon window lets every DaemonSet's pod onto a held node, and no workload: the DaemonSet
@@ -81,8 +83,23 @@ func withoutCordonTaint(taints []corev1.Taint) []corev1.Taint {
 	return slices.DeleteFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&CordonTaint) })
 }
 
-// DrainTaintSinceCordon returns a taint that announces a drain, and that another party has added since nodeinit's cordon.
-func DrainTaintSinceCordon(node *corev1.Node) string {
+// SignOfDrain returns why someone else seems to want the node cordoned, in a cordon window, or the zero value. It must go by signs,
+// since kubectl writes nothing to cordon a Node that is cordoned already. bound are the node's pods.
+func SignOfDrain(node *corev1.Node, bound []*corev1.Pod) waits.Reason {
+	if manager := otherCordoner(node); manager != "" {
+		return waits.Reason{Code: waits.CordonedByOther, Subject: manager}
+	}
+	if taint := drainTaintSinceCordon(node); taint != "" {
+		return waits.Reason{Code: waits.TaintedByOther, Subject: taint}
+	}
+	if i := slices.IndexFunc(bound, pods.BeingEvicted); i >= 0 {
+		return waits.Reason{Code: waits.PodEvicted, Subject: bound[i].Namespace + "/" + bound[i].Name}
+	}
+	return waits.Reason{}
+}
+
+// drainTaintSinceCordon returns a taint that announces a drain, and that another party has added since nodeinit's cordon.
+func drainTaintSinceCordon(node *corev1.Node) string {
 	var record cordonRecord
 	_ = json.Unmarshal([]byte(node.Annotations[api.CordonAnnotation]), &record) // Without it, every taint is new.
 	for _, taint := range drainTaints(node) {
@@ -102,8 +119,8 @@ func drainTaints(node *corev1.Node) (taints []string) {
 	return taints
 }
 
-// OtherCordoner returns a field manager other than nodeinit that has set the Node's cordon.
-func OtherCordoner(node *corev1.Node) string {
+// otherCordoner returns a field manager other than nodeinit that has set the Node's cordon.
+func otherCordoner(node *corev1.Node) string {
 	for _, entry := range node.ManagedFields {
 		// The API server merges the oldest entries under the second name.
 		if entry.Manager != api.FieldManager && entry.Manager != "ancient-changes" && entry.FieldsV1 != nil &&

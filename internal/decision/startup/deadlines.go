@@ -34,7 +34,7 @@ func (s *step) applyDeadlines(all []awaited) {
 	if len(services.Unmet) > 0 {
 		s.Hold.PassingSince = 0
 	} else if s.Hold.PassingSince = cmp.Or(s.Hold.PassingSince, s.clock.Now); !s.clock.Elapsed(s.cfg.StableFor, s.Hold.PassingSince) {
-		services.Unmet = []waits.Wait{{Name: waits.StableFor, Reason: waits.Reason{Code: waits.NotStableYet}}}
+		services.Unmet = []waits.Wait{{For: waits.StableFor.ID(), Reason: waits.Reason{Code: waits.NotStableYet}}}
 	}
 
 	services.Waiver = s.waiver(pastDeadline)
@@ -76,7 +76,7 @@ func (s *step) networkNeedsRelease(all []awaited) (overdue bool) {
 		case ds.Object.Status.NumberReady > 0 && ds.Object.Spec.Template.Spec.HostNetwork && len(ds.Pods) > 0:
 			return false
 		case ds.Object.Status.NumberReady == 0 && a.optional:
-			overdue = s.optionalDeadline(a.Name+" without a network", slices.ContainsFunc(ds.Pods, s.hasDoneItsPart)) || overdue
+			overdue = s.optionalDeadline(Timer{a.For, withoutNetwork}, slices.ContainsFunc(ds.Pods, s.hasDoneItsPart)) || overdue
 		}
 	}
 	return overdue
@@ -93,21 +93,23 @@ func (s *step) overdue(a awaited) bool {
 	if !a.optional || unanswered(a.Wait) {
 		return false
 	}
-	name, blocked := a.Name, a.behind != nil && s.Hold.Startable[a.Name] == 0
+	timer := Timer{For: a.For}
+	blocked := a.behind != nil && s.Hold.Startable[timer] == 0
 	if blocked {
-		name += " behind a taint"
+		timer.While = behindTaint
 	}
-	return s.optionalDeadline(name, health.NodeReady(s.seen)) && (!blocked || !scheduling.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
+	return s.optionalDeadline(timer, health.NodeReady(s.seen)) && (!blocked || !scheduling.RemovedByControlPlane(*a.behind) || s.pastRequiredDeadline())
 }
 
-// optionalDeadline reports whether that has passed since the named clock was first told to run.
-func (s *step) optionalDeadline(name string, run bool) bool {
-	if s.Hold.Startable[name] == 0 && run {
-		startable := map[string]observed.Instant{name: s.clock.Now}
+// optionalDeadline starts the timer if run is set and it has not started yet. It reports whether deadline.optional has passed on it.
+func (s *step) optionalDeadline(timer Timer, run bool) bool {
+	if s.Hold.Startable[timer] == 0 && run {
+		// The map is copied, since the caller's state shares it.
+		startable := map[Timer]observed.Instant{timer: s.clock.Now}
 		maps.Copy(startable, s.Hold.Startable)
 		s.Hold.Startable = startable
 	}
-	return s.clock.Elapsed(s.cfg.Deadline.Optional, s.Hold.Startable[name])
+	return s.clock.Elapsed(s.cfg.Deadline.Optional, s.Hold.Startable[timer])
 }
 
 // runDeadlineCommand is careful, since the command may end the machine: it is only for one that has never had a workload, and not for a brief fault.

@@ -74,5 +74,5 @@ func (s *step) whyNotStarted() waits.Reason {
 }
 
 func (s *step) kubeletWait() waits.Wait {
-	return waits.Wait{Name: waits.Kubelet, Reason: s.whyNotStarted()}
+	return waits.Wait{For: waits.Kubelet.ID(), Reason: s.whyNotStarted()}
 }

@@ -1,6 +1,7 @@
 package startup
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
@@ -76,6 +77,7 @@ func (c Cause) usesStatusTaint() bool { return c == Rebooted || c == NewMachine 
 type transition struct {
 	from []State
 	to   State
+	// when only reads. All that a transition changes is in cause and do.
 	when func(*step) bool
 	// cause, if set, replaces the saved one, and do is called as the state is left.
 	cause Cause
@@ -92,8 +94,9 @@ var (
 
 func in(states ...State) []State { return states }
 
-// transitions is the whole machine. The first that applies is followed, until none does. docs/architecture.md has the same table.
-var transitions = []transition{
+// recognitions settle what kind of node this is, from what the Node and the machine show. They come before the services are judged,
+// since the cause of a hold decides what is optional. docs/architecture.md has the same table.
+var recognitions = []transition{
 	// A startup taint has come or gone, whoever caused that.
 	{from: in(Released), to: Holding, when: (*step).hasStartupTaint, cause: TaintReturned, do: (*step).holdAfresh},
 	{from: in(Observing), to: Holding, when: (*step).hasStartupTaint, cause: TaintReturned},
@@ -114,6 +117,11 @@ var transitions = []transition{
 	// nodeinit only reports.
 	{from: held, to: Observing, when: both((*step).observing, (*step).neverTainted)},
 	{from: in(Observing), to: Released, when: not((*step).observing), cause: WasObserved},
+}
+
+// progress takes a node from there to its release. docs/architecture.md has the same table.
+var progress = []transition{
+	// A node that is only observed passes the same tests, with no taint to remove.
 	{from: in(Observing), to: Released, when: both((*step).servicesPass, both((*step).showsMaxPods, (*step).verified))},
 
 	// DaemonSets that do not tolerate the taint get their pods. A window that no state asked for is from before a crash, or a write that came late.
@@ -144,24 +152,22 @@ var transitions = []transition{
 	{from: in(Verifying), to: Released, when: (*step).verified},
 }
 
-// advance follows one transition, if any applies.
-func (s *step) advance() bool {
-	for _, t := range transitions {
-		if !slices.Contains(t.from, s.State) || !t.when(s) {
-			continue
+// follow takes the first of the transitions that applies, until none does.
+func (s *step) follow(transitions []transition) {
+	for {
+		i := slices.IndexFunc(transitions, func(t transition) bool { return slices.Contains(t.from, s.State) && t.when(s) })
+		if i < 0 {
+			return
 		}
+		t := transitions[i]
 		if t.do != nil {
 			t.do(s)
 		}
-		if t.cause != "" {
-			s.Cause = t.cause
-		}
-		if s.State = t.to; s.State == Released {
+		s.State, s.Cause = t.to, cmp.Or(t.cause, s.Cause)
+		if s.State == Released {
 			s.Machine.ReleasedIn = s.seen.BootID
 		}
-		return true
 	}
-	return false
 }
 
 func both(a, b func(*step) bool) func(*step) bool {

@@ -26,7 +26,7 @@ func TestTheManualHasTheSameTransitions(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)\\| `(\\w+)` \\|$").FindAllStringSubmatch(table, -1) {
 		documented = append(documented, State(row[1]))
 	}
-	for _, transition := range transitions {
+	for _, transition := range slices.Concat(recognitions, progress) {
 		coded = append(coded, transition.to)
 		for _, state := range append(slices.Clone(transition.from), transition.to) {
 			if states[state].waits == nil {
@@ -47,7 +47,7 @@ func TestTheStatesOfAFirstBoot(t *testing.T) {
 	current := observed.Source{Current: true}
 	seen := &observed.State{BootID: "b", NodeSource: current, PodSource: current, DriverSource: current}
 	seen.Kubelet = observed.Kubelet{Running: true, Startable: true, ReducedMaxPods: 16, Configured: observed.Configured{Capacity: 110}}
-	verdicts := health.Verdicts{Node: health.Verdict{Wait: waits.Wait{Name: waits.Node}}}
+	verdicts := health.Verdicts{Node: health.Verdict{Wait: waits.Wait{For: waits.Node.ID()}}}
 	clock := observed.Clock{Now: observed.Instant(time.Second)}
 
 	var saved Saved

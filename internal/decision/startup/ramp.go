@@ -1,7 +1,6 @@
 package startup
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -20,7 +19,7 @@ func (s *step) mayRamp() bool {
 	switch ramp := s.cfg.MaxPods.Ramp; {
 	case len(ramp) == 0, s.MaxPods == 0, s.Restored != "", s.neverTainted(), max(s.MaxPods, ramp[0]) >= s.seen.Kubelet.Capacity:
 		return false
-	case s.services().Waiver != NoWaiver, s.rampMustEnd():
+	case s.result.Services.Waiver != NoWaiver, s.rampMustEnd():
 		return false
 	}
 	// A restart could fail the pods that use a device, and the node may have some that are not known yet.
@@ -78,5 +77,5 @@ func (s *step) waveWaits() []waits.Wait {
 	if s.State == StartingWave {
 		reason = waits.Reason{Code: waits.WaveIsStarting, Have: strconv.Itoa(s.startingPods())}
 	}
-	return []waits.Wait{{Name: fmt.Sprintf(waits.WaveFormat, s.MaxPods), Reason: reason}}
+	return []waits.Wait{{For: waits.Wave.Of(strconv.Itoa(s.MaxPods)), Reason: reason}}
 }

@@ -34,11 +34,11 @@ func (s *step) capacityWaits() []waits.Wait {
 	case s.showsMaxPods():
 		return nil
 	case wanted > 0:
-		return []waits.Wait{{Name: waits.Capacity, Reason: waits.Reason{Code: waits.NotRaised, Want: strconv.Itoa(wanted)}}}
+		return []waits.Wait{{For: waits.Capacity.ID(), Reason: waits.Reason{Code: waits.NotRaised, Want: strconv.Itoa(wanted)}}}
 	case !s.seen.Kubelet.Running:
 		return []waits.Wait{s.kubeletWait()}
 	}
-	return []waits.Wait{{Name: waits.Capacity, Reason: waits.Reason{Code: waits.NotRestored}}}
+	return []waits.Wait{{For: waits.Capacity.ID(), Reason: waits.Reason{Code: waits.NotRestored}}}
 }
 
 // leftoverWaits is for a node whose taint someone else has removed while maxPods was reduced.
@@ -53,26 +53,13 @@ func (s *step) verified() bool { return len(s.lastWaits()) == 0 }
 
 // lastWaits are for the devices that kubelet's restart has withdrawn, and then for a fresh view of all else.
 func (s *step) lastWaits() []waits.Wait {
-	services := s.services()
-	if services.last != nil {
-		return *services.last
+	switch services := s.result.Services; {
+	case services.Waiver != NoWaiver:
+		return nil
+	case len(services.Devices) > 0:
+		return services.Devices
 	}
-	services.last = new([]waits.Wait)
-	var missing []awaited
-	for _, device := range s.verdicts.Devices {
-		if device.Passes() {
-			continue
-		}
-		if missing = append(missing, awaited{Wait: device.Wait, optional: true}); services.Waiver != NoWaiver {
-			services.Waived = append(slices.Clip(services.Waived), device.Wait)
-		}
-	}
-	if services.Waiver == NoWaiver {
-		if *services.last = s.giveUp(missing); len(*services.last) == 0 {
-			*services.last = s.freshWaits()
-		}
-	}
-	return *services.last
+	return s.freshWaits()
 }
 
 func (s *step) allIsFresh() bool { return len(s.freshWaits()) == 0 }
@@ -86,7 +73,7 @@ func (s *step) freshWaits() []waits.Wait {
 func (s *step) flapWaits() []waits.Wait {
 	for _, ds := range s.verdicts.DaemonSets {
 		if ds.Flapping {
-			return []waits.Wait{{Name: waits.LastChecks, Reason: waits.Reason{Code: waits.PodFlapping, Subject: ds.Key}}}
+			return []waits.Wait{{For: waits.LastChecks.ID(), Reason: waits.Reason{Code: waits.PodFlapping, Subject: ds.Key}}}
 		}
 	}
 	return nil
@@ -97,8 +84,7 @@ func (s *step) freshListWaits() []waits.Wait {
 	if len(s.verdicts.Sources) == 0 || s.State == RemovingTaint || s.clock.Now.Sub(s.seen.DaemonSetsListed) <= freshList {
 		return nil
 	}
-	s.result.Relist = true
-	return []waits.Wait{{Name: waits.LastChecks, Reason: waits.Reason{Code: waits.ListNotFresh}}}
+	return []waits.Wait{{For: waits.LastChecks.ID(), Reason: waits.Reason{Code: waits.ListNotFresh}}}
 }
 
 // freshCheckWaits keeps workloads off until each check has passed since all else did, and since kubelet
@@ -108,9 +94,16 @@ func (s *step) freshCheckWaits() []waits.Wait {
 	for _, check := range s.verdicts.Checks {
 		// One that does not pass has been given up.
 		if check.Passes() && (check.Ended < passed.Add(-sameMoment) || check.Began < back) {
-			s.result.RecheckFrom = max(passed, back)
-			return []waits.Wait{{Name: waits.LastChecks, Reason: waits.Reason{Code: waits.CheckNotFresh, Subject: check.Config.Name}}}
+			return []waits.Wait{{For: waits.LastChecks.ID(), Reason: waits.Reason{Code: waits.CheckNotFresh, Subject: check.Config.Name}}}
 		}
 	}
 	return nil
+}
+
+// askForFreshViews asks for the list or the attempts that the last waits need.
+func (s *step) askForFreshViews() {
+	s.result.Relist = waits.Because(s.result.Waits, waits.ListNotFresh)
+	if waits.Because(s.result.Waits, waits.CheckNotFresh) {
+		s.result.RecheckFrom = max(s.Hold.PassingSince.Add(s.cfg.StableFor), s.verdicts.CapacitySince)
+	}
 }

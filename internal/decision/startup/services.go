@@ -26,8 +26,8 @@ type Services struct {
 	Stuck bool
 	Unmet []waits.Wait
 
-	// last is the result of lastWaits, once it has been called.
-	last *[]waits.Wait
+	// Devices are those that kubelet's restart has withdrawn, and that are neither back nor given up.
+	Devices []waits.Wait
 }
 
 // An awaited thing is one that does not pass.
@@ -41,27 +41,43 @@ type awaited struct {
 	daemonSet *health.DaemonSetVerdict
 }
 
-func (s *step) servicesPass() bool { return s.services().Pass }
+func (s *step) servicesPass() bool { return s.result.Services.Pass }
 
 func (s *step) serviceWaits() []waits.Wait {
 	if s.servicesPass() {
 		return nil
 	}
-	return s.services().Unmet
+	return s.result.Services.Unmet
 }
 
-// services is worked out once in a Step, after the transitions that settle the cause.
-func (s *step) services() *Services {
-	if s.result.Services == nil {
-		s.result.Services = &Services{}
-		s.applyDeadlines(slices.Concat(s.awaitHost(), s.awaitNode(), s.awaitDaemonSets(), s.awaitImages(), s.awaitChecks()))
+// judgeServices applies the deadlines to all that does not pass. It runs once in a Step, when the cause of the hold is settled.
+func (s *step) judgeServices() {
+	s.result.Services = &Services{}
+	s.applyDeadlines(slices.Concat(s.awaitHost(), s.awaitNode(), s.awaitDaemonSets(), s.awaitImages(), s.awaitChecks()))
+	if s.servicesPass() && s.verdicts.ShowsMaxPods && s.seen.Kubelet.ReducedMaxPods == 0 {
+		s.judgeDevices()
 	}
-	return s.result.Services
+}
+
+// judgeDevices is for after kubelet's last restart, since each restart withdraws the devices again.
+func (s *step) judgeDevices() {
+	services := s.result.Services
+	var missing []awaited
+	for _, device := range s.verdicts.Devices {
+		switch {
+		case device.Passes():
+		case services.Waiver != NoWaiver:
+			services.Waived = append(slices.Clip(services.Waived), device.Wait)
+		default:
+			missing = append(missing, awaited{Wait: device.Wait, optional: true})
+		}
+	}
+	services.Devices = s.giveUp(missing)
 }
 
 func (s *step) awaitHost() (all []awaited) {
 	if s.seen.Config != (api.Problem{}) {
-		all = append(all, awaited{Wait: waits.Wait{Name: waits.Config, Reason: waits.From(s.seen.Config)}})
+		all = append(all, awaited{Wait: waits.Wait{For: waits.Config.ID(), Reason: waits.From(s.seen.Config)}})
 	}
 	// nodeinit's own restart of kubelet is no failure.
 	if !s.seen.Kubelet.Running && (!s.Restarted || s.seen.Node == nil) {
@@ -78,16 +94,16 @@ func (s *step) awaitNode() (all []awaited) {
 	if node == nil || !s.seen.NodeSource.Current {
 		return all
 	}
-	add := func(name string, code waits.Code, optional bool, behind *corev1.Taint) {
-		all = append(all, awaited{Wait: waits.Wait{Name: name, Reason: waits.Reason{Code: code}}, optional: optional, behind: behind})
+	add := func(id waits.ID, code waits.Code, optional bool, behind *corev1.Taint) {
+		all = append(all, awaited{Wait: waits.Wait{For: id, Reason: waits.Reason{Code: code}}, optional: optional, behind: behind})
 	}
 	// A new node must not open without the checks that its config may have.
 	if from := s.seen.ClusterConfig; s.cfg.ConfigFrom.ConfigMap != "" && !from.InForce {
-		all = append(all, awaited{Wait: waits.Wait{Name: waits.ClusterConfig, Reason: waits.FromSource(from.Problem)}, optional: s.usedBefore()})
+		all = append(all, awaited{Wait: waits.Wait{For: waits.ClusterConfig.ID(), Reason: waits.FromSource(from.Problem)}, optional: s.usedBefore()})
 	}
 	for _, label := range s.cfg.RolloutLabels {
 		if value, set := node.Labels[label.Key]; !s.usedBefore() && (!set || value != label.Value) {
-			add(waits.LabelPrefix+label.Key, waits.LabelNotSet, true, nil)
+			add(waits.Label.Of(label.Key), waits.LabelNotSet, true, nil)
 		}
 	}
 	// The labels that come when such a taint goes decide which DaemonSets target the node.
@@ -97,14 +113,14 @@ func (s *step) awaitNode() (all []awaited) {
 	}); {
 	case taint == nil:
 	case taint.Key == platform.CloudProviderTaint:
-		add(waits.CloudProvider, waits.CloudNotInitialized, true, taint)
+		add(waits.CloudProvider.ID(), waits.CloudNotInitialized, true, taint)
 	default:
-		add(waits.TaintPrefix+taint.Key, waits.NotSetUp, true, taint)
+		add(waits.OthersTaint.Of(taint.Key), waits.NotSetUp, true, taint)
 	}
 	// The registration would put the startup taint back. A node that has the platform's label but not its taint may never be registered.
 	if r := registration; r != nil && !s.neverTainted() && (node.Labels[r.Label] != "true" || scheduling.HasTaint(node.Spec.Taints, r.Taint)) {
 		pending := waits.Reason{Code: waits.RegistrationPending, Problem: api.Problem{Fix: r.Fix}}
-		all = append(all, awaited{Wait: waits.Wait{Name: r.Controller, Reason: pending}, optional: !scheduling.HasTaint(s.seen.Kubelet.Taints, r.Taint)})
+		all = append(all, awaited{Wait: waits.Wait{For: waits.Controller.Of(r.Controller), Reason: pending}, optional: !scheduling.HasTaint(s.seen.Kubelet.Taints, r.Taint)})
 	}
 	return all
 }

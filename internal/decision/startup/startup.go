@@ -48,8 +48,8 @@ type Saved struct {
 // Hold is the progress of one wait for the node's services. It starts afresh if the startup taint returns.
 type Hold struct {
 	// Since is what deadline.required counts from, and Startable has the same for deadline.optional, by wait.
-	Since     observed.Instant            `json:"since,omitempty"`
-	Startable map[string]observed.Instant `json:"startable,omitempty"`
+	Since     observed.Instant           `json:"since,omitempty"`
+	Startable map[Timer]observed.Instant `json:"startable,omitempty"`
 	// PassingSince is when everything last began to pass together.
 	PassingSince observed.Instant `json:"passingSince,omitempty"`
 	// StuckSince is when the node last began to be stuck, and known to have had no workload.
@@ -146,14 +146,18 @@ func Step(cfg config.Config, seen *observed.State, in Input, prev Saved, clock *
 	s.noteDrain()
 	s.noteLag()
 	s.reviewMaxPods()
-	for s.advance() {
+	s.follow(recognitions)
+	if s.State != Released {
+		s.judgeServices()
+		s.follow(progress)
 	}
 
 	asks := states[s.State]
 	s.result.Waits = asks.waits(s)
 	if s.heldByOperator() {
-		s.result.Waits = append(s.result.Waits, waits.Wait{Name: waits.Override, Reason: waits.Reason{Code: waits.HeldByOperator}})
+		s.result.Waits = append(s.result.Waits, waits.Wait{For: waits.Override.ID(), Reason: waits.Reason{Code: waits.HeldByOperator}})
 	}
+	s.askForFreshViews()
 	s.askForMaxPods(asks)
 	s.askForTaints(asks)
 	s.askForCordon()

@@ -52,6 +52,14 @@ func (s Saved) WindowOpened() observed.Instant {
 	return s.Hold.Window.Opened
 }
 
+// WindowDue is when the cordon window closes unless the control plane is behind, or 0 if there is no window.
+func (s Saved) WindowDue() observed.Instant {
+	if s.WindowOpened() == 0 {
+		return 0
+	}
+	return s.WindowOpened().Add(WindowLength)
+}
+
 // ends is when the window closes if no other pod comes.
 func (w Window) ends() observed.Instant {
 	usual := w.Opened.Add(WindowLength)
@@ -97,8 +105,7 @@ func (s *step) podsDue() []*appsv1.DaemonSet {
 // lacksPod reports whether one of those needs a window. Unless any will do, it must be neither ignored nor given up.
 func (s *step) lacksPod(anyWillDo bool) bool {
 	return slices.ContainsFunc(s.podsDue(), func(ds *appsv1.DaemonSet) bool {
-		givenUp := func(w waits.Wait) bool { return w.Name == waits.DaemonSetPrefix+scheduling.Key(ds) }
-		if !anyWillDo && (s.cfg.DaemonSets.Ignores(scheduling.Key(ds)) || slices.ContainsFunc(s.services().GivenUp, givenUp)) {
+		if !anyWillDo && (s.cfg.DaemonSets.Ignores(scheduling.Key(ds)) || waits.Has(s.result.Services.GivenUp, waits.DaemonSet.Of(scheduling.Key(ds)))) {
 			return false
 		}
 		return s.keptOff(ds)
@@ -115,7 +122,7 @@ func (s *step) keptOff(ds *appsv1.DaemonSet) bool {
 }
 
 func (s *step) mayOpenWindow() bool {
-	return s.whyNoWindow() == "" && !s.observing() && !s.seen.Stopping && s.services().Waiver == NoWaiver
+	return s.whyNoWindow() == "" && !s.observing() && !s.seen.Stopping && s.result.Services.Waiver == NoWaiver
 }
 
 // needsWindow opens only the first also for those that are ignored or given up: each window could hide an operator's cordon.
@@ -194,23 +201,18 @@ func (s *step) windowIsOver() bool {
 	return othersWrite || refused || window.Drain.Code != "" || s.clock.Reached(window.ends())
 }
 
-// noteDrain looks for signs, since kubectl writes nothing to cordon a Node that is cordoned.
+// noteDrain keeps the first sign of a drain until the window has closed.
 func (s *step) noteDrain() {
-	window := &s.Hold.Window
-	if !s.hasCordonRecord() || !s.seen.Node.Spec.Unschedulable {
+	window, node := &s.Hold.Window, s.seen.Node
+	if !s.hasCordonRecord() || !node.Spec.Unschedulable {
 		window.Drain = waits.Reason{}
 		return
 	}
-	var sign waits.Reason
-	evicted := slices.IndexFunc(s.seen.Pods, pods.BeingEvicted)
-	if manager := scheduling.OtherCordoner(s.seen.Node); manager != "" {
-		sign = waits.Reason{Code: waits.CordonedByOther, Subject: manager}
-	} else if taint := scheduling.DrainTaintSinceCordon(s.seen.Node); taint != "" {
-		sign = waits.Reason{Code: waits.TaintedByOther, Subject: taint}
-	} else if evicted >= 0 {
-		sign = waits.Reason{Code: waits.PodEvicted, Subject: s.seen.Pods[evicted].Namespace + "/" + s.seen.Pods[evicted].Name}
+	bound := s.seen.Pods
+	if s.seen.PodsRead.At > window.Opened {
+		bound = slices.Concat(bound, s.seen.PodsRead.Pods)
 	}
-	window.Drain = cmp.Or(window.Drain, sign)
+	window.Drain = cmp.Or(window.Drain, scheduling.SignOfDrain(node, bound))
 }
 
 func (s *step) askForCordon() {
@@ -228,7 +230,7 @@ func (s *step) windowWaits() []waits.Wait {
 	if s.State == ClosingWindow {
 		reason = waits.Reason{Code: waits.WindowClosing, Problem: s.seen.TaintWrite}
 	}
-	return append(slices.Clip(s.serviceWaits()), waits.Wait{Name: waits.CordonWindow, Reason: reason})
+	return append(slices.Clip(s.serviceWaits()), waits.Wait{For: waits.CordonWindow.ID(), Reason: reason})
 }
 
 // awaitsWindow is why a DaemonSet that needs a window has no pod.

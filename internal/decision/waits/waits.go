@@ -1,141 +1,110 @@
-// Package waits names what a node can wait for, and why. The rules choose a name and a code; package report has the sentences.
+// Package waits says what a node can wait for, and why. The rules choose an ID and a reason code; package report has the sentences.
 package waits
 
-import "github.com/nodeinit/nodeinit/internal/api"
+import (
+	"slices"
+	"strings"
+)
 
-// A Wait is one thing that the node is waiting for.
+// A Wait is one thing that the node is waiting for, and the reason that it does not pass yet.
 type Wait struct {
-	// Name is shown in nodeinit status and in metrics.
-	Name string
+	For ID
 	Reason
 }
 
-// The names that are fixed.
-const (
-	Config         = "config"
-	ClusterConfig  = "cluster config"
-	Manifests      = "manifests"
-	Kubelet        = "kubelet"
-	Node           = "Node"
-	DaemonSets     = "DaemonSets"
-	Pods           = "pods"
-	ResourceSlices = "ResourceSlices"
-	CloudProvider  = "cloud provider"
-	CordonWindow   = "cordon window"
-	StableFor      = "stableFor"
-	Capacity       = "pod capacity"
-	LastChecks     = "last checks"
-	Taint          = "taint"
-	Override       = "override"
-	Drain          = "drain"
-)
-
-// The starts of the names that end in the name of a thing.
-const (
-	DaemonSetPrefix = "DaemonSet "
-	CheckPrefix     = "check "
-	ImagePrefix     = "image "
-	LabelPrefix     = "label "
-	TaintPrefix     = "taint "
-	ResourcePrefix  = "resource "
-	DriverPrefix    = "DRA driver "
-	LeasePrefix     = "a Lease to "
-)
-
-// WaveFormat makes the name of a wave from its maxPods.
-const WaveFormat = "the wave to %d pods"
-
-// A Reason says why something does not pass. Its JSON is a stored format.
-type Reason struct {
-	Code Code `json:"code,omitempty"`
-	// Subject is the pod, taint, resource or check that the code is about.
-	Subject string `json:"subject,omitempty"`
-	// Have and Want are the values that the code compares.
-	Have string `json:"have,omitempty"`
-	Want string `json:"want,omitempty"`
-	// Problem is in the words of another part, such as systemd, kubelet or the API server.
-	api.Problem
+// An ID identifies what is awaited. Subject is empty for a kind of which a node has only one.
+type ID struct {
+	Kind    Kind
+	Subject string
 }
 
-// A Code is a kind of reason.
-type Code string
+// A Kind is a kind of thing to wait for.
+type Kind int
 
-// Reported is a Reason that is only its Problem.
-const Reported Code = ""
-
-// The codes of package health.
+// The kinds. names shows which of them have a subject.
 const (
-	NoAnswer          Code = "NoAnswer"
-	NotListed         Code = "NotListed"
-	NotRegistered     Code = "NotRegistered"
-	NotReported       Code = "NotReported"
-	KubeletSilent     Code = "KubeletSilent"
-	NodeNotReady      Code = "NodeNotReady"
-	NoDaemonSet       Code = "NoDaemonSet"
-	NoPod             Code = "NoPod"
-	PodNotProbed      Code = "PodNotProbed"
-	PodNotConfirmed   Code = "PodNotConfirmed"
-	PodNotRunning     Code = "PodNotRunning"
-	PodJustStarted    Code = "PodJustStarted"
-	PodRestarted      Code = "PodRestarted"
-	PodNotAvailable   Code = "PodNotAvailable"
-	NoImage           Code = "NoImage"
-	PluginNotBack     Code = "PluginNotBack"
-	SlicesNotBack     Code = "SlicesNotBack"
-	TooFewAttempts    Code = "TooFewAttempts"
-	TooFewPasses      Code = "TooFewPasses"
-	CheckPaused       Code = "CheckPaused"
-	CheckFindsNoPod   Code = "CheckFindsNoPod"
-	NoResource        Code = "NoResource"
-	TooLittleResource Code = "TooLittleResource"
-	NoCondition       Code = "NoCondition"
-	WrongCondition    Code = "WrongCondition"
+	Config Kind = iota + 1
+	ClusterConfig
+	Manifests
+	Kubelet
+	Node
+	DaemonSetList
+	PodList
+	ResourceSlices
+	CloudProvider
+	CordonWindow
+	StableFor
+	Capacity
+	LastChecks
+	OwnTaint
+	Override
+	Drain
+
+	DaemonSet
+	Check
+	Image
+	Label
+	OthersTaint
+	Resource
+	Driver
+	Lease
+	Wave
+	// Controller is a platform's, which has yet to register the Node. Its name is the subject alone, so it must stay last.
+	Controller
 )
 
-// The codes of package startup.
-const (
-	KubeletNotEnabled   Code = "KubeletNotEnabled"
-	ProvisionerRuns     Code = "ProvisionerRuns"
-	LabelNotSet         Code = "LabelNotSet"
-	NotSetUp            Code = "NotSetUp"
-	CloudNotInitialized Code = "CloudNotInitialized"
-	RegistrationPending Code = "RegistrationPending"
-	BehindTaint         Code = "BehindTaint"
-	NotTolerant         Code = "NotTolerant"
-	NoPodFromWindow     Code = "NoPodFromWindow"
-	WindowBlocked       Code = "WindowBlocked"
-	WindowOpen          Code = "WindowOpen"
-	WindowClosing       Code = "WindowClosing"
-	CordonedByOther     Code = "CordonedByOther"
-	TaintedByOther      Code = "TaintedByOther"
-	PodEvicted          Code = "PodEvicted"
-	NotStableYet        Code = "NotStableYet"
-	NotRestored         Code = "NotRestored"
-	NotRaised           Code = "NotRaised"
-	CheckNotFresh       Code = "CheckNotFresh"
-	ListNotFresh        Code = "ListNotFresh"
-	PodFlapping         Code = "PodFlapping"
-	WaveHasRoom         Code = "WaveHasRoom"
-	WaveIsStarting      Code = "WaveIsStarting"
-	HeldByOperator      Code = "HeldByOperator"
-)
+// names has what users see for each kind, with * for the subject. Status, metrics and the saved state all use these, so none may change.
+var names = [...]string{
+	Config: "config", ClusterConfig: "cluster config", Manifests: "manifests", Kubelet: "kubelet", Node: "Node",
+	DaemonSetList: "DaemonSets", PodList: "pods", ResourceSlices: "ResourceSlices", CloudProvider: "cloud provider",
+	CordonWindow: "cordon window", StableFor: "stableFor", Capacity: "pod capacity", LastChecks: "last checks",
+	OwnTaint: "taint", Override: "override", Drain: "drain",
 
-// The codes of packages remediation and decision.
-const (
-	NoFreeTaintLease  Code = "NoFreeTaintLease"
-	NoFreeDrainLease  Code = "NoFreeDrainLease"
-	PodsLeft          Code = "PodsLeft"
-	RemovingTaint     Code = "RemovingTaint"
-	ControllerRemoves Code = "ControllerRemoves"
-)
+	DaemonSet: "DaemonSet *", Check: "check *", Image: "image *", Label: "label *", OthersTaint: "taint *",
+	Resource: "resource *", Driver: "DRA driver *", Lease: "a Lease to *", Wave: "the wave to * pods", Controller: "*",
+}
 
-// From is the reason that an outside system gives.
-func From(p api.Problem) Reason { return Reason{Problem: p} }
+// ID identifies the one thing of a kind that has no subject.
+func (k Kind) ID() ID { return ID{Kind: k} }
 
-// FromSource is the reason that a source cannot be relied on.
-func FromSource(p api.Problem) Reason {
-	if p == (api.Problem{}) {
-		return Reason{Code: NoAnswer}
+// Of identifies a thing of this kind, such as a DaemonSet by its namespace/name.
+func (k Kind) Of(subject string) ID { return ID{k, subject} }
+
+// IsService tells DaemonSets, checks and images from kubelet and the release's own steps.
+func (k Kind) IsService() bool { return k == DaemonSet || k == Check || k == Image }
+
+// String is the name that users see, such as "check haproxy".
+func (id ID) String() string { return strings.Replace(names[id.Kind], "*", id.Subject, 1) }
+
+// Parse is the inverse of String, for a name that was read from the saved state or from a Node.
+func Parse(name string) ID {
+	for kind, pattern := range names[:Controller] {
+		prefix, suffix, hasSubject := strings.Cut(pattern, "*")
+		if !hasSubject && name == pattern {
+			return Kind(kind).ID()
+		}
+		if subject, ok := strings.CutPrefix(name, prefix); hasSubject && ok && strings.HasSuffix(subject, suffix) {
+			return Kind(kind).Of(strings.TrimSuffix(subject, suffix))
+		}
 	}
-	return From(p)
+	return Controller.Of(name)
+}
+
+// MarshalText lets an ID be the key of a saved map.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText reads such a key.
+func (id *ID) UnmarshalText(text []byte) error {
+	*id = Parse(string(text))
+	return nil
+}
+
+// Has reports whether any of the waits is for this thing.
+func Has(all []Wait, id ID) bool {
+	return slices.ContainsFunc(all, func(w Wait) bool { return w.For == id })
+}
+
+// Because reports whether any of the waits has this reason.
+func Because(all []Wait, code Code) bool {
+	return slices.ContainsFunc(all, func(w Wait) bool { return w.Code == code })
 }

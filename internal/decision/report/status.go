@@ -17,7 +17,7 @@ import (
 func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r *Report, pulls []api.Pull) api.Status {
 	status := api.Status{
 		Phase: r.Phase, Node: seen.Kubelet.NodeName, MaxPods: seen.Kubelet.ReducedMaxPods, MaxPodsReason: d.Startup.NotReduced,
-		Waiting: []api.Wait{}, Checks: []api.Check{}, Pulls: append([]api.Pull{}, pulls...), Warnings: slices.Concat(r.Warnings, warnings(seen, d)),
+		Waiting: append([]api.Wait{}, r.Waiting...), Checks: []api.Check{}, Pulls: append([]api.Pull{}, pulls...), Warnings: slices.Concat(r.Warnings, warnings(seen, d)),
 		BootTime: seen.BootTime.UTC(), Running: true,
 		Tainted: seen.Node != nil && d.Taints.Remain(seen.Node), Draining: d.Next.Remediation.Drain.Since != 0 && d.Next.Remediation.Drain.End == "",
 	}
@@ -46,10 +46,8 @@ func NewStatus(cfg config.Config, seen *observed.State, d *decision.Decision, r 
 		add(span.Kind, span.Name, span.From, span.To)
 	}
 	add(api.PhaseSpan, string(r.Phase), r.PhaseSince, 0)
-	for _, w := range r.Waiting {
-		since := status.BootTime.Add(time.Duration(w.Since)).Truncate(time.Second)
-		status.Waiting = append(status.Waiting, api.Wait{Name: w.Name, Reason: w.Reason, Since: since, Fix: w.Fix})
-		add(api.WaitSpan, w.Name, w.Since, 0)
+	for _, wait := range d.Waits() {
+		add(api.WaitSpan, wait.For.String(), r.WaitingSince[wait.For], 0)
 	}
 	// BootTime carries a monotonic reading, so a stepped clock does not move a pull.
 	instant := func(t time.Time) observed.Instant {
@@ -81,7 +79,7 @@ func warnings(seen *observed.State, d *decision.Decision) (all []string) {
 	var paused []string
 	for _, check := range d.Health.Checks {
 		if check.Paused() && !seen.Kubelet.Running {
-			paused = append(paused, check.Name)
+			paused = append(paused, check.For.String())
 		}
 	}
 	if len(paused) > 0 {

@@ -7,38 +7,36 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// responders make, beside the loop, the requests that only a fault calls for.
-type responders struct {
+// remediators make the requests that only a failing check calls for.
+type remediators struct {
 	taintLease, drainLease *kube.Keeper
 	evictor                *kube.Evictor
-	finder                 *kube.Finder
 }
 
-func startResponders(ctx context.Context, client *kube.Client, changed func()) responders {
-	return responders{
-		taintLease: client.KeepLease(ctx, api.TaintPool, changed),
-		drainLease: client.KeepLease(ctx, api.DrainPool, changed),
-		evictor:    client.Evictor(ctx, changed),
-		finder:     client.Finder(ctx, changed),
+func startRemediators(ctx context.Context, client *kube.Client, changed func()) remediators {
+	return remediators{
+		taintLease: client.StartKeeper(ctx, api.TaintPool, changed),
+		drainLease: client.StartKeeper(ctx, api.DrainPool, changed),
+		evictor:    client.StartEvictor(ctx, changed),
 	}
 }
 
-func (r responders) observe(seen *observed.State) {
+func (r remediators) observe(seen *observed.State) {
 	seen.TaintLease, seen.DrainLease = lease(r.taintLease.Claim()), lease(r.drainLease.Claim())
-	seen.Missing, seen.Refusals = r.finder.Missing(), map[types.UID]api.Problem{}
-	for uid, err := range r.evictor.Refusals() {
+	seen.Refusals = map[types.UID]api.Problem{}
+	for uid, err := range r.evictor.Result() {
 		seen.Refusals[uid] = problem(err)
 	}
 }
 
-func (r responders) apply(t Turn) {
+func (r remediators) apply(t Turn) {
 	r.evictor.Set(t.Remediation.Evict)
-	r.finder.Set(t.Report.Find)
-	pod := kube.TokenPod(t.Seen.Pods)
+	pod := pods.ForToken(t.Seen.Pods)
 	var taint, drain kube.Interest
 	switch {
 	case t.Remediation.LastingLease:
