@@ -17,21 +17,73 @@ linters:
   settings:
     depguard:
       rules:
-        # The decision does no I/O, and imports nothing that does.
+        # Each directory of internal/ is a layer, and may import only those before it. docs/architecture.md has the table.
+        input:
+          list-mode: lax
+          files: ["**/internal/input/**", "!$test"]
+          deny: [&upwards {pkg: github.com/nodeinit/nodeinit/internal/, desc: a layer imports only those before it}]
+          allow: [&input github.com/nodeinit/nodeinit/internal/input]
+        background:
+          list-mode: lax
+          files: ["**/internal/background/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, &background github.com/nodeinit/nodeinit/internal/background]
+        api:
+          list-mode: lax
+          files: ["**/internal/api/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, &api github.com/nodeinit/nodeinit/internal/api]
+        config:
+          list-mode: lax
+          files: ["**/internal/config/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, &config github.com/nodeinit/nodeinit/internal/config]
+        platform:
+          list-mode: lax
+          files: ["**/internal/platform/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, &platform github.com/nodeinit/nodeinit/internal/platform]
         decision:
           list-mode: lax
-          files: ["**/internal/api/*.go", "**/internal/decision/*.go", "**/internal/decision/**/*.go", "!$test"]
+          files: ["**/internal/decision/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, *platform, &decision github.com/nodeinit/nodeinit/internal/decision]
+        state:
+          list-mode: lax
+          files: ["**/internal/state/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, *platform, *decision, &state github.com/nodeinit/nodeinit/internal/state]
+        kube:
+          list-mode: lax
+          files: ["**/internal/kube/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, *platform, *decision, *state, &kube github.com/nodeinit/nodeinit/internal/kube]
+        host:
+          list-mode: lax
+          files: ["**/internal/host/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, *platform, *decision, *state, *kube, &host github.com/nodeinit/nodeinit/internal/host]
+        images:
+          list-mode: lax
+          files: ["**/internal/images/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, *platform, *decision, *state, *kube, *host, &images github.com/nodeinit/nodeinit/internal/images]
+        agent:
+          list-mode: lax
+          files: ["**/internal/agent/**", "!$test"]
+          deny: [*upwards]
+          allow: [*input, *background, *api, *config, *platform, *decision, *state, *kube, *host, *images, &agent github.com/nodeinit/nodeinit/internal/agent]
+        # The decision does no I/O.
+        pure:
+          list-mode: lax
+          files: ["**/internal/api/**", "**/internal/platform/**", "**/internal/decision/**", "!$test"]
           deny:
-            - {pkg: "os", desc: the decision does no I/O}
-            - {pkg: "net", desc: the decision does no I/O}
-            - {pkg: "syscall", desc: the decision does no I/O}
-            - {pkg: "context", desc: the decision does no I/O}
-            - {pkg: "k8s.io/client-go", desc: the decision does no I/O}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/kube", desc: the decision imports no layer that acts}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/host", desc: the decision imports no layer that acts}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/images", desc: the decision imports no layer that acts}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/agent", desc: the decision imports no layer that acts}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/cli", desc: the decision imports no layer that acts}
+            - {pkg: os, desc: the decision does no I/O}
+            - {pkg: net, desc: the decision does no I/O}
+            - {pkg: syscall, desc: the decision does no I/O}
+            - {pkg: context, desc: the decision does no I/O}
+            - {pkg: k8s.io/client-go, desc: the decision does no I/O}
+            - {pkg: github.com/nodeinit/nodeinit/internal/background, desc: the decision does no I/O}
         # Data goes one way: health, then the rules, then report.
         health:
           list-mode: lax
@@ -50,21 +102,8 @@ linters:
             - {pkg: "github.com/nodeinit/nodeinit/internal/decision/remediation", desc: the rules know nothing of each other or of words}
             - {pkg: "github.com/nodeinit/nodeinit/internal/decision$", desc: the rules know nothing of each other or of words}
             - {pkg: "github.com/nodeinit/nodeinit/internal/decision/report", desc: the rules know nothing of each other or of words}
-        # Each of these speaks to one outside system, for the agent and the commands.
-        systems:
-          list-mode: lax
-          files: ["**/internal/kube/*.go", "**/internal/kube/**/*.go", "**/internal/host/*.go", "**/internal/host/**/*.go", "**/internal/images/*.go", "**/internal/images/**/*.go"]
-          deny:
-            - {pkg: "github.com/nodeinit/nodeinit/internal/agent$", desc: the agent and the commands call these}
-            - {pkg: "github.com/nodeinit/nodeinit/internal/cli", desc: the agent and the commands call these}
-        # The commands start the agent.
-        agent:
-          list-mode: lax
-          files: ["**/internal/agent/*.go", "**/internal/agent/**/*.go"]
-          deny:
-            - {pkg: "github.com/nodeinit/nodeinit/internal/cli", desc: the commands call the agent}
         # Only cmd/nodeinit parses flags.
-        commands:
+        flags:
           list-mode: lax
           files:
             - "**/internal/**/*.go"

@@ -48,7 +48,7 @@ type Options struct {
 	// Checker makes a check, which sees the cluster through the agent.
 	Checker func(config.Check, check.Cluster) check.Checker
 
-	// Metrics, if it is set, is told where they are to go whenever a config comes into force.
+	// Metrics, if it is set, is given the metrics settings whenever a config comes into force.
 	Metrics func(config.Metrics)
 	// Report is called after each decision.
 	Report func(api.Status)
@@ -94,18 +94,19 @@ type Agent struct {
 	prober    *probe.Prober
 	lastTurn  lastTurn
 	kubelet   kubeletJobs
-	// containerdSettled says that containerd has been started, or that it has been said why not.
+	// containerdSettled says that nodeinit has started containerd, or has logged why it will not.
 	containerdSettled bool
 	taints            taintWriter
 	publisher         publisher
 	saveErr           error
-	// inWindow says that a cordon window may be open, and stopping that the loop goes on only to close it.
+	// inWindow says that a cordon window may be open. stopping says that the agent has been
+	// told to end, and goes on only to close the window.
 	inWindow, stopping atomic.Bool
 	// uninstalling is set by Leave, and previewing by Preview.
 	uninstalling, previewing bool
 }
 
-// A Turn is one pass of the loop: what it saw, what it decided, and how that is put.
+// A Turn is one pass of the loop: what was observed, what was decided, and the report that describes the decision.
 type Turn struct {
 	Seen *observed.State
 	*decision.Decision
@@ -117,7 +118,7 @@ func (a *Agent) decide(seen *observed.State) Turn {
 	if a.saved.Startup.Cause == startup.Rebooted {
 		cfg = cfg.AfterReboot(a.clusterConfig.file)
 	}
-	// The hook has found no good config in the cluster. The file's mode must not undo the hold for that.
+	// The hook has tainted the Node because it found no valid config in the cluster. A file with mode: observe must not undo that hold.
 	if cfg.ConfigFrom.ConfigMap != "" && !seen.ClusterConfig.InForce && !seen.Uninstalling && scheduling.HasTaint(seen.NodeTaints(), cfg.Taint.Key) {
 		cfg.Mode = config.Enforce
 	}

@@ -20,7 +20,7 @@ type turnView struct {
 	cluster *cluster
 }
 
-// Node leaves out a Node that still describes the machine's last boot.
+// Node returns an error for a Node that still describes the machine's last boot.
 func (l *lastTurn) Node(context.Context) (*corev1.Node, error) {
 	switch seen := l.Load(); {
 	case seen.NodeSource.Reason != "":

@@ -53,7 +53,7 @@ func (a *Agent) applyPulls(list prepull.List) {
 	}
 }
 
-// applyContainerd tries once: its failure costs only the head start.
+// applyContainerd tries once to start containerd. If that fails, the pre-pull only begins later.
 func (a *Agent) applyContainerd(ctx context.Context, t Turn) {
 	switch why := t.Seen.Kubelet.Containerd.NotFinal; {
 	case a.containerdSettled:

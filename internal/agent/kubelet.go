@@ -37,7 +37,7 @@ func (a *Agent) applyKubelet(ctx context.Context, t Turn) {
 		a.Log.Info("kubelet started")
 
 	case t.Startup.RestartKubelet:
-		// Going by the values, not the process, keeps a kubelet that comes back unchanged from being restarted in a loop.
+		// Comparing the values of maxPods, and not the processes, avoids a restart loop when kubelet comes back unchanged.
 		next := restart{from: t.Seen.Kubelet.ReducedMaxPods, to: t.Startup.MaxPods}
 		if next == jobs.restarted && !a.due(jobs.notBefore) {
 			return

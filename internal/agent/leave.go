@@ -20,7 +20,7 @@ import (
 // Leave restores maxPods, then removes nodeinit's taints, then its Leases and all else
 // that it has put on the Node. It reports whether there is a Node.
 func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
-	// Observing undoes everything, in the order that the promises ask for.
+	// In observe mode the loop undoes everything, in the order that the promises require.
 	a.uninstalling = true
 	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Checks, a.Config.RolloutLabels = config.Observe, config.StartNever, nil, nil
 
@@ -63,7 +63,7 @@ func (a *Agent) neverJoined() bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// traces removes what nodeinit has written. The token's pod goes with the label.
+// traces is the change that removes nodeinit's labels, annotations and conditions. The token's pod goes with the phase label.
 func traces(node *corev1.Node) kube.Change {
 	change := kube.Change{
 		Labels:      map[string]*string{api.PhaseLabel: nil, api.ObservingLabel: nil},

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// prompt has kubelet probe the pods now. Each gets one write, whatever becomes of it: without that, kubelet only takes until its next period.
+// prompt makes kubelet probe the pods now. Each pod gets one attempt: if that fails, kubelet still probes the pod at its next period.
 func (a *Agent) prompt(ctx context.Context, pods []*corev1.Pod) {
 	client := a.cluster.client
 	for _, pod := range pods {

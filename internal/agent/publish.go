@@ -78,7 +78,8 @@ func (a *Agent) publish(ctx context.Context, t Turn) {
 	p.settled = a.sendEvents(ctx) && change.Empty()
 }
 
-// firstHeartbeat carries on from an earlier nodeinit's last one.
+// firstHeartbeat returns when the first heartbeat is due. It counts from the last heartbeat
+// of an earlier process, so a restart causes no write.
 func (a *Agent) firstHeartbeat(last corev1.NodeCondition) observed.Instant {
 	var age time.Duration
 	if last.Type != "" {
@@ -94,7 +95,7 @@ func (a *Agent) nextMessageAt(r *report.Report) observed.Instant {
 	return last.Add(min(max(3*time.Second, last.Sub(r.PhaseSince)), 30*time.Second))
 }
 
-// changeOf is what differs on the Node. It is urgent if more than a message does.
+// changeOf returns what must change on the Node. The change is urgent if it is more than a condition's message.
 func changeOf(t Turn, labels map[string]string) (change kube.Change, urgent bool) {
 	node := t.Seen.Node
 	change.Labels, change.Annotations = map[string]*string{}, map[string]*string{}

@@ -5,7 +5,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// wiring is the part of a config that an agent's connections are made from.
+// wiring is the part of a config from which an agent's connections are made. A change to it takes a new agent.
 type wiring struct {
 	readable bool
 	taint    [2]string
@@ -18,14 +18,14 @@ func wiringOf(cfg state.Loaded) wiring {
 	return wiring{cfg.Err == nil, [2]string{string(cfg.Taint.LiftedBy), cfg.Taint.Kubeconfig}, cfg.Kubelet.Unit, cfg.ConfigFrom, cfg.Metrics}
 }
 
-// pullerSettings leaves out what each decision reads afresh.
+// pullerSettings returns the settings whose change takes a new puller. Each decision reads the others afresh.
 func pullerSettings(images config.Images) config.Images {
 	images.Pull, images.PullSecrets, images.PendingPods, images.PendingLimit = nil, false, "", config.PendingLimit{}
 	return images
 }
 
-// Reconfigure gives a running agent a new config, or reports that it takes a new agent. This way
-// a fleet that reloads together keeps its watches, and the API server does not hear of it.
+// Reconfigure gives a running agent a new config, or returns false if that takes a new agent. A running agent keeps
+// its watches, so a fleet that reloads together sends the API server no requests.
 func (a *Agent) Reconfigure(cfg state.Loaded) bool {
 	if cfg.Err != nil || wiringOf(cfg) != a.wiring {
 		return false

@@ -22,7 +22,7 @@ func (a *Agent) annotate(annotations map[string]*string, t Turn) {
 	}
 	annotations[api.StatusAnnotation] = new(summary.JSON())
 
-	// A finished record stays: after nodeinit's restart, it no longer knows the pulls.
+	// A finished record of the boot is not replaced: after a restart, the agent no longer knows how long the pulls took.
 	var written api.Boot
 	_ = json.Unmarshal([]byte(t.Seen.Node.Annotations[api.BootAnnotation]), &written) // What cannot be read is replaced.
 	if written.Cause == "" || !strings.HasPrefix(t.Seen.BootID, written.ID) {

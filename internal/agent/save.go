@@ -48,7 +48,8 @@ func (a *Agent) save(t Turn) {
 	a.saveErr = err
 }
 
-// toStore keeps from an uninstall only what the hook must hear of, and why the taint went. If that fails, the service goes on where it was.
+// toStore returns what to write to disk. During an uninstall, that is the state from before it, plus what the hook must know
+// and why the taint went. So if the uninstall fails, the service continues where it was.
 func (a *Agent) toStore() state.Saved {
 	if !a.uninstalling {
 		return a.saved

@@ -38,13 +38,13 @@ func (t *throttle) after(err error, now observed.Instant) {
 	t.notBefore = now.Add(delay)
 }
 
-// afterConflict notes a write that another's came before. That changed nothing, and on
-// a busy Node it takes many tries to get between the others, so these have a pace of their own.
+// afterConflict notes a write that lost to another party's. That changed nothing, and on a busy Node
+// it takes many tries to win, so conflicts have a rate of their own.
 func (t *throttle) afterConflict(now observed.Instant) {
 	t.notBefore = now.Add(t.conflicts.Reserve().Delay())
 }
 
-// retryNow is for when the cause of the failures has gone.
+// retryNow ends the back-off, when the cause of the failures has gone.
 func (t *throttle) retryNow() {
 	t.backoff.Reset()
 	t.notBefore = 0

@@ -14,11 +14,11 @@ type Boot struct {
 	Time time.Time `json:"time"`
 	// Cause is empty until the release.
 	Cause ReleaseCause `json:"cause,omitempty"`
-	// Reboot says that the node had been at work before.
+	// Reboot says that the node had been released in an earlier boot.
 	Reboot bool `json:"reboot,omitempty"`
 	// Stages has the seconds before nodeinit's start, and in each phase.
 	Stages map[string]float64 `json:"stages"`
-	// Waits and Pulls have the one that ended last, and then the slowest.
+	// Waits and Pulls each begin with the step that ended last, followed by the slowest.
 	Waits []Step `json:"waits,omitempty"`
 	Pulls []Step `json:"pulls,omitempty"`
 }
@@ -37,7 +37,7 @@ const (
 	BeforeNodeinit = "Before nodeinit"
 )
 
-// Stages names them all, in order.
+// Stages returns the keys of Boot.Stages, in order.
 func Stages() []string {
 	return []string{BeforeNodeinit, string(Starting), string(Holding), string(Uncapping), string(Ramping)}
 }

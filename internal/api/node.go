@@ -25,11 +25,11 @@ const (
 	ObservingLabel = "nodeinit/observing"
 	// InfoAnnotation holds nodeinit's version and the hash of its config. It and the next two are written only along with the condition.
 	InfoAnnotation = "nodeinit/info"
-	// StatusAnnotation holds a report.Summary.
+	// StatusAnnotation holds a Summary.
 	StatusAnnotation = "nodeinit/status"
-	// BootAnnotation holds a report.Boot.
+	// BootAnnotation holds a Boot.
 	BootAnnotation = "nodeinit/boot"
-	// CordonAnnotation is on a Node for as long as its cordon is that of nodeinit's cordon window.
+	// CordonAnnotation is on a Node for as long as a cordon window has cordoned it.
 	CordonAnnotation = "nodeinit/cordon"
 	// FieldManager names nodeinit in an object's managedFields.
 	FieldManager = "nodeinit"

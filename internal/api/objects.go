@@ -17,7 +17,8 @@ const (
 	TaintKeysAnnotation = "nodeinit/taint-keys"
 	// PendingPodsAnnotation, on the DaemonSet, tells nodes that their token may list pods.
 	PendingPodsAnnotation = "nodeinit/pending-pods"
-	// ProbeName names the Node and the Lease that the policies let no one create, which shows that they are in force.
+	// ProbeName is a name under which the admission policies let no one create a Node or a
+	// Lease. A denied dry run shows that they are in force.
 	ProbeName = "nodeinit-policy-probe"
 	// LifterGroup is the group of the identity in taint.kubeconfig.
 	LifterGroup = "nodeinit:lifters"

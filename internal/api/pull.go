@@ -17,7 +17,7 @@ type Pull struct {
 	Used   bool       `json:"used,omitempty"`
 	// LayersOnly says that nodeinit makes no image of it, and leaves that to kubelet's own pull.
 	LayersOnly bool `json:"layersOnly,omitempty"`
-	// Engine is who brought the layers in the last attempt, and EngineReason why that was not nodeinit.
+	// Engine says who downloaded the layers in the last attempt, and EngineReason why that was not nodeinit.
 	Engine       Engine `json:"engine,omitempty"`
 	EngineReason string `json:"engineReason,omitempty"`
 	Progress

@@ -9,19 +9,19 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// Summary is what the condition says, for a program. Its JSON is a stored format.
+// Summary is the part of a Status that nodeinit publishes on its Node, for nodeinit nodes to read. Its JSON is a stored format.
 type Summary struct {
 	// Since is when the phase began.
 	Since   time.Time `json:"since"`
 	Waiting []Wait    `json:"waiting,omitempty"`
-	// TaintKey is the startup taint's. MaxPods is kubelet's configured value, while the Node may show less.
+	// TaintKey is the key of the startup taint. MaxPods is kubelet's configured value, and is set while the Node may show less.
 	TaintKey string `json:"taintKey,omitempty"`
 	MaxPods  int    `json:"maxPods,omitempty"`
-	// ConfigProblem is why the config in force is an earlier one.
+	// ConfigProblem is why the latest config cannot be used.
 	ConfigProblem string `json:"configProblem,omitempty"`
 	// NoGrant is why nodeinit only observes, if the cluster lacks what it takes to remove a taint.
 	NoGrant Problem `json:"noGrant,omitzero"`
-	// WithoutConfig says that there is no earlier one either. It is nil if an earlier release has written the annotation.
+	// WithoutConfig says that the node has no last good config either. It is nil in an annotation from version 0.2.0.
 	WithoutConfig *bool `json:"withoutConfig,omitempty"`
 	// Reloaded is the last ReloadRequest that has been carried out.
 	Reloaded string `json:"reloaded,omitempty"`

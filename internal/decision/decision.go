@@ -35,7 +35,7 @@ type State struct {
 // Released reports whether the node has been released in this boot, and the startup taint has not come back.
 func (s State) Released() bool { return s.Startup.State == startup.Released }
 
-// AfterReboot is as much as holds for the next boot.
+// AfterReboot returns the part of the state that is still true in the next boot.
 func (s State) AfterReboot() State {
 	kept := State{Startup: startup.Saved{Machine: s.Startup.Machine}, Prepull: prepull.Saved{Images: s.Prepull.Images}}
 	if s.Startup.Machine.UsedBefore() {
@@ -44,7 +44,7 @@ func (s State) AfterReboot() State {
 	return kept
 }
 
-// forNode forgets what was learned under another name, as on a disk that was copied from a working node.
+// forNode forgets what was saved under another node name, as on a disk that was copied from a working node.
 func (s State) forNode(name string) State {
 	was := s.Startup.Machine.NodeName
 	if s.Startup.Machine = s.Startup.Machine.For(name); was != "" && was != s.Startup.Machine.NodeName {
@@ -62,7 +62,8 @@ func (s State) checks(cfg config.Config) []config.Check {
 	return slices.Concat(cfg.Checks, s.Remediation.ExtraChecks(cfg))
 }
 
-// Obstacle says what keeps a DaemonSet off the node, once that has nodeinit's labels and has lost its transient taints. It is "" if nothing does.
+// Obstacle says what keeps a DaemonSet off the node, once the node has nodeinit's labels and
+// has lost its transient taints. It is "" if nothing does.
 func (s State) Obstacle(cfg config.Config, ds *appsv1.DaemonSet, node *corev1.Node) string {
 	return scheduling.Obstacle(ds, s.labeled(cfg, node), s.transientTaints(cfg))
 }
@@ -138,8 +139,8 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 	return d
 }
 
-// remediationInput lets what has not come back from a reboot do what it would have done without one, within the disruption limit.
-// Holding the node for it instead would let a rolling reboot take a whole fleet out of service.
+// remediationInput treats a service that has not come back from a reboot as a failure on a released node, within the disruption
+// limit. Holding the node for it instead would let a rolling reboot take a whole fleet out of service.
 func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) remediation.Input {
 	afterReboot := d.Next.Startup.Cause == startup.Rebooted && !d.Prev.Released()
 	in := remediation.Input{

@@ -30,13 +30,13 @@ func (d *Decision) probing(cfg config.Config, bootID string) (p Probing) {
 // A Schedule says which checks of the host to run, and when.
 type Schedule struct {
 	Checks []config.Check
-	// Eager is for a node that waits for them.
+	// Eager shortens the interval, on a node that is waiting for the checks.
 	Eager bool
-	// Again asks for an attempt at each that begins no earlier.
+	// Again asks for an attempt at each check that begins at this moment or later.
 	Again observed.Instant
 }
 
-// Schedule leaves out the checks that are paused.
+// Schedule returns the checks that run on the host and are not paused.
 func (d *Decision) Schedule() Schedule {
 	schedule := Schedule{Eager: !d.Next.Released(), Again: d.Startup.RecheckFrom}
 	for _, check := range d.Health.Checks {

@@ -16,11 +16,11 @@ import (
 
 // Taints is what startup and remediation together ask of the Node's taints.
 type Taints struct {
-	// Want are those that the Node should have under OwnKeys.
+	// OwnKeys are the keys of nodeinit's taints, and Want the taints that the Node should have under those keys.
 	OwnKeys []string
 	Want    []corev1.Taint
 	Cordon  scheduling.Cordon
-	// Waits is for a change that has yet to be made.
+	// Waits has a wait while a change of the taints has yet to be made.
 	Waits []waits.Wait
 	// KeepLease keeps the Lease until the status taint has gone, or one node too many could be tainted.
 	KeepLease bool

@@ -20,7 +20,8 @@ func (s State) isWorking(cfg config.Config, seen *observed.State) bool {
 	return s.wasOpen(cfg, seen) && slices.ContainsFunc(seen.Pods, func(pod *corev1.Pod) bool { return pods.Workload(pod) && pod.DeletionTimestamp == nil })
 }
 
-// wasOpen also goes by the Node, which may be older than the machine or its state.
+// wasOpen reports whether the node has been open to workloads. It also goes by the Node,
+// which may be older than the machine or its state.
 func (s State) wasOpen(cfg config.Config, seen *observed.State) bool {
 	own := s.Startup.OwnKeys(cfg)
 	startupTaint := func(t corev1.Taint) bool { return t.Key != api.StatusTaintKey && slices.Contains(own, t.Key) }

@@ -27,7 +27,8 @@ const (
 	probeLimit                = 20 * time.Second
 )
 
-// guards has the kind of object whose deletion takes a grant's role, or its binding, with it. Each has the name of its grant.
+// guards maps the kind of an RBAC object to the kind of the admission object that must restrict it. The two have the same name, and
+// the admission object owns the RBAC object, so deleting the restriction deletes the permission too.
 var guards = map[string]string{"ClusterRole": policyKind, "Role": policyKind, "ClusterRoleBinding": bindingKind, "RoleBinding": bindingKind}
 
 // Apply applies nodeinit's objects in order, and stops at the first error. It binds a role only once the policy
@@ -59,7 +60,8 @@ func (u User) Apply(ctx context.Context, objects []*unstructured.Unstructured, d
 	return nil
 }
 
-// ruleAdvice covers node-readiness-controller's rule, whose kind may be missing, and whose spec cannot be changed.
+// ruleAdvice returns the fix for a failure to apply node-readiness-controller's rule,
+// whose CRD may be missing and whose spec is immutable.
 func ruleAdvice(object *unstructured.Unstructured, err error) string {
 	switch {
 	case object.GetKind() != "NodeReadinessRule":
@@ -71,7 +73,8 @@ func ruleAdvice(object *unstructured.Unstructured, err error) string {
 	return ""
 }
 
-// probeDenied makes a dry run of what a policy forbids to everyone: a Node, or with a namespace a Lease, named ProbeName.
+// probeDenied makes a dry run of creating an object named ProbeName, which the admission policies forbid to
+// everyone. The object is a Lease in the namespace, or a Node if the namespace is empty.
 func (u User) probeDenied(ctx context.Context, namespace string) (bool, error) {
 	probe := reference("v1", "Node", "", api.ProbeName)
 	if namespace != "" {

@@ -1,7 +1,7 @@
 // Package kube speaks to the API server as the node does, with kubelet's credentials.
 //
-// It builds on client-go's REST layer alone. The generated clients and informers
-// would double the binary, and their retries are too eager for a fleet.
+// It builds on client-go's REST layer. The generated clients and informers would double the
+// binary, and their retries are too eager for a fleet.
 package kube
 
 import (
@@ -49,7 +49,7 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 		if cfg.ExecProvider != nil && env != nil {
 			runAsKubelet(cfg.ExecProvider, env)
 		}
-		// The default is this process's own, and only with that does client-go share connections.
+		// client-go shares connections only when Proxy is left at its default, which is this process's own environment.
 		if proxy := ProxyOf(env); cfg.Proxy == nil && proxy != ProxyOf(nil) {
 			cfg.Proxy = proxy.forRequest
 		}

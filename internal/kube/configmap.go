@@ -63,7 +63,7 @@ func ConfigText(object *corev1.ConfigMap) (string, error) {
 // ErrNoConfig is a clear answer: there is no such ConfigMap, or it lacks the key.
 var ErrNoConfig = errors.New("there is no config")
 
-// ClusterConfig reads that once.
+// ClusterConfig reads the config from a ConfigMap once.
 func (c *Client) ClusterConfig(ctx context.Context, key string) (text string, err error) {
 	object, err := c.configMap(ctx, key)
 	if err == nil {

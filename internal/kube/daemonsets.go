@@ -37,7 +37,7 @@ func (c *Client) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 	all := pointers(list.Items)
 	for _, ds := range all {
 		delete(ds.Annotations, corev1.LastAppliedConfigAnnotation)
-		// nodeinit's own say when the override was set.
+		// The managedFields of nodeinit's own DaemonSet say when the fleet's override was set.
 		if scheduling.Key(ds) != api.DaemonSet {
 			ds.ManagedFields = nil
 		}

@@ -20,7 +20,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
-// Nodes lists those that match a label selector, without the parts that make a Node large.
+// Nodes lists the Nodes that match a label selector, without the fields that make a Node large.
 func (u User) Nodes(ctx context.Context, selector string) (all []*corev1.Node, err error) {
 	err = eachItem(ctx, u, "/api/v1/nodes", selector, func(node *corev1.Node) {
 		// In a cordon window, managedFields say who has cordoned the Node.
@@ -32,7 +32,7 @@ func (u User) Nodes(ctx context.Context, selector string) (all []*corev1.Node, e
 	return all, u.advise(explain("list the Nodes", err, ""), "list Nodes")
 }
 
-// Node reads one.
+// Node reads a Node by name.
 func (u User) Node(ctx context.Context, name string) (*corev1.Node, error) {
 	var node corev1.Node
 	err := u.client.read(ctx, "Node "+name, "/api/v1/nodes/"+name, "", &node)
@@ -52,7 +52,7 @@ func (u User) Annotate(ctx context.Context, node *corev1.Node, key string, value
 	return &updated, u.advise(explain("annotate Node "+node.Name, err, ""), "patch Nodes")
 }
 
-// AnnotateDaemonSet does that for nodeinit's own.
+// AnnotateDaemonSet sets or removes annotations on nodeinit's own DaemonSet.
 func (u User) AnnotateDaemonSet(ctx context.Context, annotations map[string]*string) error {
 	err := u.patch(ctx, "/apis/apps/v1/namespaces/"+api.Namespace+"/daemonsets/"+api.Name, annotationsPatch(annotations), new(appsv1.DaemonSet))
 	return u.advise(explain("annotate DaemonSet "+api.DaemonSet, err, ""), "patch it")
@@ -81,30 +81,30 @@ func (u User) patch(ctx context.Context, path string, body []byte, into runtime.
 	})
 }
 
-// ConfigMap reads one, given as namespace/name.
+// ConfigMap reads a ConfigMap, given as namespace/name.
 func (u User) ConfigMap(ctx context.Context, key string) (*corev1.ConfigMap, error) {
 	object, err := u.client.configMap(ctx, key)
 	return object, u.advise(err, "get it")
 }
 
-// ClusterConfig reads the config that one holds.
+// ClusterConfig reads the config from a ConfigMap.
 func (u User) ClusterConfig(ctx context.Context, key string) (string, error) {
 	return u.client.ClusterConfig(ctx, key)
 }
 
-// Deployments lists those of all namespaces.
+// Deployments lists the Deployments of all namespaces.
 func (u User) Deployments(ctx context.Context) (all []appsv1.Deployment, err error) {
 	err = eachItem(ctx, u, "/apis/apps/v1/deployments", "", func(d *appsv1.Deployment) { all = append(all, *d) })
 	return all, u.advise(explain("list the Deployments", err, ""), "list Deployments in all namespaces")
 }
 
-// CronJobs lists those of all namespaces.
+// CronJobs lists the CronJobs of all namespaces.
 func (u User) CronJobs(ctx context.Context) (all []batchv1.CronJob, err error) {
 	err = eachItem(ctx, u, "/apis/batch/v1/cronjobs", "", func(c *batchv1.CronJob) { all = append(all, *c) })
 	return all, u.advise(explain("list the CronJobs", err, ""), "list CronJobs in all namespaces")
 }
 
-// EachBoundPod goes through those of all namespaces, a page at a time.
+// EachBoundPod calls use with each pod that has a node, in all namespaces.
 func (u User) EachBoundPod(ctx context.Context, use func(*corev1.Pod)) error {
 	err := eachItem(ctx, u, "/api/v1/pods", "", func(pod *corev1.Pod) {
 		if pod.Spec.NodeName != "" {

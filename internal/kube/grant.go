@@ -84,7 +84,7 @@ type neededObject struct {
 	into       runtime.Object
 }
 
-// need reads the objects side by side, since kubelet's start waits for the answer. One that is missing counts before any other error.
+// need reads the objects concurrently, since kubelet's start waits for the answer. A missing object is reported before any other error.
 func (c *Client) need(ctx context.Context, objects []neededObject) error {
 	errs := make([]error, len(objects))
 	var reading sync.WaitGroup
@@ -109,7 +109,8 @@ func (c *Client) need(ctx context.Context, objects []neededObject) error {
 	return nil
 }
 
-// wouldBePermitted reports whether the client is in a group that the manifests let ask. For any other identity, a 403 is no answer.
+// wouldBePermitted reports whether the client is in a group that the manifests permit to list DaemonSets. For
+// any other identity, a 403 does not show that the manifests are missing.
 func (c *Client) wouldBePermitted(ctx context.Context) bool {
 	var review authenticationv1.SelfSubjectReview
 	err := c.asNode(http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", func(r *rest.Request) error {

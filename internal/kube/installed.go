@@ -25,7 +25,7 @@ type Installation struct {
 	Owner Owner
 }
 
-// Installed reads back the options of the manifests that the cluster has. With none, they are o.
+// Installed reads the options with which the cluster's manifests were made. If the cluster has no manifests, it returns o.
 func (u User) Installed(ctx context.Context, o manifests.Options) (Installation, error) {
 	var role rbacv1.ClusterRole
 	err := getIfExists(ctx, u, reference("rbac.authorization.k8s.io/v1", "ClusterRole", "", api.OptionsRole), &role)
@@ -37,7 +37,8 @@ func (u User) Installed(ctx context.Context, o manifests.Options) (Installation,
 	return Installation{o, ownerOf(&role)}, u.advise(explain("read nodeinit's objects", err, ""), "administer the cluster")
 }
 
-// poolSize prefers the stored options to what the Leases say, since Argo CD never updates those.
+// poolSize returns how many Leases a pool has. It prefers the manifests' stored options to the
+// Lease's annotation, since Argo CD never updates Leases.
 func (c *Client) poolSize(ctx context.Context, pool api.Pool, leases []coordinationv1.Lease) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

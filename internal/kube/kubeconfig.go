@@ -68,7 +68,7 @@ func (u User) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 	return all, u.advise(err, "list DaemonSets in all namespaces")
 }
 
-// advise rewrites an error for a person, where the Client's advise on a node.
+// advise replaces an error's fix, which is written for a node, with one for the person who runs a command.
 func (u User) advise(err error, permission string) error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		switch {

@@ -34,7 +34,7 @@ func (c *Client) listLeases(ctx context.Context, kind api.Pool, pod *corev1.Pod)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var list coordinationv1.LeaseList
-	// Not fromCache: an outdated list could hide this node's own Lease. Since 1.31 the cache answers this too.
+	// This list must not be stale, or it could hide this node's own Lease. Since Kubernetes 1.31 the watch cache serves consistent lists too.
 	err := c.asNodeinit(ctx, pod, http.MethodGet, leasesPath, func(r *rest.Request) error {
 		return r.Param("labelSelector", api.PoolLabel+"="+string(kind)).Do(ctx).Into(&list)
 	})

@@ -9,13 +9,14 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// An Owner is another tool that has applied nodeinit's objects. A write of nodeinit's would conflict with its next one, or be undone. The zero value is none.
+// An Owner is another tool that has applied nodeinit's objects, such as Helm. nodeinit leaves such objects alone,
+// since the owner would conflict with a change or undo it. The zero value is no owner.
 type Owner struct {
 	// Name is as in "Helm release kube-system/nodeinit".
 	Name string
-	// Apply and Delete say how to have it do that.
+	// Apply and Delete are the advice for making the owner apply or delete the objects.
 	Apply, Delete string
-	// Chart says that it has the chart, and so all of the objects.
+	// Chart says that the owner installs the Helm chart, and so has all of the objects.
 	Chart bool
 }
 

@@ -17,8 +17,8 @@ import (
 const (
 	// leaseLife is how long a Lease stays its holder's without a renewal.
 	leaseLife = time.Minute
-	// drainedLife replaces it for a node that drains itself. An autoscaler soon deletes an empty node,
-	// and if that freed its Lease, one fault would go through the cluster a few nodes at a time.
+	// drainedLife replaces leaseLife for a node that drains itself. An autoscaler soon deletes an empty node, and if that
+	// freed its Lease, one fault could drain the whole cluster a few nodes at a time.
 	drainedLife = time.Hour
 	// clockSlack is how far two nodes' clocks may differ before one takes a live Lease for a dead one.
 	clockSlack = 30 * time.Second
@@ -29,7 +29,7 @@ const (
 // A pool is what one list has shown of a pool's Leases.
 type pool struct {
 	size int
-	// own is the Lease that names this node, and counts whether it is among the first size that are held.
+	// own is the Lease that names this node. counts says that it is within the limit: fewer than size other nodes hold a Lease before it.
 	own    *coordinationv1.Lease
 	counts bool
 	free   []*coordinationv1.Lease
@@ -75,7 +75,8 @@ func readPool(leases []coordinationv1.Lease, size int, node string, sightings ma
 		if seen.version != lease.ResourceVersion {
 			seen = sighting{version: lease.ResourceVersion, at: now}
 		}
-		// A holder whose clock ran ahead leaves a time that would not pass for long.
+		// A Lease also expires when this node has seen it unchanged for its whole duration, since a
+		// holder whose clock runs ahead writes a time in the future.
 		renewed, life := lease.Spec.RenewTime, lifeOf(lease)
 		if seen.expired.IsZero() && (now.Sub(seen.at) > life || renewed == nil || now.Sub(renewed.Time) > life+clockSlack) {
 			seen.expired = now
@@ -96,7 +97,7 @@ func readPool(leases []coordinationv1.Lease, size int, node string, sightings ma
 	return p
 }
 
-// lifeOf keeps a holder from naming any time that it likes.
+// lifeOf returns the Lease's duration, within bounds, so that a holder cannot claim any duration that it likes.
 func lifeOf(lease *coordinationv1.Lease) time.Duration {
 	if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
 		return min(max(time.Duration(*seconds)*time.Second, leaseLife), drainedLife)

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/net/http/httpproxy"
 )
 
-// Proxy is the way to the API server. The zero value is direct.
+// Proxy is the HTTPS proxy for the API server. The zero value is a direct connection.
 type Proxy struct{ url, except string }
 
-// ProxyOf reads kubelet's environment, which is known to lead there. Only without that does nodeinit's own count.
+// ProxyOf returns the proxy in kubelet's environment, which is known to reach the API server. With a nil env, it reads nodeinit's own.
 func ProxyOf(env []string) Proxy {
 	if env == nil {
 		env = os.Environ()

@@ -68,7 +68,7 @@ func (c *Client) WatchResourceSlices(ctx context.Context, changed func()) *View[
 	return view
 }
 
-// ResourceSlices lists them once.
+// ResourceSlices lists the node's ResourceSlices once.
 func (c *Client) ResourceSlices(ctx context.Context) ([]*ResourceSlice, error) {
 	view := newView[*ResourceSlice](func() {})
 	for _, version := range sliceVersions {
@@ -87,7 +87,7 @@ func (c *Client) sliceWatcher(view *View[*ResourceSlice], version string) *watch
 	}
 }
 
-// Drivers has each driver that has a slice, and whether every slice of its pools is there.
+// Drivers returns each DRA driver that has a ResourceSlice, and whether it has published every slice of its pools.
 func Drivers(all []*ResourceSlice) map[string]bool {
 	type pool struct {
 		driver, name string

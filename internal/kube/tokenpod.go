@@ -10,7 +10,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 )
 
-// whyNoTokenPod goes by the DaemonSet's counts: a node can read neither events nor a pod that is not bound to it.
+// whyNoTokenPod explains why the node has no pod of nodeinit's DaemonSet. It goes by the DaemonSet's status,
+// since a node can read neither events nor a pod that is not bound to it.
 func (c *Client) whyNoTokenPod(ctx context.Context) error {
 	const kubectl = "see kubectl -n " + api.Namespace
 	const missing = "this node has no pod of DaemonSet " + api.DaemonSet + ", which gives it the permission to change its taints: "

@@ -39,7 +39,7 @@ func (c *Client) WatchNode(ctx context.Context, changed func()) *View[*corev1.No
 	return w.view
 }
 
-// WatchNodes does the same for those that match a label selector and, unless that is empty, a name.
+// WatchNodes keeps a view of the Nodes that match a label selector and, unless name is empty, have that name.
 func (u User) WatchNodes(ctx context.Context, labels, name string, changed func()) *View[*corev1.Node] {
 	w := watcher[*corev1.Node]{
 		client: u.client, view: newView[*corev1.Node](changed), what: "the Nodes", path: "/api/v1/nodes", labels: labels,
@@ -52,7 +52,7 @@ func (u User) WatchNodes(ctx context.Context, labels, name string, changed func(
 	return w.view
 }
 
-// WatchPods does the same for the pods that are bound to the node.
+// WatchPods keeps a view of the pods that are bound to the node.
 func (c *Client) WatchPods(ctx context.Context, changed func()) *View[*corev1.Pod] {
 	w := watcher[*corev1.Pod]{
 		client: c, view: newView[*corev1.Pod](changed),
@@ -105,7 +105,8 @@ func (w *watcher[T]) run(ctx context.Context) {
 	}
 }
 
-// notServed takes a 403 too: the Node authorizer refuses what the cluster has turned off.
+// notServed reports whether the cluster lacks the API. A 403 counts too: the Node
+// authorizer refuses a resource whose feature gate is off.
 func notServed(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
 
 func (w *watcher[T]) get(send func(*rest.Request) error) error {
@@ -201,7 +202,7 @@ func (w *watcher[T]) watch(ctx context.Context) error {
 	return nil
 }
 
-// slim drops managedFields, which can be half of a pod. The Node's say who has cordoned it.
+// slim drops managedFields, which can be half of a pod's size. A Node keeps them, since they say who has cordoned it.
 func slim[T Object](item T) T {
 	if _, node := Object(item).(*corev1.Node); !node {
 		item.SetManagedFields(nil)
@@ -209,7 +210,7 @@ func slim[T Object](item T) T {
 	return item
 }
 
-// pace spaces out one reader's attempts.
+// pace chooses one reader's back-off: local while credentials are missing, slow for a node at rest, and fast otherwise.
 type pace struct {
 	local, fast, slow background.Backoff
 	looks             int

@@ -37,7 +37,7 @@ func (s Store) KeepClusterConfig(configMap, text string) (err error) {
 	return err
 }
 
-// WithClusterConfig puts that over the file's config, if there is one that fits.
+// WithClusterConfig merges the stored config from the cluster over the file's config, if there is one and it is still valid.
 func (s Store) WithClusterConfig(file config.Config) (cfg config.Config, found bool) {
 	for _, dir := range []string{s.RunDir, s.LibDir} {
 		kept, _, _ := read[keptClusterConfig](filepath.Join(dir, clusterConfigFile), 1, s.MachineID, "") // The ConfigMap is read again anyway.

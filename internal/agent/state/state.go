@@ -84,7 +84,8 @@ func (s Store) readState(dir, bootID string) (Saved, bool, error) {
 func (s Store) Save(saved Saved) error {
 	bootErr := write(filepath.Join(s.RunDir, stateFile), file[Saved]{stateVersion, s.MachineID, s.BootID, saved})
 	if bootErr != nil {
-		// The hook would not hear that maxPods has been restored. With no record, and pods on disk, it does not reduce it.
+		// Without the saved state, the hook would not know that maxPods has been restored. So its record is removed:
+		// with no record and with pods on disk, the hook does not reduce maxPods.
 		bootErr = errors.Join(bootErr, remove(filepath.Join(s.RunDir, recordFile)))
 	}
 	return errors.Join(bootErr, write(filepath.Join(s.LibDir, stateFile), file[Saved]{stateVersion, s.MachineID, "", Saved{State: saved.AfterReboot()}}))

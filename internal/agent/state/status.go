@@ -33,7 +33,7 @@ func (s Store) ReadStatus() (api.Status, error) {
 	if err != nil {
 		return status, fmt.Errorf("cannot read nodeinit's report: %w", err)
 	}
-	// Trying the lock would be exact, but would take root, and could make the service miss it.
+	// Testing the lock would be exact, but needs root, and could make a service that is starting fail to take it.
 	status.Running = status.PID > 0 && !errors.Is(syscall.Kill(status.PID, 0), syscall.ESRCH)
 	return status, nil
 }

@@ -93,7 +93,7 @@ func (c Cluster) Named(ctx context.Context, names ...string) ([]Node, error) {
 	return c.read(objects...), errors.Join(errs...)
 }
 
-// existing has at least those of the named Nodes that exist.
+// existing returns those of the named Nodes that exist, and possibly others.
 func (c Cluster) existing(ctx context.Context, names []string) (map[string]*corev1.Node, error) {
 	found := map[string]*corev1.Node{}
 	if len(names) > mostSingly {

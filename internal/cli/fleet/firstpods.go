@@ -11,7 +11,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
-// A pod keeps only the time of its last change to Ready. So these go by the pods that are still as they were when their node was new.
+// A pod keeps only the time of its last change to Ready. So these figures use only the
+// pods that have not changed since their node was new.
 
 // firstMinutes is how long after its Node's creation a pod can have become Ready for the first time. A later time is taken for that of a flap.
 const firstMinutes = 30 * time.Minute

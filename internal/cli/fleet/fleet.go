@@ -23,8 +23,8 @@ import (
 const (
 	// longestSilence is the longest heartbeat, with time for a retry and for clocks that differ.
 	longestSilence = 8 * time.Minute
-	// firstWord is how long a new Node may go without one from nodeinit.
-	firstWord = 30 * time.Second
+	// firstReportWithin is how long a new Node may go without a report from nodeinit.
+	firstReportWithin = 30 * time.Second
 	// catchingUp is for a write that is on its way, and for clocks that differ.
 	catchingUp = 5 * time.Second
 	deadFix    = "replace the node, or see systemctl status nodeinit there; nodeinit release and hold still work from here"
@@ -42,24 +42,25 @@ type Node struct {
 	Waiting    []api.Wait `json:"waiting"`
 	Version    string     `json:"version"`
 	ConfigHash string     `json:"configHash"`
-	// State is what the Node itself shows, whatever nodeinit has last said of it, and Heartbeat when that was.
+	// State is what the Node itself shows, whatever nodeinit has last reported. Heartbeat is the time of that report.
 	State     State     `json:"state"`
 	Heartbeat time.Time `json:"reported,omitzero"`
 	// Notes are what an operator should know besides the waits.
 	Notes []string `json:"notes"`
 
 	Object *corev1.Node `json:"-"`
-	// Stuck says that it is held or degraded, or Silent: that nodeinit is dead there, or should have started and has not.
+	// Stuck says that the node is held, degraded or Silent. Silent says that nodeinit has stopped reporting there, or has never started.
 	Stuck, Silent bool `json:"-"`
 	// NoGrant says that nodeinit only observes there, since the cluster lacks its grant. That counts as Stuck too.
 	NoGrant bool `json:"-"`
-	// TaintKeys are surely nodeinit's. Tainted says that the Node has one of them, or the one that it names itself.
+	// TaintKeys are the keys that are known to be nodeinit's. Tainted says that the Node has
+	// one of them, or the key that its own annotation names.
 	TaintKeys []string `json:"-"`
 	Tainted   bool     `json:"-"`
 	// Reduced says that maxPods is reduced, or may be.
 	Reduced   bool `json:"-"`
 	Observing bool `json:"-"`
-	// WithoutConfig says that it lacks the config that it should have, which counts as Stuck too.
+	// WithoutConfig says that the node lacks the config that it should have, which counts as Stuck too.
 	WithoutConfig bool `json:"-"`
 	// Reloaded is the last request of nodeinit reload that it has carried out.
 	Reloaded   string      `json:"-"`
@@ -101,7 +102,8 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 		ConfigProblem: text(summary.ConfigProblem), Boot: readBoot(object),
 		TaintKeys: []string{api.DefaultTaintKey, api.ControllerTaintKey, api.StatusTaintKey, taintKey},
 	}
-	// A node's word is enough only for a key that no one else would have. It could otherwise have an operator remove any taint from it.
+	// The key in a node's annotation is trusted only if it contains nodeinit's name. A compromised node
+	// could otherwise get an operator to remove any taint from it.
 	if strings.Contains(summary.TaintKey, api.Name) {
 		n.TaintKeys = append(n.TaintKeys, summary.TaintKey)
 	}
@@ -139,7 +141,7 @@ func read(object *corev1.Node, taintKey string, now time.Time) Node {
 func (n *Node) noteSilence(condition corev1.NodeCondition, hadStartupTaint bool, now time.Time) {
 	wait, ready := api.Wait{Name: api.Name}, conditionOf(n.Object, corev1.NodeReady)
 	switch {
-	case condition.Type == "" && n.Tainted && now.Sub(n.Since) > firstWord:
+	case condition.Type == "" && n.Tainted && now.Sub(n.Since) > firstReportWithin:
 		wait.Since, wait.Reason, wait.Fix = n.Since, "has never started", "its download may have failed; see the machine's console log"
 	case condition.Type == "":
 		return
@@ -186,10 +188,10 @@ func (n Node) waitsFor(id waits.ID) bool {
 	return slices.ContainsFunc(n.Waiting, func(w api.Wait) bool { return waits.Parse(w.Name) == id })
 }
 
-// Held also goes by the phase, for a taint whose key is not known here.
+// Held reports whether nodeinit keeps workloads off the node. It also goes by the phase, since the taint's key may not be known here.
 func (n Node) Held() bool { return n.Tainted || n.Phase != "" && !n.Phase.Working() && !n.Observing }
 
-// Released goes by the Node too.
+// Released reports whether the node is in the phase Released, and the Node itself agrees.
 func (n Node) Released() bool {
 	return n.Phase == api.Released && n.State != Tainted && n.State != Unreachable
 }

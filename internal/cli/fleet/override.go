@@ -18,7 +18,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// A nodeinit that has not written for so long after an override is taken for dead. It watches its Node, but lists DaemonSets only each minute.
+// nodeinit counts as dead if it has not written for this long after an override. It
+// watches its Node, but lists DaemonSets only each minute.
 const nodeAnswers, fleetAnswers = 15 * time.Second, 75 * time.Second
 
 // A Change is what release or hold asks for.
@@ -135,7 +136,7 @@ func (c Cluster) await(ctx context.Context, nodes []Node, results []*Result, tim
 	for pause := 250 * time.Millisecond; len(open) > 0 && background.Sleep(ctx, pause); {
 		asked := time.Now()
 		found, err := c.existing(ctx, slices.Collect(maps.Keys(open)))
-		// The API server may be in trouble already, and gets four times as long to itself.
+		// The API server may be in trouble already, so the pause is at least four times as long as the last request took.
 		pause = max(min(2*pause, time.Second), 4*time.Since(asked))
 		for name, i := range open {
 			switch {
@@ -166,7 +167,7 @@ func (c Cluster) await(ctx context.Context, nodes []Node, results []*Result, tim
 // follow returns nil while there is more to wait for. overdue says that a running nodeinit would have answered by now.
 func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue bool) *Result {
 	say := func(done bool, message string) *Result { return &Result{n.Name, done, message} }
-	// It writes the condition for each change of phase, and for each wait that comes or goes.
+	// A running nodeinit writes the condition for each change of phase, and for each wait that begins or ends.
 	dead := n.Silent || overdue && n.Heartbeat.Equal(was.Heartbeat) && n.WaitNames() == was.WaitNames() && n.Phase == was.Phase
 	switch change.Override {
 	case api.OverrideHold:

@@ -86,12 +86,12 @@ func Table(nodes []Node, wide bool, now time.Time) string {
 	return table("", rows)
 }
 
-// Stuck keeps the nodes that are.
+// Stuck returns the nodes that are stuck.
 func Stuck(nodes []Node) []Node {
 	return slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !n.Stuck })
 }
 
-// ByCause lists the nodes under each thing that they wait for, the most common first. Of a silent node, only that is known.
+// ByCause lists the nodes under each thing that they wait for, the most common first. A silent node is listed only under nodeinit.
 func ByCause(nodes []Node, wide bool, now time.Time) string {
 	type entry struct {
 		Node

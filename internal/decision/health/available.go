@@ -16,11 +16,13 @@ import (
 const (
 	// firstRun is how long a container with no probe must have been up. Kubelet calls it ready from its start, even if it is about to exit.
 	firstRun = 3 * time.Second
-	// longestProof bounds what is asked of a container that has crashed after a long run. It is within the default optional deadline.
+	// longestProof bounds how long a container must stay up after a crash, however long its last
+	// run was. It is shorter than the default deadline.optional.
 	longestProof = 2 * time.Minute
 )
 
-// available judges a pod that is Ready. One that has yet to stay up for long enough is unknown, and so neither taints a node nor frees it.
+// available judges a pod that is Ready. A pod that has not yet stayed up for long enough is
+// unknown, so it neither taints a node nor releases it.
 func (e *evaluation) available(pod *corev1.Pod) Verdict {
 	containers := pods.LastingContainers(pod)
 	// After a reboot, the API server still shows dead pods as Ready.
@@ -56,7 +58,7 @@ func (e *evaluation) startOf(c corev1.ContainerStatus) observed.Instant {
 	return e.seen.Running[pods.ContainerID(c)]
 }
 
-// minReady is known only while the DaemonSets are listed, which is until the release.
+// minReady returns the minReadySeconds of the pod's DaemonSet. It is 0 after the release, when the DaemonSets are no longer listed.
 func (e *evaluation) minReady(pod *corev1.Pod) time.Duration {
 	key := pods.DaemonSet(pod)
 	if i := slices.IndexFunc(e.in.DaemonSets, func(ds *appsv1.DaemonSet) bool { return scheduling.Key(ds) == key }); i >= 0 {

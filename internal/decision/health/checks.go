@@ -14,18 +14,19 @@ import (
 
 // Check is a check's state, with its thresholds applied. Its JSON is a stored format.
 type Check struct {
-	// Target is the check's. Attempts under its name at another say nothing of it.
+	// Target is a hash of what the check tests. When the config changes that, the attempts so far no longer count.
 	Target string                 `json:"target,omitempty"`
 	Status corev1.ConditionStatus `json:"status,omitempty"`
 	Reason waits.Reason           `json:"reason,omitzero"`
-	// Failing lasts from failureThreshold to the next pass: not knowing neither taints a node nor frees it.
+	// Failing is set at failureThreshold, and only a pass clears it. An unknown result neither taints a node nor removes the taint.
 	Failing bool `json:"failing,omitempty"`
-	// Attempts and NextAttempt are for a check of the cluster, which nothing runs.
+	// Attempts and NextAttempt are for a check of cluster objects, which the decision evaluates itself.
 	Attempts    observed.Attempts `json:"attempts,omitzero"`
 	NextAttempt observed.Instant  `json:"nextAttempt,omitempty"`
 }
 
-// A CheckVerdict goes by the latest attempt, and passes only at successThreshold. What was saved before a crash proves nothing now.
+// A CheckVerdict follows the latest attempt, and passes only after successThreshold
+// passes in a row. Passes from before a crash do not count.
 type CheckVerdict struct {
 	Verdict
 	Config config.Check
@@ -36,7 +37,7 @@ type CheckVerdict struct {
 	Pods []*corev1.Pod
 }
 
-// Paused reports whether the check is not to be run now. It later counts towards its thresholds from nothing.
+// Paused reports whether the check is suspended while kubelet is stopped or starting. Its thresholds count from zero when it resumes.
 func (v CheckVerdict) Paused() bool { return v.Code == waits.CheckPaused }
 
 func (e *evaluation) checks() (verdicts []CheckVerdict) {
@@ -94,7 +95,7 @@ func (e *evaluation) applyThresholds(c config.Check, is Check, result observed.C
 		threshold = c.FailureThreshold
 	}
 	switch last := result.Last(); {
-	// A check of the cluster has changed since its last attempt, and the next will tell.
+	// A check of cluster objects has changed since its last counted attempt. The status stays until the next attempt.
 	case last != latest.Outcome && is.Status != "":
 	case last == observed.Pass && result.Passes >= c.SuccessThreshold:
 		is.Status, is.Reason, is.Failing = corev1.ConditionTrue, waits.Reason{}, false

@@ -22,7 +22,8 @@ func CheckOnce(c config.Check, seen *observed.State, now observed.Instant) Verdi
 	return v
 }
 
-// clusterCheck is judged in every decision, but counts an attempt only once in its interval. So a threshold takes as long as for any other check.
+// clusterCheck evaluates a check of cluster objects. It runs in every decision, but counts one attempt per
+// interval, so a threshold takes as long to reach as for any other check.
 func (e *evaluation) clusterCheck(c config.Check, state *Check) (Verdict, observed.CheckResult) {
 	v, offline := e.attempt(c)
 	interval := c.Interval
@@ -53,7 +54,7 @@ func (e *evaluation) clusterCheck(c config.Check, state *Check) (Verdict, observ
 	return v, observed.CheckResult{Attempts: state.Attempts, Began: e.clock.Now, Ended: e.clock.Now, Offline: offline}
 }
 
-// attempt also reports whether an unknown outcome is the control plane's doing, and so may be the whole fleet's.
+// attempt evaluates a check once. offline says that an unknown outcome is caused by the control plane, and so may affect the whole fleet.
 func (e *evaluation) attempt(c config.Check) (v Verdict, offline bool) {
 	if c.DaemonSet != nil {
 		return e.daemonSetCheck(c.DaemonSet.Name)
@@ -67,7 +68,7 @@ func (e *evaluation) attempt(c config.Check) (v Verdict, offline bool) {
 	return conditionCheck(*c.NodeCondition, e.seen.NodeCondition(corev1.NodeConditionType(c.NodeCondition.Type))), false
 }
 
-// aboutTheNode makes a reason stand on its own, outside the wait for the Node.
+// aboutTheNode turns the reason that the Node is not ready into one that makes sense as a check's reason.
 func aboutTheNode(r waits.Reason) waits.Reason {
 	if r.Code != waits.Reported {
 		r.Code = waits.NotReported

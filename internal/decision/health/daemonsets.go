@@ -28,11 +28,11 @@ type DaemonSetVerdict struct {
 	ProbeDue []*corev1.Pod
 	// Flapping says that it passes only because a readiness flap after kubelet's restart is overlooked.
 	Flapping bool
-	// Elsewhere is for a required DaemonSet that exists, and neither targets the node nor has a pod on it.
+	// Elsewhere says that a required DaemonSet exists, but neither targets the node nor has a pod on it.
 	Elsewhere bool
 }
 
-// daemonSets judges each that is required or discovered.
+// daemonSets judges each DaemonSet that is required or discovered. sources says whether the lists of DaemonSets and pods are current.
 func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdict) {
 	rules, seen := e.cfg.DaemonSets, e.seen
 	if !rules.Discover && len(rules.Require) == 0 || !seen.NodeSource.Current || seen.Node == nil {
@@ -53,7 +53,8 @@ func (e *evaluation) daemonSets() (sources []Verdict, verdicts []DaemonSetVerdic
 	for _, ds := range e.in.DaemonSets {
 		add(scheduling.Key(ds), ds)
 	}
-	// A pod is proof that its DaemonSet targets the node, though that may be newer than the list, or older than a taint.
+	// A pod proves that its DaemonSet targets the node, even if the DaemonSet is newer than
+	// the list, or does not tolerate a taint that came later.
 	for _, key := range slices.Sorted(maps.Keys(e.groups)) {
 		add(key, nil)
 	}
@@ -89,7 +90,7 @@ func (e *evaluation) daemonSet(key string, object *appsv1.DaemonSet) DaemonSetVe
 	return v
 }
 
-// ready goes by kubelet's verdict. Only with readiness: probe does nodeinit's own count too.
+// ready follows kubelet's verdict. With readiness: probe, a pod that passes nodeinit's own probes counts too.
 func (e *evaluation) ready(pod *corev1.Pod) bool { return pods.Ready(pod) || e.overrulesKubelet(pod) }
 
 func (e *evaluation) overrulesKubelet(pod *corev1.Pod) bool {
@@ -112,7 +113,7 @@ func (e *evaluation) probeDue(pod *corev1.Pod) bool {
 
 // anyPod passes if one of a DaemonSet's pods does; there are two during a surge.
 func (e *evaluation) anyPod(group []*corev1.Pod) (best Verdict) {
-	// A cache has no order, and the reason should keep to one pod.
+	// The pods are sorted so that the reason names the same pod in each decision.
 	for i, pod := range slices.SortedFunc(slices.Values(group), func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) }) {
 		if v := e.pod(pod); i == 0 || v.Passes() || v.Outcome == observed.Unknown && best.Outcome == observed.Fail {
 			best = v

@@ -8,8 +8,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// devices judges what the node has offered before its release. Any restart of kubelet withdraws it: the extended resources
-// until their device plugins register again, and the ResourceSlices until their drivers publish them again.
+// devices judges the devices that the Node has advertised before its release. A restart of kubelet withdraws them: extended resources
+// until their device plugins register again, and ResourceSlices until their drivers publish them again.
 func (e *evaluation) devices() (verdicts []Verdict, names []string) {
 	if e.in.Released {
 		e.state.Resources, e.state.Drivers = nil, nil

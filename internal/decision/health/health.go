@@ -21,7 +21,7 @@ type Input struct {
 	// DaemonSets are those that target the node.
 	DaemonSets []*appsv1.DaemonSet
 	Checks     []config.Check
-	// Released makes checks go by their interval and failureThreshold.
+	// Released says that the node has been released. Checks then follow their interval and failureThreshold.
 	Released bool
 	// UsedBefore says that the machine has been released in some boot.
 	UsedBefore bool
@@ -35,13 +35,13 @@ type Input struct {
 type State struct {
 	// Checks has each check that is for this node, by name.
 	Checks map[string]Check `json:"checks,omitempty"`
-	// KubeletStarts are its latest starts, oldest first.
+	// KubeletStarts are kubelet's latest starts, oldest first.
 	KubeletStarts []observed.Instant `json:"kubeletStarts,omitempty"`
 	// CapacitySince is when the Node first showed the running kubelet's maxPods.
 	CapacitySince observed.Instant `json:"capacitySince,omitempty"`
-	// ReadyContainers are those of the pods that were Ready before a planned restart.
+	// ReadyContainers has the IDs of the containers whose pods were Ready before nodeinit restarted kubelet.
 	ReadyContainers []string `json:"readyContainers,omitempty"`
-	// Flaps has the moment at which each such pod was first seen not Ready afterwards, by UID.
+	// Flaps has, by pod UID, when each of those pods was first seen not Ready after the restart.
 	Flaps map[string]observed.Instant `json:"flaps,omitempty"`
 	// Resources are the extended resources, and Drivers the DRA drivers, that the Node has had.
 	Resources []corev1.ResourceName `json:"resources,omitempty"`
@@ -64,7 +64,7 @@ type Verdict struct {
 	Outcome observed.Outcome
 }
 
-// Passes is short for the one outcome that lets a node go on.
+// Passes reports whether the outcome is a pass. An unknown outcome is not.
 func (v Verdict) Passes() bool { return v.Outcome == observed.Pass }
 
 func pass() Verdict                  { return Verdict{Outcome: observed.Pass} }
@@ -76,19 +76,19 @@ func (v Verdict) about(id waits.ID) Verdict {
 	return v
 }
 
-// Verdicts has one for each thing.
+// Verdicts has a verdict for each thing that the node depends on.
 type Verdicts struct {
 	Node Verdict
 	// ShowsMaxPods says that the Node's pod capacity is the running kubelet's, and CapacitySince since when.
 	ShowsMaxPods  bool
 	CapacitySince observed.Instant
-	// Sources are the lists that DaemonSets are judged by. Unless all pass, DaemonSets is empty.
+	// Sources are the verdicts on the lists of DaemonSets and pods. Unless both pass, DaemonSets is empty.
 	Sources    []Verdict
 	DaemonSets []DaemonSetVerdict
 	Checks     []CheckVerdict
-	// Images are the required ones.
+	// Images has a verdict for each required image.
 	Images []Verdict
-	// Devices are those that the node has had, and DeviceNames names them.
+	// Devices has a verdict for each device that the Node has advertised, and DeviceNames has their names.
 	Devices     []Verdict
 	DeviceNames []string
 }
@@ -115,7 +115,7 @@ type evaluation struct {
 	groups map[string][]*corev1.Pod
 }
 
-// with adds to a copy, since the map may be the caller's.
+// with returns a copy of the map with the key added, unless it is there already. The original belongs to the caller's state.
 func with[V any](m map[string]V, key string, value V) map[string]V {
 	added := map[string]V{key: value}
 	maps.Copy(added, m)

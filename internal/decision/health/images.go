@@ -5,7 +5,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// images judges each that is required of a node with these labels.
+// images judges each image that the config requires of a node with these labels.
 func (e *evaluation) images() (verdicts []Verdict) {
 	judged := map[string]bool{}
 	for _, entry := range e.cfg.Images.For(e.seen.Labels()) {

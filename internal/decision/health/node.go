@@ -15,7 +15,7 @@ func FromThisBoot(seen *observed.State) bool {
 	return seen.Node != nil && seen.Node.Status.NodeInfo.BootID == seen.BootID
 }
 
-// NodeReady goes by the last version that was seen, even if the API server is out of reach now.
+// NodeReady reports whether the last version of the Node that was seen is Ready in this boot, even if the API server is unreachable now.
 func NodeReady(seen *observed.State) bool {
 	return FromThisBoot(seen) && seen.NodeCondition(corev1.NodeReady).Status == corev1.ConditionTrue
 }
@@ -48,7 +48,7 @@ func (e *evaluation) showsMaxPods() bool {
 	switch shown := int(e.seen.Node.Status.Allocatable.Pods().Value()); {
 	case kubelet.ReducedMaxPods > 0:
 		return shown == kubelet.ReducedMaxPods
-	// Without the record of a first boot, a reduction may have been forgotten.
+	// The state that recorded a reduction may have been lost. A low capacity counts only once the running kubelet has reported it.
 	case e.in.ReducedMaxPods == 0 && shown < kubelet.Capacity && !kubelet.Record.Fresh && !e.in.UsedBefore:
 		return e.reportedSinceStart()
 	// Kubelet may count cores otherwise than nodeinit does, so anything above the reduced value will do.

@@ -15,15 +15,16 @@ const (
 	// Flap is how long a pod may be reported not Ready after kubelet's restart. A new kubelet
 	// takes each probe as failed until it has run it, which takes milliseconds.
 	Flap = 3 * time.Second
-	// FlapWindow is how long after the restart that can happen.
+	// FlapWindow is how long after kubelet's restart such a readiness flap can still begin.
 	FlapWindow = kubeletStart + longestSync
-	// kubeletStart is how long kubelet may take to get to its pods, and longestSync how long to look at one again.
+	// kubeletStart is how long a new kubelet may take to begin syncing pods, and longestSync is the longest time between two syncs of a pod.
 	kubeletStart, longestSync = 5 * time.Second, 90 * time.Second
 	// startsKept bounds the saved state when kubelet crashes in a loop.
 	startsKept = 16
 )
 
-// noteKubeletStart goes by the process, not by the hook's record, so that a restart shows even if nothing can be saved.
+// noteKubeletStart records the start time of kubelet's process. It does not use the
+// hook's record, so a restart shows even on a full disk.
 func (e *evaluation) noteKubeletStart() {
 	if !e.in.PlannedRestart {
 		e.state.ReadyContainers, e.state.Flaps = nil, nil
@@ -42,7 +43,7 @@ func (e *evaluation) noteKubeletStart() {
 	}
 }
 
-// noteReadyContainers is for as long as a restart to restore maxPods is still to come.
+// noteReadyContainers remembers which containers are Ready, for as long as the restart that restores maxPods is still to come.
 func (e *evaluation) noteReadyContainers() {
 	if e.seen.Kubelet.ReducedMaxPods == 0 {
 		return
@@ -71,8 +72,8 @@ func (e *evaluation) flapping(pod *corev1.Pod) bool {
 	return !e.clock.Elapsed(Flap, e.state.Flaps[string(pod.UID)])
 }
 
-// notProbedYet reports whether the pod's readiness may be an effect of kubelet's restart. A new kubelet's first status has every
-// running container ready, whatever its probe would say, and that stands until one kubelet has run for long enough to probe it.
+// notProbedYet reports whether the pod's readiness may be an effect of kubelet's restart. A new kubelet's first status marks every
+// running container ready, whatever its probe would say, and that status stands until kubelet has run for long enough to probe it.
 func (e *evaluation) notProbedYet(pod *corev1.Pod) bool {
 	var probeDue observed.Instant
 	var longest time.Duration

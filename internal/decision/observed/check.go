@@ -1,6 +1,6 @@
 package observed
 
-// An Outcome is that of one attempt at a check. Unknown says nothing about the thing checked.
+// An Outcome is the result of one attempt at a check. Unknown means that the attempt could not tell.
 type Outcome int
 
 // The outcomes.
@@ -10,14 +10,14 @@ const (
 	Fail
 )
 
-// Attempts counts a check's latest outcomes in a row. An unknown ends neither of the other runs.
+// Attempts counts a check's consecutive outcomes. An unknown outcome interrupts neither a run of passes nor a run of failures.
 type Attempts struct {
 	Passes   int `json:"passes,omitempty"`
 	Failures int `json:"failures,omitempty"`
 	Unknowns int `json:"unknowns,omitempty"`
 }
 
-// Add counts one more.
+// Add returns the counts after one more attempt.
 func (a Attempts) Add(outcome Outcome) Attempts {
 	switch outcome {
 	case Pass:
@@ -30,7 +30,7 @@ func (a Attempts) Add(outcome Outcome) Attempts {
 	}
 }
 
-// Last is the outcome of the latest.
+// Last returns the outcome of the latest attempt.
 func (a Attempts) Last() Outcome {
 	switch {
 	case a.Unknowns > 0 || a == Attempts{}:
@@ -41,7 +41,7 @@ func (a Attempts) Last() Outcome {
 	return Fail
 }
 
-// UpTo stops counting at a check's thresholds, past which one more of the same changes nothing.
+// UpTo limits the counts to a check's thresholds. Past a threshold, another outcome of the same kind must not change the saved state.
 func (a Attempts) UpTo(successes, failures int) Attempts {
 	return Attempts{min(a.Passes, successes), min(a.Failures, failures), min(a.Unknowns, failures)}
 }

@@ -32,12 +32,12 @@ func (c *Clock) Reached(at Instant) bool {
 	return c.Now >= at
 }
 
-// Elapsed reports whether d has passed since a moment. It never has if that is 0.
+// Elapsed reports whether d has passed since a moment. It is false if since is 0, which means never.
 func (c *Clock) Elapsed(d time.Duration, since Instant) bool {
 	return since != 0 && c.Reached(since.Add(d))
 }
 
-// Share picks a part of whole that follows from seed alone, and is spread evenly over seeds however alike they are.
+// Share returns a duration between 0 and whole that depends only on seed. The results are spread evenly, even for seeds that are alike.
 func Share(whole time.Duration, seed string) time.Duration {
 	sum := sha256.Sum256([]byte(seed))
 	return time.Duration(float64(whole) * float64(binary.BigEndian.Uint32(sum[:])) / math.MaxUint32)

@@ -21,7 +21,7 @@ type Facts struct {
 	DevicePlugin bool
 	// SurvivingNode says that the Node, or pods that are bound to it, are older than the machine.
 	SurvivingNode bool
-	// NoAnswer says that the API server has not ruled that out in time.
+	// NoAnswer says that the API server has not shown in time that the Node is new.
 	NoAnswer bool
 	// NoGrant says that the cluster lacks what it takes to remove the taint.
 	NoGrant bool

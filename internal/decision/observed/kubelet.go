@@ -13,11 +13,11 @@ type Kubelet struct {
 	Running bool
 	// Started is when the running process began.
 	Started Instant
-	// Down says why it is not running.
+	// Down says why kubelet is not running.
 	Down api.Problem
-	// Startable says that its unit and the files that it needs exist.
+	// Startable says that kubelet's unit, and the files that kubelet needs, exist.
 	Startable bool
-	// Loaded says that systemd has its unit, and NoHook why that lacks the hook, if it does.
+	// Loaded says that systemd has loaded kubelet's unit. NoHook says why that unit lacks nodeinit's hook, if it does.
 	Loaded bool
 	NoHook string
 	// Bootstrapper names the program that starts kubelet on this kind of machine, if any.
@@ -26,7 +26,7 @@ type Kubelet struct {
 	Provisioner string
 	// Containerd is looked at only while kubelet is not running.
 	Containerd Containerd
-	// Enabled says that systemd starts it at each boot.
+	// Enabled says that systemd starts kubelet at each boot.
 	Enabled bool
 	// InstalledAt is when nodeinit's hook was installed.
 	InstalledAt time.Time
@@ -43,14 +43,15 @@ type Kubelet struct {
 
 // Containerd is what the host shows of a containerd that has yet to be started.
 type Containerd struct {
-	// Idle says that it has not run in this boot, and that no one has asked for that.
+	// Idle says that containerd has not run in this boot, and that systemd has no job to start it.
 	Idle bool
-	// Final says that its config and its disk are known to be as they will be for kubelet. NotFinal says why not, if that will last until it is started.
+	// Final says that containerd's config and disk are known to be set up as kubelet will use them, so it is safe to start early.
+	// NotFinal says why they are not, if that will last until the bootstrapper starts containerd.
 	Final    bool
 	NotFinal string
 }
 
-// Configured is how kubelet is set up, nodeinit aside.
+// Configured is kubelet's own configuration, without what nodeinit's hook adds.
 type Configured struct {
 	NodeName   string
 	Labels     map[string]string
@@ -68,7 +69,7 @@ type HookRecord struct {
 	Fresh bool `json:"fresh,omitempty"`
 	// MaxPods is the highest reduced maxPods that kubelet has been given.
 	MaxPods int `json:"cap,omitempty"`
-	// NotReduced says why it was given none at its first start.
+	// NotReduced says why kubelet was given no reduced maxPods at its first start.
 	NotReduced string `json:"notReduced,omitempty"`
 	// NodeName is the name under which kubelet last started.
 	NodeName string `json:"nodeName,omitempty"`

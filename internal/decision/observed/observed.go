@@ -27,7 +27,7 @@ type State struct {
 	Kubelet       Kubelet
 	// Uninstalling is set during nodeinit uninstall, and Stopping once nodeinit has been told to end.
 	Uninstalling, Stopping bool
-	// GrantFound says that the cluster now has what the hook found it to lack.
+	// GrantFound says that the cluster now has the grant (the objects that let a node remove its taint), which the hook had found missing.
 	GrantFound bool
 	// Connected is when kubelet's credentials could first be used.
 	Connected Instant
@@ -38,9 +38,10 @@ type State struct {
 	// Pods are those bound to the node.
 	Pods      []*corev1.Pod
 	PodSource Source
-	// PodsOnDisk stands in for them while there is no Node: kubelet's directory has more than its static pods, or cannot be read.
+	// PodsOnDisk says that kubelet's directory has pods other than static ones, or cannot be
+	// read. It stands in for Pods while there is no Node.
 	PodsOnDisk bool
-	// DaemonSets are all of the cluster's. They are listed only until the release.
+	// DaemonSets are all those of the cluster. They are listed only until the release.
 	DaemonSets      []*appsv1.DaemonSet
 	DaemonSetSource Source
 	// DaemonSetsListed is when that list arrived.
@@ -53,7 +54,7 @@ type State struct {
 	// Running has the start of each container that the runtime is running, by its ID.
 	Running       map[string]Instant
 	RunningSource Source
-	// Serving has the containers of each pod that passes its probes, as nodeinit runs them.
+	// Serving has, by pod, the IDs of the containers of each pod that passes its probes when nodeinit runs them.
 	Serving map[types.UID][]string
 	Files   Files
 	// Images says of each pre-pulled image, by its normalized name, whether it is on the node, or else why not.
@@ -124,11 +125,11 @@ type Source struct {
 
 // ClusterConfig is how things stand with the ConfigMap that configFrom names.
 type ClusterConfig struct {
-	// InForce says that the node has had a good config from it.
+	// InForce says that the node has had a valid config from the ConfigMap.
 	InForce bool
-	// Changed is the new hash, in the one decision that follows a change of it.
+	// Changed is the config's new hash. It is set only for the one decision that follows the change.
 	Changed string
-	// Source is current if that is the latest.
+	// Source is current if the config in force is the ConfigMap's latest version.
 	Source
 }
 
@@ -141,7 +142,7 @@ type Files struct {
 // A Lease is where the node stands with one pool of the disruption limit. The zero value has not answered yet.
 type Lease struct {
 	Held bool
-	// Lasting says that it would outlast the node.
+	// Lasting says that the Lease would stay taken for an hour if the node were deleted.
 	Lasting bool
 	// Full says that other nodes hold all of the pool's Size.
 	Full bool

@@ -7,7 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// IsDevicePlugin goes by the directory's own name. A mount of one above it is no sign: every CSI driver has that.
+// IsDevicePlugin reports whether the pod mounts kubelet's device-plugins directory. A mount of a
+// parent directory does not count: every CSI driver has one.
 func IsDevicePlugin(spec *corev1.PodSpec) bool {
 	return slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
 		return v.HostPath != nil && slices.Contains(strings.Split(v.HostPath.Path, "/"), "device-plugins")

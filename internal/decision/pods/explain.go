@@ -14,7 +14,7 @@ func Explain(pod *corev1.Pod) (reason, fix string) {
 	return "pod " + pod.Name + " " + reason, cmp.Or(fix, Describe(pod))
 }
 
-// Describe is the advice to look at the pod.
+// Describe returns the advice to run kubectl describe on the pod.
 func Describe(pod *corev1.Pod) string {
 	return fmt.Sprintf("see kubectl -n %s describe pod %s", pod.Namespace, pod.Name)
 }

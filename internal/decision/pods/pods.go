@@ -15,8 +15,8 @@ import (
 // Ready reports whether kubelet says that the pod is Ready.
 func Ready(pod *corev1.Pod) bool { return has(pod, corev1.PodReady) }
 
-// MarkedUnready reports whether the pod is unready only by the control plane's doing. That marks each pod of a
-// Node that is not Ready, and leaves alone what kubelet said of the containers. Kubelet undoes it in its own time.
+// MarkedUnready reports whether the pod is unready only because the node lifecycle controller marked it so. That controller marks each
+// pod of a Node that is not Ready, but leaves the containers' statuses alone. Kubelet corrects the pod at a later sync.
 func MarkedUnready(pod *corev1.Pod) bool {
 	return !Ready(pod) && has(pod, corev1.ContainersReady) && GatesOpen(pod)
 }
@@ -32,8 +32,8 @@ func has(pod *corev1.Pod, condition corev1.PodConditionType) bool {
 	})
 }
 
-// ChangedAcross reports whether the pod's readiness changed after a moment, with a probed container that was running
-// before it. If so, it returns the longest period of such probes. A status has its times in whole seconds.
+// ChangedAcross reports whether the pod's readiness changed after a moment, while a container with a probe was running from before that
+// moment. If so, it returns the longest period of those probes. The times in a pod's status are whole seconds.
 func ChangedAcross(pod *corev1.Pod, moment time.Time) (period time.Duration, across bool) {
 	if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.LastTransitionTime.Time.Before(moment.Truncate(time.Second))
@@ -83,7 +83,7 @@ func ContainerID(status corev1.ContainerStatus) string {
 	return id
 }
 
-// ContainerIDs lists those of the LastingContainers, sorted.
+// ContainerIDs returns the sorted IDs of the LastingContainers.
 func ContainerIDs(pod *corev1.Pod) (ids []string) {
 	for _, status := range LastingContainers(pod) {
 		ids = append(ids, ContainerID(status))
@@ -117,7 +117,8 @@ func Active(pod *corev1.Pod) bool {
 	return pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
 }
 
-// ForToken picks the pod that a token can be bound to, or nil. It need not be running.
+// ForToken returns the node's pod of nodeinit's own DaemonSet, to which a service account
+// token can be bound, or nil. The pod need not be running.
 func ForToken(bound []*corev1.Pod) *corev1.Pod {
 	for _, pod := range bound {
 		if pod.Namespace == api.Namespace && pod.Spec.ServiceAccountName == api.Name && pod.DeletionTimestamp == nil {

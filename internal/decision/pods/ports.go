@@ -7,7 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// TakenHostPort returns one of the spec's that a bound pod has already, or a nil pod.
+// TakenHostPort returns a host port that the spec needs and that a bound pod already has,
+// with that pod. holder is nil if there is no clash.
 func TakenHostPort(spec *corev1.PodSpec, bound []*corev1.Pod) (port int32, holder *corev1.Pod) {
 	for _, wanted := range hostPorts(spec) {
 		clashes := func(other corev1.ContainerPort) bool {
@@ -25,7 +26,7 @@ func TakenHostPort(spec *corev1.PodSpec, bound []*corev1.Pod) (port int32, holde
 func hostPorts(spec *corev1.PodSpec) (ports []corev1.ContainerPort) {
 	for _, c := range spec.Containers {
 		for _, port := range c.Ports {
-			// The API server fills that in for a pod, but not for a template.
+			// The API server defaults hostPort like this for a pod, but not for a pod template.
 			if spec.HostNetwork {
 				port.HostPort = port.ContainerPort
 			}

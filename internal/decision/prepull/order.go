@@ -8,16 +8,16 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
-// A Priority says who waits for an image. A pull gets only what those of a higher one, which is a lower number, leave.
+// A Priority says who waits for an image. A lower number is more urgent, and a pull gets only the bandwidth that more urgent ones leave.
 type Priority int
 
 // The priorities.
 const (
 	// ForRelease is for what a held node waits for.
 	ForRelease Priority = iota
-	// ForPod is for what a pod on the node needs, as are kubelet's own pulls.
+	// ForPod is for an image that a pod on the node needs. Kubelet's own pulls have this priority too.
 	ForPod
-	// ForLater is for what may be needed.
+	// ForLater is for an image that may be needed later.
 	ForLater
 )
 
@@ -26,26 +26,27 @@ type Pull struct {
 	Ref      string
 	Reason   api.PullReason
 	Priority Priority
-	// First puts it ahead of the others of its priority, since their pods cannot start without its pod.
+	// First puts the image ahead of the others of its priority, since their pods cannot start before its pod has.
 	First bool
 }
 
-// NodeImages are a node's images, by who names them.
+// NodeImages are a node's images, by their source. To add a source, add a field here and a line to InOrder.
 type NodeImages struct {
 	Listed     []config.Image
 	StaticPods []string
-	// Awaited are those of the DaemonSets that the release waits for, the most urgent first.
+	// Awaited are the images of the DaemonSets that the release waits for, the most urgent first.
 	Awaited, OtherDaemonSets []string
-	// Network are those of Awaited that may be a network plugin's.
+	// Network are the images in Awaited that may belong to a network plugin.
 	Network []string
-	// Pending are those of pods that may come to the node, the most wanted first, and Starting those of pods that have just come.
+	// Pending are the images of unschedulable pods that may come to the node, the most wanted
+	// first. Starting are those of pods that have just been bound.
 	Pending, Starting []string
-	// InUse are those of the pods that are bound to the node. They raise the priority of the others, and add none.
+	// InUse are the images of the pods that are bound to the node. They add no pull, but raise the priority of one from another source.
 	InUse    []string
 	Released bool
 }
 
-// InOrder has each reference once, the most urgent first.
+// InOrder returns each image once, the most urgent first.
 func (n NodeImages) InOrder() (pulls []Pull) {
 	inUse, seen := map[string]bool{}, map[string]bool{}
 	for _, ref := range n.InUse {
@@ -76,7 +77,7 @@ func (n NodeImages) InOrder() (pulls []Pull) {
 	return pulls
 }
 
-// Awaits reports whether the config has the release wait for a DaemonSet that gets a pod on the node.
+// Awaits reports whether the config makes the release wait for this DaemonSet, if it gets a pod on the node.
 func Awaits(cfg config.Config, key string) bool {
 	rules := cfg.DaemonSets
 	return rules.Requires(key) || rules.Discover && !rules.Ignores(key) ||

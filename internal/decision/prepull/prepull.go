@@ -17,7 +17,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
-// settling is how long after the release an image is still pre-pulled, and kept for a pod that has yet to come.
+// settling is how long after the release an image is still pre-pulled, and pinned for a pod that has yet to come.
 const settling = 10 * time.Minute
 
 // List is what a node should pre-pull.
@@ -27,7 +27,7 @@ type List struct {
 	// Images has the most urgent first.
 	Images []Image
 	Pins   Pins
-	// StartContainerd asks for that, ahead of whoever would.
+	// StartContainerd asks for containerd to be started now, before the bootstrapper would start it.
 	StartContainerd bool
 	// Held says that the node is not released, so an image that has been given up is still worth another try.
 	Held bool
@@ -45,16 +45,16 @@ type Image struct {
 	Secrets []string
 	// LayerSecrets may be used only to download the layers. Kubelet's own pull then makes the image, and records whose it is.
 	LayerSecrets []string
-	// After names a check that it waits for.
+	// After names a check that must pass before this image is pulled.
 	After string
 }
 
 // Pins says which of the pre-pulled images are to be kept from kubelet's garbage collection.
 type Pins struct {
 	Keep bool
-	// Used are those that no longer need it, since their pods have run.
+	// Used are the images that need no pin any more, since their pods have run.
 	Used []string
-	// Always are kept in any case.
+	// Always are the images that stay pinned in any case.
 	Always []string
 }
 
@@ -62,7 +62,7 @@ type Pins struct {
 type Saved struct {
 	// Images are those of the node's DaemonSets. They outlast a reboot, so that the next boot can pull them before it has credentials.
 	Images []string `json:"images,omitempty"`
-	// Listed says that they are this boot's.
+	// Listed says that Images come from a list in this boot, and not from the last boot.
 	Listed bool `json:"listed,omitempty"`
 	// ListedAt has the moment at which each of images.pull was first seen, if there is a startJitter.
 	ListedAt   map[string]observed.Instant `json:"listedAt,omitempty"`
@@ -77,7 +77,7 @@ type Input struct {
 	FromCluster, FromFiles []*appsv1.DaemonSet
 	// Node has no object until that has been read.
 	Node scheduling.NewNode
-	// HoldingTaint keeps off those that do not tolerate it, until the release.
+	// HoldingTaint keeps off the DaemonSets that do not tolerate it, until the release.
 	HoldingTaint corev1.Taint
 	Checks       []health.CheckVerdict
 	// Began is when nodeinit first ran in this boot, and HeldSince when kubelet did.
@@ -120,7 +120,7 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 		secrets = pullSecrets(services)
 	}
 	layerSecrets := pullSecrets(starting)
-	// A required image counts only once it is whole.
+	// A required image must be pulled in full, not only as layers.
 	for _, entry := range images.Listed {
 		if entry.Required {
 			delete(layerSecrets, pods.CanonicalImage(entry.Image))
@@ -140,7 +140,8 @@ func Step(cfg config.Config, seen *observed.State, in Input, saved Saved, clock 
 	return list, saved
 }
 
-// awaitedChecks are those with beforePull that neither pass nor are known not to be for this node. mirrors are the daemonSet checks among them.
+// awaitedChecks returns the checks with beforePull that do not pass, unless they are known not to select this node.
+// mirrors are the daemonSet checks among them, such as one for a registry mirror.
 func awaitedChecks(cfg config.Config, seen *observed.State, checks []health.CheckVerdict) (others, mirrors []config.Check) {
 	labelsKnown := seen.Node != nil || seen.Kubelet.Startable
 	for _, c := range cfg.Checks {
@@ -167,7 +168,8 @@ func awaitMirrors(images []Image, mirrors []config.Check, seen *observed.State, 
 	}
 }
 
-// configured puts off an image that a reload adds, which a whole fleet would otherwise pull at once.
+// configured returns the images of the config that are due. It delays an image that a
+// reload adds, or a whole fleet would pull it at once.
 func (s *Saved) configured(all []config.Image, jitter time.Duration, clock *observed.Clock) (due []config.Image) {
 	before := s.ListedAt
 	if s.ListedAt = nil; jitter == 0 {
@@ -183,7 +185,8 @@ func (s *Saved) configured(all []config.Image, jitter time.Duration, clock *obse
 	return due
 }
 
-// ofDaemonSets goes by the cluster, or until that is known by the files, and then by the last boot.
+// ofDaemonSets returns the DaemonSets' images from the cluster's list. Until that has arrived,
+// they come from the manifest files, and then from the last boot.
 func (s *Saved) ofDaemonSets(cfg config.Config, seen *observed.State, in Input) (awaited, others []string) {
 	isAwaited := func(ds *appsv1.DaemonSet) bool {
 		return Awaits(cfg, scheduling.Key(ds)) && scheduling.Tolerates(ds, in.HoldingTaint)
@@ -231,7 +234,8 @@ func imagesOf(all []*corev1.Pod) (refs []string) {
 	return unique(refs)
 }
 
-// pullSecrets comes from pods, not templates: a node may read a Secret only once a pod on it names that.
+// pullSecrets returns the pull secrets by image. It reads pods and not templates, since a node
+// may read a Secret only once a pod on it names that Secret.
 func pullSecrets(bound []*corev1.Pod) map[string][]string {
 	secrets := map[string][]string{}
 	for _, pod := range bound {

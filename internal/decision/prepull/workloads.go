@@ -23,7 +23,8 @@ const (
 	scheduledWithin = 15 * time.Second
 )
 
-// startingPods are those of the first wave whose images kubelet has yet to pull. One that is slow to start keeps its layers past the wave's end.
+// startingPods returns the pending pods that were bound before firstWave ended, whose images kubelet may still be
+// pulling. A pod that is slow to start stays in the result, so that its layers are kept.
 func (s *Saved) startingPods(cfg config.Config, seen *observed.State, clock *observed.Clock) []*corev1.Pod {
 	if cfg.Images.Engine == config.CRIEngine {
 		return nil
@@ -44,13 +45,14 @@ func (s *Saved) guess(cfg config.Config, seen *observed.State, in Input, clock *
 	if len(seen.Pending) == 0 || cfg.Images.PendingPods == config.NoPendingPods || in.Node.Node == nil || clock.Elapsed(scheduledWithin, s.ReleasedAt) {
 		return nil
 	}
-	// The pods that have come since the list are among those in it.
+	// The workloads that were bound since the list are also in the list, so they must not be counted twice.
 	node := in.Node
 	node.Bound = slices.DeleteFunc(slices.Clone(seen.Pods), func(pod *corev1.Pod) bool { return !pods.Active(pod) || in.Released && pods.Workload(pod) })
 	return node.Guess(seen.Pending, cfg.Images.PendingLimit.Images)
 }
 
-// listsPending goes by the manifests' annotation, so that no node asks for what it would be refused.
+// listsPending reports whether to list pending pods. It goes by an annotation of the
+// manifests, so that no node asks for what it would be refused.
 func listsPending(cfg config.Config, seen *observed.State, in Input) bool {
 	return !in.Released && cfg.Images.PendingPods == config.AutoPendingPods && cfg.Taint.LiftedBy == config.ByToken &&
 		slices.ContainsFunc(seen.DaemonSets, func(ds *appsv1.DaemonSet) bool {

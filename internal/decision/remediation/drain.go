@@ -19,7 +19,7 @@ import (
 type Drain struct {
 	Since observed.Instant `json:"since,omitempty"`
 	End   DrainEnd         `json:"end,omitempty"`
-	// Tolerant are the pods that tolerate the status taint and were there when it began.
+	// Tolerant are the pods that tolerate the status taint, and were on the node when the drain began.
 	Tolerant []types.UID `json:"tolerant,omitempty"`
 	// Retries counts the earlier drains that have timed out, and TimedOutAt is when this one did.
 	Retries    int              `json:"retries,omitempty"`
@@ -38,8 +38,8 @@ const (
 	TimedOut DrainEnd = "TimedOut"
 )
 
-// drain evicts a tainted node's workloads, until that has once succeeded for this failure. Without confirmed,
-// which says that the last attempt at the check failed too, it pauses.
+// drain evicts a tainted node's workloads, until one drain has finished for this failure. confirmed says that the
+// latest attempt at the check has failed too. While it has not, no pod is evicted.
 func (r *response) drain(confirmed bool) {
 	seen := r.seen
 	r.retryDrain()
@@ -83,7 +83,8 @@ func (r *response) retryDrain() {
 	}
 }
 
-// toEvict takes, of the pods that tolerate the taint, only those that the drain began with: they may be replaced on this very node.
+// toEvict returns the workloads that must go. Of those that tolerate the taint, it takes only the ones that the
+// drain began with, since their replacements may be scheduled on this node again.
 func (r *response) toEvict() []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(r.seen.Pods), func(pod *corev1.Pod) bool {
 		newcomer := r.Drain.Since != 0 && scheduling.PodTolerates(&pod.Spec, scheduling.StatusTaint()) && !slices.Contains(r.Drain.Tolerant, pod.UID)

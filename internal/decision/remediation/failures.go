@@ -11,11 +11,11 @@ import (
 
 // History is what a check has done on this machine. Its JSON is a stored format.
 type History struct {
-	// Target is the check's. A pass under its name at another says nothing of it.
+	// Target is a hash of what the check tests. When the config changes that, an earlier pass no longer counts.
 	Target string `json:"target,omitempty"`
-	// Excused says that the node was released in spite of the check, which so counts only after it has passed.
+	// Excused says that the node was released although the check did not pass. Its failures count only after it has passed once.
 	Excused bool `json:"excused,omitempty"`
-	// HasPassed is needed for a drain. A check that never has may just be mistyped.
+	// HasPassed must be set before the check can drain the node. A check that has never passed may only have a typo.
 	HasPassed bool `json:"hasPassed,omitempty"`
 	// Intolerant says that the last pod of the check's DaemonSet did not tolerate the status taint.
 	Intolerant bool `json:"intolerant,omitempty"`
@@ -34,7 +34,7 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 	r.Checks, r.DaemonSets, r.Failing = map[string]History{}, nil, nil
 	add := func(v health.CheckVerdict, history History, forDaemonSet bool) {
 		name, failing := v.Config.Name, v.State.Failing
-		// A new hold waits for the DaemonSet itself, if that still targets the node.
+		// A required DaemonSet counts as a failing check only on a released node. A new hold waits for the DaemonSet itself.
 		if forDaemonSet && in.Released && !v.Passes() {
 			r.DaemonSets, failing = append(r.DaemonSets, name), true
 		}
@@ -43,7 +43,8 @@ func (r *response) findFailures(checks []health.CheckVerdict, in Input) {
 			return
 		}
 		failure := Failure{v, history, cmp.Or(v.State.Reason, v.Reason)}
-		// After a reboot, every check fails for a moment. Only a taint from before then stays, since that had a Lease.
+		// After a reboot, every check fails for a moment. So only a NoSchedule taint from before the
+		// reboot stays, since the node had a Lease for that one.
 		r.result.TaintConfigured = r.result.TaintConfigured || !forDaemonSet && r.asksForTaint(failure) && (in.Released || r.hasNoScheduleTaint())
 		if in.Released {
 			r.Failing, r.result.Failures = append(r.Failing, name), append(r.result.Failures, failure)

@@ -18,14 +18,15 @@ import (
 
 // Input is what remediation needs to know of the node's release.
 type Input struct {
-	// Released is false while the node is held, when only the checks' history is kept.
+	// Released is false while the node is held. Remediation then only keeps the checks' history.
 	Released  bool
 	Observing bool
-	// ExcuseAll sets aside each check that does not pass now, and ExcuseFailing each that is failing, until it passes.
+	// ExcuseAll excuses each check that does not pass now, and ExcuseFailing each that has reached its failureThreshold. See History.Excused.
 	ExcuseAll, ExcuseFailing bool
-	// ExcuseOptional does so for an optional check with no history.
+	// ExcuseOptional excuses an optional check that has no history.
 	ExcuseOptional bool
-	// KeepTaint says that the node comes from a hold under the status taint. That stays until a Lease is refused, or pods would slip in meanwhile.
+	// KeepTaint says that the node comes from a hold under the status taint. The taint stays while the
+	// node asks for a Lease, or pods would be scheduled in the meantime.
 	KeepTaint bool
 	// NotReady are required DaemonSets that the node is released without. Each counts as a failing check until it is Ready.
 	NotReady []health.DaemonSetVerdict
@@ -51,12 +52,13 @@ type Result struct {
 	Failures []Failure
 	// Waits are for Leases and the drain.
 	Waits []waits.Wait
-	// TaintLease and DrainLease say which Leases the node should hold. LastingLease says that the first should outlast the node, which is to be drained.
+	// TaintLease and DrainLease say which Leases the node should hold. LastingLease says that the taint's Lease
+	// should outlast the node, since an autoscaler soon deletes a drained node.
 	TaintLease, DrainLease, LastingLease bool
 	StatusTaint                          bool
 	// TaintConfigured says that a check is failing whose whenFailing asks for the taint.
 	TaintConfigured bool
-	// ToEvict are the pods that the drain has yet to see go, and Evict those of them to ask for now.
+	// ToEvict are the pods that the drain still has to remove, and Evict are those of them to evict now.
 	ToEvict, Evict []*corev1.Pod
 }
 
@@ -75,7 +77,7 @@ func Step(cfg config.Config, seen *observed.State, checks []health.CheckVerdict,
 			drain, confirmed = true, confirmed || f.Outcome == observed.Fail
 		}
 	}
-	// With no config to go by, the check that tainted the node is not known to pass.
+	// While the config cannot be read, the check that tainted the node cannot run, so the taint stays.
 	if in.Released && seen.Config != (api.Problem{}) && r.Tainted && !in.ExcuseFailing {
 		r.wait(waits.Config.ID(), waits.From(seen.Config))
 		taint, r.result.TaintConfigured = true, r.result.TaintConfigured || r.hasNoScheduleTaint()
@@ -109,7 +111,8 @@ func (r *response) wait(id waits.ID, reason waits.Reason) {
 	r.result.Waits = append(r.result.Waits, waits.Wait{For: id, Reason: reason})
 }
 
-// asksForTaint leaves out a failure whose taint would keep away the very pod that could end it.
+// asksForTaint reports whether a failure should taint the node. It should not if the taint
+// would keep away the very pod that could end the failure.
 func (r *response) asksForTaint(f Failure) bool {
 	return f.Config.WhenFailing != config.Report && (!f.Intolerant || !r.seen.PodSource.Current || len(f.Pods) > 0)
 }
@@ -141,7 +144,7 @@ func (r *response) awaitLease(pool api.Pool, lease observed.Lease, ifFull waits.
 	r.wait(waits.Lease.Of(string(pool)), reason)
 }
 
-// ExtraChecks stand for the required DaemonSets that are not Ready, as long as the config still requires them.
+// ExtraChecks returns a check for each required DaemonSet that the node was released without, as long as the config still requires it.
 func (s State) ExtraChecks(cfg config.Config) (checks []config.Check) {
 	for _, key := range slices.DeleteFunc(slices.Clone(s.DaemonSets), func(key string) bool { return !cfg.DaemonSets.Requires(key) }) {
 		checks = append(checks, checkFor(key))

@@ -27,7 +27,7 @@ type Condition struct {
 	Message string
 }
 
-// IsOwn goes by the reason, so that it needs no memory of earlier configs or machines.
+// IsOwn reports whether nodeinit has written the condition. It goes by the reason, so it needs no memory of earlier configs or machines.
 func IsOwn(c corev1.NodeCondition) bool {
 	return c.Type == api.ReadyCondition || strings.HasPrefix(c.Reason, api.CheckReasonPrefix)
 }
@@ -65,7 +65,7 @@ var releaseReasons = map[api.ReleaseCause]string{
 	api.CauseGaveUp: api.ReasonReleasedAfterGivingUp, api.CauseDeadline: api.ReasonReleasedAtDeadline, api.CauseOverride: api.ReasonReleasedByOverride, api.CauseSomeoneElse: api.ReasonReleasedBySomeoneElse, api.CauseAdopted: api.ReasonAdopted,
 }
 
-// reason is the phase, unless there is more to tell of a release.
+// reason is the condition's reason: the phase, or for a release that went without something, a reason that says so.
 func (w *writer) reason() (reason string) {
 	if reason = string(w.Phase); w.Phase == api.Released {
 		reason = cmp.Or(releaseReasons[w.ReleaseCause], reason)

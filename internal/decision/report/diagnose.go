@@ -12,10 +12,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// relisted is how long a wait must last for the DaemonSets to have been listed again, and so to count this node.
+// relisted is how long a wait must last before a new list of DaemonSets has arrived, whose counts include this node.
 const relisted = 65 * time.Second
 
-// diagnose looks deeper into a DaemonSet that has been awaited for a while.
+// diagnose adds the likely cause to a wait for a DaemonSet, once that wait has lasted a while.
 func (w *writer) diagnose(wait waits.Wait, problem api.Problem) api.Problem {
 	since := w.was.WaitingSince[wait.For]
 	if wait.For.Kind != waits.DaemonSet || !w.clock.Elapsed(decision.Slow, since) {
@@ -57,7 +57,7 @@ func (w *writer) diagnosePod(ds health.DaemonSetVerdict, problem api.Problem) ap
 		problem = say("pod "+pod.Name+" is waiting for "+mounts[i].String()+", which does not exist", "create it")
 	}
 
-	// A node may not list Nodes or Deployments, so this is as much as it can tell of being the first.
+	// A node may not list Nodes or Deployments, so this is the only sign that it has of being the cluster's first node.
 	if ds.Object != nil && ds.Object.Status.NumberReady == 0 && !w.d.Startup.Observing && (i >= 0 || !pods.Creating(pod)) {
 		problem.Reason += "; it is Ready on no node, so this may be the cluster's first, and what it needs, such as a Deployment or a Secret that one creates, may be waiting for a released node"
 		problem.Fix += "; or let that Deployment tolerate " + w.d.Startup.HoldingTaint.Key +

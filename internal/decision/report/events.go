@@ -17,7 +17,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// mostEvents bounds one hold's events of each reason, which a fleet multiplies.
+// mostEvents bounds the events of each reason in one hold, since a fleet multiplies them.
 const mostEvents = 5
 
 // An Event is one to send about the Node. Its JSON is a stored format.
@@ -35,7 +35,7 @@ func warning(reason, format string, args ...any) Event {
 	return Event{corev1.EventTypeWarning, reason, fmt.Sprintf(format, args...)}
 }
 
-// events finds them all, in the order in which things happen to a node. docs/reference/node.md lists them.
+// events finds the events of this decision, in the order in which things happen to a node. docs/reference/node.md lists them.
 func (w *writer) events() {
 	prev, next := w.d.Prev, w.d.Next
 	if prev.Startup.Machine.NodeUID != next.Startup.Machine.NodeUID || prev.Released() && !next.Released() {
@@ -50,7 +50,7 @@ func (w *writer) events() {
 		w.Warnings = append(w.Warnings, message)
 		w.sendOnce(p.Reason, warning(api.EventClusterConfigIgnored, "%s.", message))
 	} else if w.seen.ClusterConfig.Current {
-		// A node reads the ConfigMap for months, and each new fault is worth its event.
+		// A node reads the ConfigMap for months, so each new fault in it gets an event.
 		w.Sent = slices.DeleteFunc(slices.Clone(w.Sent), func(id string) bool { return strings.HasPrefix(id, api.EventClusterConfigIgnored+" ") })
 	}
 	if hash := w.seen.ClusterConfig.Changed; hash != "" {
@@ -72,7 +72,8 @@ func (w *writer) events() {
 
 func (w *writer) send(e Event) { w.Events = append(w.Events, e) }
 
-// sendOnce is for what stays true over many decisions. Each reason has a limit of its own, so that many events of one hide none of another.
+// sendOnce sends an event for something that stays true over many decisions. Each reason has its own
+// limit, so that many events of one reason do not hide another.
 func (w *writer) sendOnce(subject string, e Event) {
 	sent := 0
 	for _, earlier := range w.Sent {

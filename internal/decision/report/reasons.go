@@ -21,7 +21,7 @@ import (
 // mostNamed bounds a list in a message, which every watcher of Nodes receives.
 const mostNamed = 40
 
-// explain has the words that follow the wait's name.
+// explain returns the words that follow the wait's name.
 func (w *writer) explain(wait waits.Wait) api.Problem {
 	if wait.For.Kind != waits.Check {
 		return w.words(wait.Reason)

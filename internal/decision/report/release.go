@@ -8,7 +8,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
-// causeOf goes by what the node is released without, if anything.
+// causeOf returns the cause of a release, which depends on what the node is released without.
 func causeOf(services *startup.Services) api.ReleaseCause {
 	switch waived := len(services.Waived) > 0; {
 	case waived && services.Waiver == startup.ByDeadline:
@@ -35,7 +35,8 @@ func (w *writer) whyHolding() string {
 	return "Keeping workloads off the node, with a taint, until its DaemonSets and checks are healthy."
 }
 
-// releaseEvents words the release as soon as the services pass: by the time that the taint is seen to be gone, they are no longer judged.
+// releaseEvents writes the release's message as soon as the services pass, and sends it when the
+// taint has gone. By then the services are no longer judged.
 func (w *writer) releaseEvents() {
 	prev, next := w.d.Prev.Startup, w.d.Next.Startup
 	if next.Cause == startup.HookFailed && prev.Cause != next.Cause {
@@ -72,7 +73,7 @@ func (w *writer) releaseEvents() {
 	w.send(w.Release)
 }
 
-// outcome is a Warning if the node goes without something.
+// outcome is the event for the release. It is a Warning if the node is released without something.
 func (w *writer) outcome() Event {
 	next, services, observing := w.d.Next.Startup, w.d.Startup.Services, w.d.Startup.Observing
 	took, incomplete := w.clock.Now.Sub(next.Hold.Since).Round(time.Second), len(services.GivenUp)+len(services.Skipped) > 0

@@ -67,7 +67,7 @@ func Changes(cfg config.Config, seen *observed.State, d *decision.Decision, was 
 	return &w.Report
 }
 
-// writer is the input of one Report, with that as far as it has got.
+// writer holds the input of one Report, and the Report while it is being written.
 type writer struct {
 	cfg   config.Config
 	seen  *observed.State

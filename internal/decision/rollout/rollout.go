@@ -15,7 +15,7 @@ import (
 // State has the moment at which the node first heard of each key=value. Its JSON is a stored format.
 type State map[string]observed.Instant
 
-// Result has the labels whose time has come, and the others.
+// Result has the labels that are due, and those that are not yet.
 type Result struct {
 	Due     map[string]string
 	Pending []Pending
@@ -27,7 +27,7 @@ type Pending struct {
 	At         observed.Instant
 }
 
-// Step gives a new node all the labels, and one that has been released each at a moment of its own.
+// Step makes all labels due at once on a new node. On a node that has been released, each label is due at a moment within its spread.
 func Step(labels []config.RolloutLabel, node *corev1.Node, usedBefore bool, prev State, clock *observed.Clock) (Result, State) {
 	result, next := Result{Due: map[string]string{}}, State{}
 	for _, label := range labels {

@@ -15,9 +15,9 @@ import (
 // A cordon window lets every DaemonSet's pod onto a held node, and no workload: the DaemonSet
 // controller ignores a PreferNoSchedule taint, and gives each pod a toleration for a cordon.
 
-// CordonTaint comes and goes with the annotation. cluster-autoscaler counts a cordoned Ready node as started, even under a startup
-// taint, but takes this key, with any effect, for a node on its way. The value tells it from Kubernetes' own: kubectl taint and
-// Cluster API write the whole list with no precondition, and so can put it back after the window.
+// CordonTaint is on the Node during a window, so that cluster-autoscaler still counts the node as starting. That autoscaler counts a
+// cordoned Ready node as started, even under a startup taint, but not one with this key, whatever the effect. The value tells the taint
+// from Kubernetes' own: kubectl taint and Cluster API write the whole list with no precondition, and so can put it back after the window.
 var CordonTaint = corev1.Taint{Key: corev1.TaintNodeNotReady, Value: api.FieldManager, Effect: corev1.TaintEffectPreferNoSchedule}
 
 // cordonRecord is on the Node, so that whichever nodeinit finds the window open can close it. Its JSON is a stored format.
@@ -29,7 +29,7 @@ type cordonRecord struct {
 // HasCordonRecord reports whether nodeinit has cordoned the node, and has yet to undo that.
 func HasCordonRecord(node *corev1.Node) bool { return SchedulingOf(node).CordonRecord != nil }
 
-// A Cordon is what to do about a Node's cordon. None of them changes one that has no record.
+// A Cordon is what to do about a Node's cordon. No choice removes a cordon that lacks nodeinit's annotation.
 type Cordon int
 
 // The choices.
@@ -49,7 +49,7 @@ type Scheduling struct {
 	CordonRecord *string
 }
 
-// SchedulingOf reads that part, if there is a Node.
+// SchedulingOf returns that part of a Node, or the zero value for nil.
 func SchedulingOf(node *corev1.Node) Scheduling {
 	if node == nil {
 		return Scheduling{}
@@ -61,7 +61,7 @@ func SchedulingOf(node *corev1.Node) Scheduling {
 	return s
 }
 
-// MergeScheduling is MergeTaints, with the cordon.
+// MergeScheduling does what MergeTaints does, and also sets or removes the cordon.
 func MergeScheduling(node *corev1.Node, ownKeys []string, own []corev1.Taint, cordon Cordon) (merged Scheduling, changed bool) {
 	merged = SchedulingOf(node)
 	merged.Taints, changed = MergeTaints(node, ownKeys, own)
@@ -122,7 +122,7 @@ func drainTaints(node *corev1.Node) (taints []string) {
 // otherCordoner returns a field manager other than nodeinit that has set the Node's cordon.
 func otherCordoner(node *corev1.Node) string {
 	for _, entry := range node.ManagedFields {
-		// The API server merges the oldest entries under the second name.
+		// The API server merges the oldest entries under the name ancient-changes, which may include nodeinit's own.
 		if entry.Manager != api.FieldManager && entry.Manager != "ancient-changes" && entry.FieldsV1 != nil &&
 			strings.Contains(entry.FieldsV1.GetRawString(), `"f:unschedulable"`) {
 			return entry.Manager

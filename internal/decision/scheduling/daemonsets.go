@@ -100,7 +100,7 @@ func Targeting(all []*appsv1.DaemonSet, node *corev1.Node, transient []string) [
 	return targeting
 }
 
-// MayBeNetworkPlugin goes by what each of them has.
+// MayBeNetworkPlugin tests for what all network plugins have in common.
 func MayBeNetworkPlugin(ds *appsv1.DaemonSet) bool {
 	spec := &ds.Spec.Template.Spec
 	return spec.HostNetwork && spec.PriorityClassName == "system-node-critical"

@@ -16,7 +16,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
-// No autoscaler says which pod a node is for. So a held node guesses, from the pods that no node has room for.
+// No autoscaler says which pod a node was added for. So a held node guesses, from the cluster's unschedulable pods.
 
 // PendingPods are unschedulable pods that need the same of a node. Nothing else of their specs is kept.
 type PendingPods struct {
@@ -52,14 +52,15 @@ func requests(pod *corev1.Pod) corev1.ResourceList {
 // A NewNode is a held node, as it will be at its release.
 type NewNode struct {
 	*corev1.Node
-	// MaxPods is kubelet's own, which the Node does not show yet.
+	// MaxPods is kubelet's configured value, which the Node does not show yet.
 	MaxPods    int
 	Transient  []string
 	Bound      []*corev1.Pod
 	DaemonSets []*appsv1.DaemonSet
 }
 
-// Guess returns at most so many images, those that the most pods want first. One pod for each of them would fit the node together.
+// Guess returns the images of pending pods that may be scheduled here, those that the most pods want first, and no
+// more than most. One pod for each of the images would fit on the node together.
 func (n NewNode) Guess(pending []PendingPods, most int) (images []string) {
 	room, wanted := n.room(), map[string]int{}
 	pending = slices.DeleteFunc(slices.Clone(pending), func(p PendingPods) bool { return !n.accepts(p) || !n.fits(p, room) })

@@ -39,7 +39,7 @@ func keyWords(key string) string {
 	return prefix.ReplaceAllString(strings.ToLower(dashed), "$1")
 }
 
-// Transient reports whether a taint goes away by itself as the node starts. more has the keys of others that do.
+// Transient reports whether a taint goes away by itself as the node starts. more has the keys that the config names as transient.
 func Transient(taint corev1.Taint, more []string) bool {
 	return RemovedByControlPlane(taint) || slices.Contains(more, taint.Key) ||
 		transientKey.MatchString(keyWords(taint.Key)) || transientDomain.MatchString(taint.Key) || transientValue.MatchString(taint.Value)
@@ -53,7 +53,8 @@ func announcesDrain(taint corev1.Taint) bool {
 	return taint.Effect != corev1.TaintEffectPreferNoSchedule && drainKey.MatchString(keyWords(taint.Key))
 }
 
-// RemovedByControlPlane is for the transient taints that surely are so, and that need no pod on the node but its network plugin.
+// RemovedByControlPlane reports whether the control plane or the platform removes the taint by itself,
+// with no need for a pod on the node other than its network plugin.
 func RemovedByControlPlane(taint corev1.Taint) bool {
 	return slices.Contains(append(platform.SetUpTaints(), corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable), taint.Key)
 }
@@ -83,7 +84,7 @@ func toleratedByController(taint corev1.Taint, hostNetwork bool) bool {
 	return false
 }
 
-// HasTaint goes by the key alone.
+// HasTaint reports whether a taint has this key, whatever its effect.
 func HasTaint(taints []corev1.Taint, key string) bool {
 	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Key == key })
 }

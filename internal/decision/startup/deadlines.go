@@ -19,12 +19,13 @@ import (
 // lastingFault is longer than any source takes to answer again after an outage of the API server.
 const lastingFault = 90 * time.Second
 
-// applyDeadlines gives up what is optional and acts on what is required, each in its time.
+// applyDeadlines gives up optional waits at deadline.optional, acts on required ones at
+// deadline.required, and sets whether the services pass.
 func (s *step) applyDeadlines(all []awaited) {
 	services := s.result.Services
 	services.Unmet = s.giveUp(all)
 
-	// A nodeinit that starts after the deadline looks before it acts.
+	// An agent that starts after the deadline waits for the API server's first answers before it acts on the deadline.
 	pastDeadline := s.pastRequiredDeadline() && !slices.ContainsFunc(services.Unmet, unanswered)
 	required := slices.ContainsFunc(all, func(a awaited) bool { return !a.optional && slices.Contains(services.Unmet, a.Wait) })
 	stuck := (required || s.seen.TaintWrite != api.Problem{}) && !s.heldByOperator()
@@ -50,7 +51,7 @@ func (s *step) pastRequiredDeadline() bool {
 	return s.clock.Elapsed(s.cfg.Deadline.Required, s.Hold.Since)
 }
 
-// giveUp returns the waits that are not overdue.
+// giveUp moves the overdue waits to Services.GivenUp, and returns the rest.
 func (s *step) giveUp(all []awaited) (rest []waits.Wait) {
 	deadlocked := s.networkNeedsRelease(all)
 	for _, a := range all {
@@ -63,9 +64,9 @@ func (s *step) giveUp(all []awaited) (rest []waits.Wait) {
 	return rest
 }
 
-// networkNeedsRelease is for a cluster's first nodes. A network plugin may wait for a Deployment, as Cilium does for its operator, and
-// that waits for a released node. The sign is a DaemonSet that is Ready on no node, and has run on this one for the optional deadline.
-// One on the host's network that is Ready elsewhere is more likely the plugin, and only late.
+// networkNeedsRelease detects a deadlock on a cluster's first nodes: the network plugin waits for a Deployment, as Cilium does for its
+// operator, and the Deployment waits for a released node. The sign is a DaemonSet that is Ready on no node, and has run on this node for
+// deadline.optional. But if a hostNetwork DaemonSet is Ready on other nodes, it is probably the plugin, and is only late here.
 func (s *step) networkNeedsRelease(all []awaited) (overdue bool) {
 	if s.verdicts.Node.Code != waits.NodeNotReady {
 		return false
@@ -76,19 +77,20 @@ func (s *step) networkNeedsRelease(all []awaited) (overdue bool) {
 		case ds.Object.Status.NumberReady > 0 && ds.Object.Spec.Template.Spec.HostNetwork && len(ds.Pods) > 0:
 			return false
 		case ds.Object.Status.NumberReady == 0 && a.optional:
-			overdue = s.optionalDeadline(Timer{a.For, withoutNetwork}, slices.ContainsFunc(ds.Pods, s.hasDoneItsPart)) || overdue
+			overdue = s.optionalDeadline(Timer{a.For, withoutNetwork}, slices.ContainsFunc(ds.Pods, s.kubeletHasDoneAllItCan)) || overdue
 		}
 	}
 	return overdue
 }
 
-// hasDoneItsPart reports whether kubelet has started the pod, or lacks only a Secret or a ConfigMap that does not exist.
-func (s *step) hasDoneItsPart(pod *corev1.Pod) bool {
+// kubeletHasDoneAllItCan reports whether kubelet has started the pod, or lacks only a Secret or a ConfigMap that does not exist.
+func (s *step) kubeletHasDoneAllItCan(pod *corev1.Pod) bool {
 	return !pods.Creating(pod) || slices.ContainsFunc(pods.AwaitedMounts(pod), func(m pods.Mount) bool { return s.seen.Missing[m] })
 }
 
-// overdue counts an optional wait from when the thing could first have started: the Node was Ready, and no other party's taint kept it off.
-// Such a taint gets a deadline too, since the agent that removes it may be waiting for the release.
+// overdue reports whether an optional wait has passed deadline.optional. The time counts from when the thing could first
+// have started: the Node was Ready, and no other party's taint kept it off. A wait behind such a taint has its own timer,
+// since the controller that removes the taint may be waiting for the release.
 func (s *step) overdue(a awaited) bool {
 	if !a.optional || unanswered(a.Wait) {
 		return false
@@ -112,11 +114,12 @@ func (s *step) optionalDeadline(timer Timer, run bool) bool {
 	return s.clock.Elapsed(s.cfg.Deadline.Optional, s.Hold.Startable[timer])
 }
 
-// runDeadlineCommand is careful, since the command may end the machine: it is only for one that has never had a workload, and not for a brief fault.
+// runDeadlineCommand asks for deadline.run. The command may end the machine, so it runs only on a
+// node that has never had a workload, and never for a brief fault.
 func (s *step) runDeadlineCommand(stuck bool) {
 	hold, deadline := &s.Hold, s.cfg.Deadline
 	hold.StuckSince = cmp.Or(hold.StuckSince, s.clock.Now)
-	// A pass that does not last for stableFor is no way out.
+	// A pass that is shorter than stableFor does not reset the time for which the node has been stuck.
 	stable := !stuck && s.clock.Now.Sub(cmp.Or(hold.PassingSince, s.clock.Now)) >= s.cfg.StableFor
 	if stable || s.heldByOperator() || s.observing() || !s.surelyUnused() {
 		hold.StuckSince = 0
@@ -137,6 +140,6 @@ func (s *step) surelyUnused() bool {
 		// Someone may have removed the taint while nodeinit could not see.
 		return s.seen.NodeSource.Current
 	}
-	// Kubelet may reach an API server that nodeinit cannot.
+	// Kubelet may be running pods from an API server that nodeinit cannot reach.
 	return s.State == Registering && !s.seen.PodsOnDisk
 }

@@ -54,7 +54,7 @@ func WhyNotReduce(cfg config.Config, f observed.Facts) string {
 	return ""
 }
 
-// restartBreaksSidecars is https://github.com/kubernetes/kubernetes/issues/136910.
+// restartBreaksSidecars reports whether this kubelet has the bug https://github.com/kubernetes/kubernetes/issues/136910.
 func restartBreaksSidecars(kubeletVersion string) bool {
 	v, err := version.ParseGeneric(kubeletVersion)
 	return err == nil && v.Major() == 1 && v.Minor() == 35 && v.Patch() <= 3

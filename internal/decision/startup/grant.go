@@ -13,17 +13,18 @@ import (
 // A taint that nobody may remove keeps a cluster from growing. So the hook asks the API server first,
 // and after a clear no, kubelet registers without the taint and nodeinit only observes.
 
-// These keep a kubelet that crashes in a loop from asking at each start.
-const answerStands, failureStands = time.Minute, 5 * time.Second
+// The hook reuses an answer, or a failure to get one, for this long. A kubelet in a crash loop would otherwise ask at each start.
+const answerReuse, failureReuse = time.Minute, 5 * time.Second
 
-// AsksForGrant reports whether the hook should ask before this start of kubelet. Any start may create the Node, except one while that is held.
+// AsksForGrant reports whether the hook should ask before this start of kubelet. Any start
+// may create the Node, unless the Node is being held.
 func AsksForGrant(cfg config.Config, in HookInput, saved Saved, now observed.Instant) bool {
-	last, stands := in.Record.Grant, failureStands
+	last, reuse := in.Record.Grant, failureReuse
 	if last.Found || last.Missing != (api.Problem{}) {
-		stands = answerStands
+		reuse = answerReuse
 	}
 	return in.Startable && enforces(cfg, in) && !scheduling.HasTaint(in.Taints, cfg.Taint.Key) &&
-		!slices.Contains(held, saved.State) && (last.Asked == 0 || now.Sub(last.Asked) >= stands)
+		!slices.Contains(held, saved.State) && (last.Asked == 0 || now.Sub(last.Asked) >= reuse)
 }
 
 // MissingGrant is what the hook has found the cluster to lack, unless that has been applied since.
@@ -34,7 +35,7 @@ func (s Saved) MissingGrant(record observed.HookRecord) api.Problem {
 	return record.Grant.Missing
 }
 
-// noteGrant leaves a Node that has the startup taint to be held, and to say why it cannot be released.
+// noteGrant makes nodeinit only observe while the grant is missing. A Node that has the startup taint anyway stays held, and reports why.
 func (s *step) noteGrant() {
 	record := s.seen.Kubelet.Record
 	if s.seen.GrantFound {

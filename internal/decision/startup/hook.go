@@ -14,7 +14,7 @@ import (
 // HookInput is what the hook can see, from the disk alone, as kubelet starts.
 type HookInput struct {
 	observed.Configured
-	// Startable says that kubelet's files exist. Without them it only crashes, as it does until kubeadm join.
+	// Startable says that kubelet's config files exist. Without them kubelet crashes at once, as it does until kubeadm join.
 	Startable bool
 	// PodsOnDisk counts kubelet's pod directories.
 	PodsOnDisk int
@@ -60,7 +60,7 @@ func Hook(cfg config.Config, in HookInput, saved Saved, now observed.Instant) Ho
 	if why == "" && saved.Restored == "" && (first || in.Record.MaxPods > 0) && limit < in.Capacity && in.PodsOnDisk <= limit {
 		result.MaxPods, result.Record.MaxPods = limit, limit
 	}
-	// A lower concurrency and a jitter are there to spare a registry.
+	// A config with a lower concurrency or a start jitter is meant to spare a registry, so kubelet must not pull in parallel then.
 	result.ParallelPulls = holds && !facts.Used && !facts.Doubt && saved.State != Released &&
 		cfg.Images.Concurrency >= config.Default().Images.Concurrency && cfg.Images.StartJitter == 0
 	result.CorrectNode = in.Record.MaxPods > 0 && result.MaxPods == 0 && saved.Launch.Began != 0 && !saved.NodeKnown

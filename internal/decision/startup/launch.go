@@ -9,7 +9,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// bootstrapperGrace is how long whoever is writing kubelet's files gets to start it as well.
+// bootstrapperGrace is how long nodeinit waits, once kubelet's files appear, for the program that wrote them to start kubelet itself.
 const bootstrapperGrace = 2 * time.Second
 
 // Launch is how far kubelet's first start in this boot has come. Its JSON is a stored format.
@@ -21,7 +21,7 @@ type Launch struct {
 	FilesSince observed.Instant `json:"filesSince,omitempty"`
 }
 
-// A LaunchStage is empty until there is something to remember.
+// A LaunchStage is a step of kubelet's first start. It is empty at first.
 type LaunchStage string
 
 // The stages.
@@ -32,7 +32,7 @@ const (
 	KubeletStarted LaunchStage = "KubeletStarted"
 )
 
-// launchKubelet starts kubelet at most once in a boot. After that it is systemd's and the operator's.
+// launchKubelet starts kubelet at most once in a boot. After that, restarts are up to systemd and the operator.
 func (s *step) launchKubelet() {
 	kubelet, launch, start := s.seen.Kubelet, &s.Launch, s.cfg.Kubelet.Start
 	launch.Began = cmp.Or(launch.Began, s.clock.Now)
@@ -59,7 +59,7 @@ func (s *step) launchKubelet() {
 	}
 }
 
-// whyNotStarted has nodeinit's own reason if it could have started kubelet, and else the host's.
+// whyNotStarted says why kubelet is not running: nodeinit's reason for not starting it if there is one, or else what systemd reports.
 func (s *step) whyNotStarted() waits.Reason {
 	kubelet := s.seen.Kubelet
 	switch others := s.Machine.For(kubelet.NodeName).OthersStartKubelet; {

@@ -27,9 +27,9 @@ const (
 	Released         State = "Released"
 )
 
-// asks is what a state asks of the node.
+// asks is what a state asks of the node: its maxPods, its startup taint, and what it waits for.
 type asks struct {
-	// reduced keeps maxPods reduced, if it still is. Any other state ends that for good.
+	// reduced keeps maxPods reduced, if it still is. A state without it restores maxPods, which is then never reduced again.
 	reduced bool
 	taint   taintEffect
 	waits   func(*step) []waits.Wait
@@ -63,7 +63,7 @@ const (
 	HookFailed    Cause = "HookFailed"
 )
 
-// The causes of a release without one.
+// The causes of a release with no hold before it.
 const (
 	AlreadyRunning    Cause = "AlreadyRunning"
 	StateLost         Cause = "StateLost"
@@ -106,13 +106,13 @@ var recognitions = []transition{
 
 	// The Node has no startup taint when it is first seen in this boot.
 	{from: in(Registering), to: Released, when: (*step).releasedInThisBoot, cause: StateLost},
-	{from: in(Registering), to: Released, when: both((*step).atWork, (*step).lacksGrant), cause: NoGrant},
+	{from: in(Registering), to: Released, when: both((*step).kubeletRunsWithNode, (*step).lacksGrant), cause: NoGrant},
 	{from: in(Registering), to: Holding, when: (*step).rebooted, cause: Rebooted, do: (*step).noteEarlierRelease},
 	{from: in(Registering), to: Observing, when: both((*step).freshKubelet, (*step).observing), cause: NewNode},
 	{from: in(Registering), to: Holding, when: (*step).underOldNode, cause: NewMachine},
 	{from: in(Registering), to: Holding, when: both((*step).missedTheHook, (*step).nodeIsNew), cause: HookFailed},
 	{from: in(Registering), to: Released, when: (*step).missedTheHook, cause: HookFailedLongAgo},
-	{from: in(Registering), to: Released, when: (*step).atWork, cause: AlreadyRunning},
+	{from: in(Registering), to: Released, when: (*step).kubeletRunsWithNode, cause: AlreadyRunning},
 
 	// nodeinit only reports.
 	{from: held, to: Observing, when: both((*step).observing, (*step).neverTainted)},

@@ -14,27 +14,27 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
-// Only the hook reduces maxPods. What is here keeps, raises or restores it.
+// Only the hook reduces maxPods. The code in this file keeps the reduced value, raises it, or restores the configured one.
 
 // Restored is why the reduction of maxPods has ended.
 type Restored string
 
 // The reasons.
 const (
-	// AsPlanned is for a state that asks for it.
+	// AsPlanned means that the node has reached a state that restores maxPods.
 	AsPlanned Restored = "AsPlanned"
-	// Exempt is for a reason in plan's table that showed only after kubelet had started.
+	// Exempt means that one of WhyNotReduce's reasons showed only after kubelet had started.
 	Exempt Restored = "Exempt"
-	// ServicesNeedMore is for services that need all of kubelet's configured maxPods.
+	// ServicesNeedMore means that the services need all of kubelet's configured maxPods.
 	ServicesNeedMore Restored = "ServicesNeedMore"
-	// FilledByOthers is for a service that has no room, since pods that tolerate the taint have taken it.
+	// FilledByOthers means that a service has no room, since other pods that tolerate the taint have filled the node.
 	FilledByOthers Restored = "FilledByOthers"
-	// InDoubt is for lost state, and for a ramp that cannot go on.
+	// InDoubt means that the state was lost, or that a ramp cannot go on.
 	InDoubt Restored = "InDoubt"
 )
 
-// answerWithin is how long the API server has to show that the Node is a new one, once kubelet can reach
-// it. Kubelet takes its first pods no sooner than a second after that, and must have been stopped by then.
+// answerWithin is how long the API server has, once kubelet can reach it, to show that the Node is new. An older Node may have more pods
+// than the reduced maxPods. Kubelet would reject those a second later at the earliest, so it must be restarted before then.
 const answerWithin = 700 * time.Millisecond
 
 // reviewMaxPods restores maxPods for a reason that the hook could not know of.
@@ -56,7 +56,7 @@ func (s *step) reviewMaxPods() {
 	}
 }
 
-// facts also settles whether the Node is known.
+// facts collects what WhyNotReduce needs, and updates NodeKnown.
 func (s *step) facts() observed.Facts {
 	seen, kubelet, facts := s.seen, s.seen.Kubelet, s.seen.Kubelet.Facts
 	facts = facts.WithPods(seen.Files.StaticPods).WithPods(seen.Pods)
@@ -92,7 +92,8 @@ func (s *step) askForMaxPods(asks asks) {
 	s.Restarted = slices.Contains(passing, s.State) && (s.Restarted || s.result.RestartKubelet)
 }
 
-// admitted are the DaemonSets that get a pod before the release. Those that are not waited for count too: a check may need them.
+// admitted returns the DaemonSets that get a pod before the release. It includes those that
+// nodeinit does not wait for, since a check may need them.
 func (s *step) admitted() []*appsv1.DaemonSet {
 	holding := s.holdingTaint()
 	return slices.DeleteFunc(slices.Clone(s.targeting), func(ds *appsv1.DaemonSet) bool { return !scheduling.Tolerates(ds, holding) })

@@ -32,7 +32,7 @@ func (s *step) heldByOperator() bool {
 
 // A FleetOverride is what the annotations on nodeinit's DaemonSet say. The zero value is none.
 type FleetOverride struct {
-	// Value and Until are as they are written.
+	// Value and Until are the annotations' own text.
 	Value, Until string
 	// End is zero if Until is not a time.
 	End time.Time

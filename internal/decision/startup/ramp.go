@@ -14,7 +14,7 @@ import (
 // fillWithin is how long a wave has to fill. The scheduler's backoff for a pod is at most 10 s.
 const fillWithin = 12 * time.Second
 
-// mayRamp reports whether workloads are to be admitted in waves, each of which restarts kubelet under the last.
+// mayRamp reports whether workloads are to be admitted in waves. Each wave restarts kubelet while the pods of earlier waves are running.
 func (s *step) mayRamp() bool {
 	switch ramp := s.cfg.MaxPods.Ramp; {
 	case len(ramp) == 0, s.MaxPods == 0, s.Restored != "", s.neverTainted(), max(s.MaxPods, ramp[0]) >= s.seen.Kubelet.Capacity:
@@ -26,7 +26,8 @@ func (s *step) mayRamp() bool {
 	return len(s.verdicts.DeviceNames) == 0 && (s.Hold.Ramped || s.seen.DriverSource.Current)
 }
 
-// rampMustEnd covers a kubelet that the hook, in doubt, has started with its configured maxPods. A reduction that has gone must not come back.
+// rampMustEnd is true after deadline.required, and when the hook has started kubelet with its configured
+// maxPods. A maxPods that has been restored must not be reduced again.
 func (s *step) rampMustEnd() bool {
 	return s.pastRequiredDeadline() || s.seen.Kubelet.Running && s.seen.Kubelet.ReducedMaxPods == 0
 }

@@ -15,7 +15,8 @@ func (s *step) hasStartupTaint() bool { return len(s.startupTaints()) > 0 }
 func (s *step) neverTainted() bool    { return s.TaintKey == "" }
 func (s *step) usedBefore() bool      { return s.Machine.UsedBefore() }
 
-// newStartupTaint covers a Node that is created again while the status taint holds it.
+// newStartupTaint is true when the startup taint is first seen. That includes a Node
+// that is created again while the status taint holds it.
 func (s *step) newStartupTaint() bool {
 	return s.hasStartupTaint() && (s.State == Registering || s.Cause.usesStatusTaint())
 }
@@ -26,7 +27,7 @@ func (s *step) startupTaintGone() bool {
 
 func (s *step) holdAfresh() { s.Hold = Hold{Since: s.clock.Now} }
 
-// releasedInThisBoot is for when the state under /run has been lost.
+// releasedInThisBoot recognizes a released node whose state under /run has been lost.
 func (s *step) releasedInThisBoot() bool {
 	return s.seen.Node != nil && s.usedBefore() && s.Machine.ReleasedIn == s.seen.BootID && !s.hasStatusTaint()
 }
@@ -39,7 +40,7 @@ func (s *step) rebooted() bool {
 
 func (s *step) noteEarlierRelease() { s.Machine.ReleasedIn = cmp.Or(s.Machine.ReleasedIn, EarlierBoot) }
 
-// nodeShowsEarlierRelease goes by the Node alone, for a machine that could save nothing.
+// nodeShowsEarlierRelease recognizes a release in an earlier boot from the Node alone, for a machine that could not save its state.
 func (s *step) nodeShowsEarlierRelease() bool {
 	// Kubelet may have reported the new boot's ID already, but nodeinit has yet to write.
 	written := s.seen.NodeCondition(api.ReadyCondition).LastHeartbeatTime.Time
@@ -47,21 +48,21 @@ func (s *step) nodeShowsEarlierRelease() bool {
 		(!health.FromThisBoot(s.seen) || written.Before(s.seen.BootTime.Truncate(time.Second)))
 }
 
-func (s *step) atWork() bool { return s.seen.Node != nil && s.seen.Kubelet.Running }
+func (s *step) kubeletRunsWithNode() bool { return s.seen.Node != nil && s.seen.Kubelet.Running }
 
 func (s *step) freshKubelet() bool {
-	return s.atWork() && s.seen.Kubelet.Hooked && s.seen.Kubelet.Record.Fresh
+	return s.kubeletRunsWithNode() && s.seen.Kubelet.Hooked && s.seen.Kubelet.Record.Fresh
 }
 
-// underOldNode is for a machine that is newer than its Node. Kubelet offered the taint, but that only counts when the Node is created.
-// The status taint shows such a machine that was rebooted while held, or has lost its state.
+// underOldNode recognizes a new machine that has taken over an existing Node. Kubelet's --register-with-taints has no effect on a Node
+// that exists. The status taint marks such a machine if it has rebooted while held, or has lost its state.
 func (s *step) underOldNode() bool {
 	return s.freshKubelet() || s.nodeShowsEarlierRelease() || s.hasStatusTaint()
 }
 
 // missedTheHook reports whether the Node was created in this boot, when nodeinit was there to taint it.
 func (s *step) missedTheHook() bool {
-	if !s.atWork() || s.observing() || s.seen.Node.Labels[api.PhaseLabel] != "" {
+	if !s.kubeletRunsWithNode() || s.observing() || s.seen.Node.Labels[api.PhaseLabel] != "" {
 		return false
 	}
 	kubelet, created := s.seen.Kubelet, s.seen.Node.CreationTimestamp.Time

@@ -8,13 +8,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// These are what must hold between the services' passing and the taint's removal.
+// This file has what must be true after the services pass, and before the taint is removed.
 
-// sameMoment is how old a pass may be and still count as simultaneous with another.
-// It is a little more than the time between attempts before the release.
+// sameMoment is how far apart two checks' passes may be, and still count as simultaneous. It is a little more than health.HeldInterval.
 const sameMoment = 300 * time.Millisecond
 
-// freshList is how old the list of DaemonSets may be at the release. An operator can create its own only once it has seen the node.
+// freshList is how old the list of DaemonSets may be at the release. An operator, such as
+// NVIDIA's, may create a DaemonSet only after it has seen the node.
 const freshList = 3 * time.Second
 
 // showsMaxPods reports whether kubelet runs with the maxPods that the state asks for, and the Node says so.
@@ -41,7 +41,7 @@ func (s *step) capacityWaits() []waits.Wait {
 	return []waits.Wait{{For: waits.Capacity.ID(), Reason: waits.Reason{Code: waits.NotRestored}}}
 }
 
-// leftoverWaits is for a node whose taint someone else has removed while maxPods was reduced.
+// leftoverWaits waits for maxPods to be restored, after someone else has removed the taint too early.
 func (s *step) leftoverWaits() []waits.Wait {
 	if s.seen.Kubelet.ReducedMaxPods == 0 {
 		return nil
@@ -51,7 +51,7 @@ func (s *step) leftoverWaits() []waits.Wait {
 
 func (s *step) verified() bool { return len(s.lastWaits()) == 0 }
 
-// lastWaits are for the devices that kubelet's restart has withdrawn, and then for a fresh view of all else.
+// lastWaits waits for the devices that kubelet's restart has withdrawn, and then for recent results of everything else.
 func (s *step) lastWaits() []waits.Wait {
 	switch services := s.result.Services; {
 	case services.Waiver != NoWaiver:
@@ -64,7 +64,7 @@ func (s *step) lastWaits() []waits.Wait {
 
 func (s *step) allIsFresh() bool { return len(s.freshWaits()) == 0 }
 
-// freshWaits asks for the list last, since that costs the API server the most.
+// freshWaits waits for recent results. The list of DaemonSets comes last, since it costs the API server the most.
 func (s *step) freshWaits() []waits.Wait {
 	return firstOf((*step).flapWaits, (*step).freshCheckWaits, (*step).freshListWaits)(s)
 }
@@ -79,7 +79,8 @@ func (s *step) flapWaits() []waits.Wait {
 	return nil
 }
 
-// freshListWaits leaves out a node whose taint cannot be removed, which would list every few seconds for as long as that lasts.
+// freshListWaits waits for a recent list of DaemonSets. It does not in RemovingTaint, or a node
+// whose taint cannot be removed would list them every few seconds.
 func (s *step) freshListWaits() []waits.Wait {
 	if len(s.verdicts.Sources) == 0 || s.State == RemovingTaint || s.clock.Now.Sub(s.seen.DaemonSetsListed) <= freshList {
 		return nil
@@ -87,12 +88,12 @@ func (s *step) freshListWaits() []waits.Wait {
 	return []waits.Wait{{For: waits.LastChecks.ID(), Reason: waits.Reason{Code: waits.ListNotFresh}}}
 }
 
-// freshCheckWaits keeps workloads off until each check has passed since all else did, and since kubelet
-// came back. A pass stands until the next attempt ends, and that may be one that hangs.
+// freshCheckWaits waits until each check has passed again, since the services began to pass and since kubelet's
+// restart. An older pass is not enough, because the attempt after it may be hanging.
 func (s *step) freshCheckWaits() []waits.Wait {
 	passed, back := s.Hold.PassingSince.Add(s.cfg.StableFor), s.verdicts.CapacitySince
 	for _, check := range s.verdicts.Checks {
-		// One that does not pass has been given up.
+		// A check that does not pass at this point has been given up.
 		if check.Passes() && (check.Ended < passed.Add(-sameMoment) || check.Began < back) {
 			return []waits.Wait{{For: waits.LastChecks.ID(), Reason: waits.Reason{Code: waits.CheckNotFresh, Subject: check.Config.Name}}}
 		}

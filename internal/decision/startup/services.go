@@ -15,14 +15,16 @@ import (
 
 // Services is how the node's services stand against the release.
 type Services struct {
-	// Pass says that they no longer hold the node: they are healthy, or Waiver says why they need not be.
+	// Pass says that the services no longer hold the node: they are healthy, or Waiver says why they need not be.
 	Pass   bool
 	Waiver Waiver
-	// What the release does not wait for: at the optional deadline, and by the waiver.
+	// The release goes ahead without these: GivenUp have passed deadline.optional, and Waived are covered by Waiver.
 	GivenUp, Waived []waits.Wait
-	// The same for DaemonSets that do not tolerate the taint, and for required ones that do not target the node.
+	// The release does not wait for these DaemonSets either: Intolerant do not tolerate the
+	// taint, and Skipped are required but do not target the node.
 	Intolerant, Skipped []string
-	// Stuck says that the required deadline has passed with something required still missing. That is in Unmet, or is the permission to remove the taint.
+	// Stuck says that deadline.required has passed, and that a required thing in Unmet, or
+	// the permission to remove the taint, is still missing.
 	Stuck bool
 	Unmet []waits.Wait
 
@@ -33,11 +35,11 @@ type Services struct {
 // An awaited thing is one that does not pass.
 type awaited struct {
 	waits.Wait
-	// optional ones are given up at the optional deadline.
+	// optional says that the wait is given up at deadline.optional.
 	optional bool
 	// behind is another party's transient taint, under which the thing may be unable to start.
 	behind *corev1.Taint
-	// daemonSet is set if the thing is one.
+	// daemonSet is set if the thing is a DaemonSet.
 	daemonSet *health.DaemonSetVerdict
 }
 
@@ -59,7 +61,7 @@ func (s *step) judgeServices() {
 	}
 }
 
-// judgeDevices is for after kubelet's last restart, since each restart withdraws the devices again.
+// judgeDevices waits for the devices. It runs only after kubelet's last restart, since each restart withdraws them again.
 func (s *step) judgeDevices() {
 	services := s.result.Services
 	var missing []awaited
@@ -106,7 +108,7 @@ func (s *step) awaitNode() (all []awaited) {
 			add(waits.Label.Of(label.Key), waits.LabelNotSet, true, nil)
 		}
 	}
-	// The labels that come when such a taint goes decide which DaemonSets target the node.
+	// A controller adds labels when it removes such a taint, and those labels decide which DaemonSets target the node.
 	registration := s.seen.Kubelet.Platforms.Registration()
 	switch taint := s.othersTaint(func(t corev1.Taint) bool {
 		return scheduling.AwaitsSetUp(t) && (registration == nil || t.Key != registration.Taint)
@@ -117,7 +119,8 @@ func (s *step) awaitNode() (all []awaited) {
 	default:
 		add(waits.OthersTaint.Of(taint.Key), waits.NotSetUp, true, taint)
 	}
-	// The registration would put the startup taint back. A node that has the platform's label but not its taint may never be registered.
+	// The platform's registration of the Node would put the startup taint back. The wait is optional on a node that has
+	// the platform's label but not its taint, since such a node may never be registered.
 	if r := registration; r != nil && !s.neverTainted() && (node.Labels[r.Label] != "true" || scheduling.HasTaint(node.Spec.Taints, r.Taint)) {
 		pending := waits.Reason{Code: waits.RegistrationPending, Problem: api.Problem{Fix: r.Fix}}
 		all = append(all, awaited{Wait: waits.Wait{For: waits.Controller.Of(r.Controller), Reason: pending}, optional: !scheduling.HasTaint(s.seen.Kubelet.Taints, r.Taint)})
@@ -137,9 +140,9 @@ func (s *step) awaitDaemonSets() (all []awaited) {
 		switch {
 		case ds.Elsewhere:
 			services.Skipped = append(services.Skipped, ds.Key)
-		// A working node has had its chance to get this pod, and its taint keeps none away.
+		// The taint of a node with workloads is PreferNoSchedule, so it is not what keeps this pod away.
 		case !tolerant && !required && len(ds.Pods) == 0 && s.working && !s.Hold.Ramped:
-		// With nothing to hold it back it gets its pod, but an operator who is only observing wants to know.
+		// In observe mode the DaemonSet gets its pod, but the operator wants to know that the taint would keep it off.
 		case !tolerant && !required && (len(ds.Pods) == 0 || s.observing() || s.Hold.Ramped):
 			services.Intolerant = append(services.Intolerant, ds.Key)
 		case !ds.Passes():

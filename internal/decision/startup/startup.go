@@ -31,10 +31,11 @@ type Saved struct {
 
 	// MaxPods is the highest reduced value that kubelet has had or should have.
 	MaxPods int `json:"maxPods,omitempty"`
-	// Restored says why it has ended, which is for good, and Exemption which of plan's it was, if one.
+	// Restored says why the reduction has ended, which is final. If it is Exempt, Exemption has the reason from WhyNotReduce.
 	Restored  Restored `json:"restored,omitempty"`
 	Exemption string   `json:"exemption,omitempty"`
-	// NodeKnown says that the Node is known not to have more pods than fit, as one that is older than the machine can.
+	// NodeKnown says that the API server has shown that the Node's pods fit in the reduced
+	// maxPods. A Node that is older than the machine may have more.
 	NodeKnown bool `json:"nodeKnown,omitempty"`
 	// Restarted says that kubelet has been restarted since the services last began to pass.
 	Restarted bool `json:"restarted,omitempty"`
@@ -55,7 +56,7 @@ type Hold struct {
 	// StuckSince is when the node last began to be stuck, and known to have had no workload.
 	StuckSince  observed.Instant `json:"stuckSince,omitempty"`
 	DeadlineRan bool             `json:"deadlineRan,omitempty"`
-	// Ramped says that a wave may have let workloads in, and WaveOpened when the last did.
+	// Ramped says that a wave may have let workloads in, and WaveOpened is when the last wave opened.
 	Ramped     bool             `json:"ramped,omitempty"`
 	WaveOpened observed.Instant `json:"waveOpened,omitempty"`
 	Window     Window           `json:"window,omitzero"`
@@ -67,7 +68,7 @@ type Machine struct {
 	NodeUID  types.UID `json:"nodeUID,omitempty"`
 	// ReleasedIn is the ID of the last boot in which it was open to workloads, or EarlierBoot.
 	ReleasedIn string `json:"releasedIn,omitempty"`
-	// Lost says that earlier state could not be read, so it may have been.
+	// Lost says that earlier state could not be read, so the machine may have been released before.
 	Lost bool `json:"lost,omitempty"`
 	// OthersStartKubelet says that kubelet was first started by someone else, or has been enabled. nodeinit then never starts it.
 	OthersStartKubelet bool `json:"othersStartKubelet,omitempty"`
@@ -79,7 +80,8 @@ const EarlierBoot = "earlier"
 // UsedBefore reports whether the machine has been released, in any boot.
 func (m Machine) UsedBefore() bool { return m.ReleasedIn != "" }
 
-// For returns as much as concerns the named node. A disk that was imaged from another node says nothing about this one.
+// For returns the record if it is about the named node, and else an empty one. A disk that
+// was imaged from another node says nothing about this one.
 func (m Machine) For(nodeName string) Machine {
 	if nodeName == "" || nodeName == m.NodeName {
 		return m
@@ -87,7 +89,7 @@ func (m Machine) For(nodeName string) Machine {
 	return Machine{NodeName: nodeName, Lost: m.Lost}
 }
 
-// AfterLoss is what to go on with when some of the state could not be read.
+// AfterLoss returns the state to continue with when part of the saved state could not be read.
 func (s Saved) AfterLoss() Saved {
 	s.Machine.Lost, s.Restored = true, cmp.Or(s.Restored, InDoubt)
 	return s
@@ -96,12 +98,12 @@ func (s Saved) AfterLoss() Saved {
 // Result is what the state asks for, and what it waits for.
 type Result struct {
 	Waits []waits.Wait
-	// Services is nil if they had no part in this decision.
+	// Services is nil if the node was released before this decision.
 	Services *Services
 
 	// MaxPods is the reduced value that kubelet should run with, or 0 for its configured one.
 	MaxPods int
-	// NeededPods is how many the node's services take, and NotReduced why maxPods is not reduced, if it is for one of plan's reasons.
+	// NeededPods is how many pods the node's services take. NotReduced is the reason from WhyNotReduce, if one applies.
 	NeededPods int
 	NotReduced string
 
@@ -113,12 +115,13 @@ type Result struct {
 	// Relist asks for the DaemonSets to be listed again.
 	Relist bool
 
-	// Taints are the startup taints that the Node should have, and StatusTaint says whether it should have that one.
+	// Taints are the startup taints that the Node should have, and StatusTaint says whether it should have the status taint.
 	Taints      []corev1.Taint
 	StatusTaint bool
 	// Cordon goes in the same write. With SetCordon, the status taint too is PreferNoSchedule.
 	Cordon scheduling.Cordon
-	// HoldingTaint is what a DaemonSet must get past to have a pod before the release. It is PreferNoSchedule unless NoWindow says why the node has no cordon window.
+	// HoldingTaint is what a DaemonSet must tolerate to get a pod before the release. Its effect is PreferNoSchedule
+	// if the node can have a cordon window. If the node cannot, NoWindow says why.
 	HoldingTaint corev1.Taint
 	NoWindow     string
 	// Observing says that nodeinit only reports on this node. NoGrant is set if that is because it could not remove a taint.
@@ -198,11 +201,12 @@ func (s *step) observing() bool {
 	return s.cfg.Mode == config.Observe || s.lacksGrant() || kubelet.Platforms.WhyNoTaint(s.cfg.Taint.Key, kubelet.Taints) != "" && s.TaintKey == ""
 }
 
-// excusesChecks leaves a rebooted node's checks as they were before, unless an override says otherwise.
+// excusesChecks reports whether a check that is failing at the release must pass once before it can taint the
+// node. After a reboot no check is excused, unless an override releases the node.
 func (s *step) excusesChecks(prev Saved) bool {
 	if services := s.result.Services; services != nil && s.State != Registering {
 		return s.Cause != Rebooted || services.Waiver == ByNodeOverride || services.Waiver == ByFleetOverride
 	}
-	// The node may have been open to workloads without them.
+	// Workloads may already be running on the node although a check fails.
 	return s.Cause != prev.Cause && (s.Cause == StateLost || s.Cause == WasObserved || s.Cause == NoGrant)
 }

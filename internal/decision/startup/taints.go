@@ -11,7 +11,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
-// taintEffect is what a state does with the startup taint. None adds it: only kubelet does, as it registers.
+// taintEffect is what a state does with the startup taint. No state adds the taint: only kubelet does, when it registers the Node.
 type taintEffect int
 
 const (
@@ -44,7 +44,7 @@ func (s *step) startupTaints() (taints []corev1.Taint) {
 	return taints
 }
 
-// closedTaint is the one that holds the node, as it is outside a wave or a cordon window.
+// closedTaint is the taint that holds the node, with the effect that it has outside a wave or a cordon window.
 func (s *step) closedTaint() corev1.Taint {
 	switch taints := s.startupTaints(); {
 	case s.taintAdmitsPods():
@@ -58,7 +58,7 @@ func (s *step) closedTaint() corev1.Taint {
 	return corev1.Taint{Key: s.cfg.Taint.Key, Effect: corev1.TaintEffectNoSchedule}
 }
 
-// holdingTaint is that taint at its most open, before the release.
+// holdingTaint is closedTaint with the effect that it has in a cordon window, if the node can have one.
 func (s *step) holdingTaint() corev1.Taint {
 	taint := s.closedTaint()
 	if taint.Effect == corev1.TaintEffectNoSchedule && s.countsOnWindow() {
@@ -67,7 +67,7 @@ func (s *step) holdingTaint() corev1.Taint {
 	return taint
 }
 
-// configured tells a PreferNoSchedule taint that kubelet is set up with from a wave's or a window's.
+// configured reports whether kubelet's own config has this taint. A PreferNoSchedule effect is then not from a wave or a window.
 func (s *step) configured(t corev1.Taint) bool {
 	return slices.ContainsFunc(s.seen.Kubelet.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&t) })
 }
@@ -89,7 +89,7 @@ func (s *step) askForTaints(asks asks) {
 	}
 }
 
-// othersTaint returns a transient taint of another party that keeps pods off the node, and that matters.
+// othersTaint returns another party's transient taint that keeps pods off the node and for which matters is true, or nil.
 func (s *step) othersTaint(matters func(corev1.Taint) bool) (found *corev1.Taint) {
 	own := s.OwnKeys(s.cfg)
 	for _, t := range s.seen.NodeTaints() {

@@ -17,25 +17,27 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 )
 
-// These say when a cordon window opens and closes. plan/cordon.go has what it does to the Node.
+// This file says when a cordon window opens and closes. scheduling/cordon.go has what a window does
+// to the Node, and decision/request.go the requests that it takes.
 
 const (
 	// WindowLength leaves time, within 2 s, for the write that closes the window.
 	WindowLength = 1600 * time.Millisecond
-	// While many nodes join, the DaemonSet controller and the scheduler fall behind, and each must find the window open when it gets
-	// to the node. A pod that has taken longer than usualLag to come is the sign of that. A window then waits some multiple of that for the next pod.
+	// While many nodes join, the DaemonSet controller and the scheduler fall behind, and the window must still be open when they
+	// get to this node. A pod that took longer than usualLag to be bound is the sign of that. The window then stays open for
+	// lagsToWait times that lag after the last pod, and for longestWindow at most.
 	usualLag, lagsToWait, longestWindow = 3 * time.Second, 5, 2 * time.Minute
-	// The pause after a window is a share of the time for which no pod had come before it, within these limits.
+	// The pause between windows grows while no pod comes: it is the time since the last pod divided by pauseShare, within these limits.
 	shortestPause, longestPause, pauseShare = time.Second, time.Minute, 8
 )
 
 // Window is the progress of a hold's cordon windows.
 type Window struct {
-	// Opened is when the last of Count was asked for, and Closed when it was seen to be over.
+	// Count is the number of windows so far. Opened is when the last one was asked for, and Closed when it was seen to be over.
 	Opened observed.Instant `json:"opened,omitempty"`
 	Closed observed.Instant `json:"closed,omitempty"`
 	Count  int              `json:"count,omitempty"`
-	// Due has the moment since which each DaemonSet's pod has been due from the control plane.
+	// Due has, for each DaemonSet that lacks a pod, since when the control plane could have bound one.
 	Due map[string]observed.Instant `json:"due,omitempty"`
 	// LastPod is when the last of those pods came, and Lag how long it had been due.
 	LastPod observed.Instant `json:"lastPod,omitempty"`
@@ -81,7 +83,8 @@ func (s *step) whyNoWindow() string {
 	return WhyNoWindow(s.cfg, facts, s.seen.Kubelet.Taints)
 }
 
-// countsOnWindow says that DaemonSets need no toleration. A refused window is still tried again, in case the policy is brought up to date.
+// countsOnWindow reports whether a window will let DaemonSets in without a toleration. A window that the API server has
+// refused is not counted on, but is still tried again, in case the admission policy is updated.
 func (s *step) countsOnWindow() bool {
 	return s.whyNoWindow() == "" && s.seen.WindowRefused == api.Problem{}
 }
@@ -102,10 +105,10 @@ func (s *step) podsDue() []*appsv1.DaemonSet {
 	})
 }
 
-// lacksPod reports whether one of those needs a window. Unless any will do, it must be neither ignored nor given up.
-func (s *step) lacksPod(anyWillDo bool) bool {
+// lacksPod reports whether one of podsDue needs a window. A DaemonSet that is ignored or given up counts only with includeUnawaited.
+func (s *step) lacksPod(includeUnawaited bool) bool {
 	return slices.ContainsFunc(s.podsDue(), func(ds *appsv1.DaemonSet) bool {
-		if !anyWillDo && (s.cfg.DaemonSets.Ignores(scheduling.Key(ds)) || waits.Has(s.result.Services.GivenUp, waits.DaemonSet.Of(scheduling.Key(ds)))) {
+		if !includeUnawaited && (s.cfg.DaemonSets.Ignores(scheduling.Key(ds)) || waits.Has(s.result.Services.GivenUp, waits.DaemonSet.Of(scheduling.Key(ds)))) {
 			return false
 		}
 		return s.keptOff(ds)
@@ -125,7 +128,8 @@ func (s *step) mayOpenWindow() bool {
 	return s.whyNoWindow() == "" && !s.observing() && !s.seen.Stopping && s.result.Services.Waiver == NoWaiver
 }
 
-// needsWindow opens only the first also for those that are ignored or given up: each window could hide an operator's cordon.
+// needsWindow reports whether to open a window now. A DaemonSet that is ignored or given up gets only
+// the first window, since each window could hide an operator's cordon.
 func (s *step) needsWindow() bool {
 	last := s.Hold.Window
 	if !s.mayOpenWindow() || !s.lacksPod(last.Count == 0) || !s.isClosed() || !s.hasRoomForServices() || !s.canGetToken() {
@@ -233,7 +237,7 @@ func (s *step) windowWaits() []waits.Wait {
 	return append(slices.Clip(s.serviceWaits()), waits.Wait{For: waits.CordonWindow.ID(), Reason: reason})
 }
 
-// awaitsWindow is why a DaemonSet that needs a window has no pod.
+// awaitsWindow returns the reason that a DaemonSet that needs a window has no pod.
 func (s *step) awaitsWindow(key string) waits.Reason {
 	if s.seen.Node.Spec.Unschedulable && !s.hasCordonRecord() {
 		return waits.Reason{Code: waits.WindowBlocked}
