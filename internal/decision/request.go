@@ -7,6 +7,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
+	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
 // A Request is the next thing to ask of the API server about the Node's taints and cordon.
@@ -27,6 +28,8 @@ const (
 	CloseWithin = 2 * time.Second
 	// watchLag is how long the watch has to bring a newer version of the Node, before that is asked for.
 	watchLag = 100 * time.Millisecond
+	// shortestCall is the least time that a call is given while a window is open.
+	shortestCall = 100 * time.Millisecond
 	// overdue is how long after it is due an open cordon window shows that nodeinit was held up.
 	overdue = 400 * time.Millisecond
 )
@@ -75,9 +78,12 @@ func (s State) CallTimeout(now observed.Instant) time.Duration {
 	switch due := s.Startup.WindowDue(); {
 	case due == 0:
 		return 0
+	// Closing may take a read and then a write, each in a turn of its own. A runtime that hangs must not come between them.
+	case s.Startup.State == startup.ClosingWindow:
+		return shortestCall
 	case now > due.Add(overdue):
 		return CloseWithin
 	default:
-		return max(due.Sub(now), 100*time.Millisecond)
+		return max(due.Sub(now), shortestCall)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
@@ -51,6 +52,18 @@ func TestAWindowClosesWhenThePodsAreBound(t *testing.T) {
 	w.settle()
 	w.wantPhase(api.Holding, "DaemonSet ns/logs")
 	w.release().wantEvents("Holding", "Released")
+}
+
+func TestNoCallComesBetweenTheReadAndTheWriteThatCloseAnOverdueWindow(t *testing.T) {
+	w := beforeWindow(t)
+	w.turn()
+	w.pass(time.Minute)
+	if request := w.decide().Write.Request; request != decision.ReadPods {
+		t.Fatalf("the request is %d", request)
+	}
+	if timeout := w.saved.CallTimeout(w.now); timeout != 100*time.Millisecond {
+		t.Errorf("the runtime may take %s", timeout)
+	}
 }
 
 // pauseAfterAWindow lets a window pass in which no pod comes.
