@@ -8,39 +8,39 @@ import (
 // Check is one thing that must be healthy. It has exactly one kind.
 type Check struct {
 	// What the check is called in messages and metrics.
-	Name string `yaml:"name" jsonschema:"required"`
+	Name string `json:"name" yaml:"name" jsonschema:"required"`
 
-	Systemd       *SystemdCheck       `yaml:"systemd,omitempty" jsonschema:"oneof_required=systemd"`
-	HTTP          *HTTPCheck          `yaml:"http,omitempty" jsonschema:"oneof_required=http"`
-	TCP           *TCPCheck           `yaml:"tcp,omitempty" jsonschema:"oneof_required=tcp"`
-	GRPC          *GRPCCheck          `yaml:"grpc,omitempty" jsonschema:"oneof_required=grpc"`
-	DNS           *DNSCheck           `yaml:"dns,omitempty" jsonschema:"oneof_required=dns"`
-	File          *FileCheck          `yaml:"file,omitempty" jsonschema:"oneof_required=file"`
-	Disk          *DiskCheck          `yaml:"disk,omitempty" jsonschema:"oneof_required=disk"`
-	CSI           *CSICheck           `yaml:"csi,omitempty" jsonschema:"oneof_required=csi"`
-	Resource      *ResourceCheck      `yaml:"resource,omitempty" jsonschema:"oneof_required=resource"`
-	NodeCondition *NodeConditionCheck `yaml:"nodeCondition,omitempty" jsonschema:"oneof_required=nodeCondition"`
-	DaemonSet     *DaemonSetCheck     `yaml:"daemonSet,omitempty" jsonschema:"oneof_required=daemonSet"`
-	Exec          *ExecCheck          `yaml:"exec,omitempty" jsonschema:"oneof_required=exec"`
+	Systemd       *SystemdCheck       `json:"systemd" yaml:"systemd,omitempty" jsonschema:"oneof_required=systemd"`
+	HTTP          *HTTPCheck          `json:"http" yaml:"http,omitempty" jsonschema:"oneof_required=http"`
+	TCP           *TCPCheck           `json:"tcp" yaml:"tcp,omitempty" jsonschema:"oneof_required=tcp"`
+	GRPC          *GRPCCheck          `json:"grpc" yaml:"grpc,omitempty" jsonschema:"oneof_required=grpc"`
+	DNS           *DNSCheck           `json:"dns" yaml:"dns,omitempty" jsonschema:"oneof_required=dns"`
+	File          *FileCheck          `json:"file" yaml:"file,omitempty" jsonschema:"oneof_required=file"`
+	Disk          *DiskCheck          `json:"disk" yaml:"disk,omitempty" jsonschema:"oneof_required=disk"`
+	CSI           *CSICheck           `json:"csi" yaml:"csi,omitempty" jsonschema:"oneof_required=csi"`
+	Resource      *ResourceCheck      `json:"resource" yaml:"resource,omitempty" jsonschema:"oneof_required=resource"`
+	NodeCondition *NodeConditionCheck `json:"nodeCondition" yaml:"nodeCondition,omitempty" jsonschema:"oneof_required=nodeCondition"`
+	DaemonSet     *DaemonSetCheck     `json:"daemonSet" yaml:"daemonSet,omitempty" jsonschema:"oneof_required=daemonSet"`
+	Exec          *ExecCheck          `json:"exec" yaml:"exec,omitempty" jsonschema:"oneof_required=exec"`
 
 	// A Node condition that follows the check.
-	Condition string `yaml:"condition"`
+	Condition string `json:"condition" yaml:"condition"`
 	// What a failure does to a released node.
-	WhenFailing WhenFailing `yaml:"whenFailing"`
+	WhenFailing WhenFailing `json:"whenFailing" yaml:"whenFailing"`
 	// The time between attempts after the release.
-	Interval time.Duration `yaml:"interval"`
+	Interval time.Duration `json:"interval" yaml:"interval"`
 	// How long one attempt may take.
-	Timeout time.Duration `yaml:"timeout"`
+	Timeout time.Duration `json:"timeout" yaml:"timeout"`
 	// After the release, how many failures in a row make the check failing.
-	FailureThreshold int `yaml:"failureThreshold"`
+	FailureThreshold int `json:"failureThreshold" yaml:"failureThreshold"`
 	// How many passes in a row make it healthy.
-	SuccessThreshold int `yaml:"successThreshold"`
+	SuccessThreshold int `json:"successThreshold" yaml:"successThreshold"`
 	// Give the check up at the optional deadline.
-	Optional bool `yaml:"optional"`
+	Optional bool `json:"optional" yaml:"optional"`
 	// Pre-pull nothing until the check has passed. For a `daemonSet` check, nothing but that DaemonSet's images, and only until the optional deadline.
-	BeforePull bool `yaml:"beforePull"`
+	BeforePull bool `json:"beforePull" yaml:"beforePull"`
 	// Run the check only on nodes with all these labels.
-	NodeSelector map[string]string `yaml:"nodeSelector"`
+	NodeSelector map[string]string `json:"nodeSelector" yaml:"nodeSelector"`
 }
 
 // NeedsCluster reports whether the check reads from the API server, and so needs kubelet's credentials.

@@ -3,8 +3,6 @@ package config
 import (
 	"fmt"
 	"slices"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // choice is a string type with a fixed set of values.
@@ -40,16 +38,4 @@ func checkChoice[T choice](value T) error {
 		return fmt.Errorf("%s is not a choice; did you mean %q?", quote(text), near)
 	}
 	return fmt.Errorf("%s is not a choice; use %s", quote(text), oneOf(choices))
-}
-
-// fromText reads a value that has a syntax of its own. Only after a TypeError does the library go on to the other keys.
-func fromText(n *yaml.Node, parse func(string) error) error {
-	var text string
-	if err := n.Decode(&text); err != nil {
-		return err
-	}
-	if err := parse(text); err != nil {
-		return &yaml.TypeError{Errors: []string{fmt.Sprintf("line %d: %v", n.Line, err)}}
-	}
-	return nil
 }

@@ -35,39 +35,41 @@ var sections = map[string]func(to *Config, from Config){
 
 // ParseCluster is Parse, and also refuses what only a node's own file may hold.
 func ParseCluster(name string, data []byte) (Cluster, error) {
-	c, keys, err := parse(name, data, (*file).refuseLocalKeys)
+	c, keys, err := parse(name, data, (*decoded).refuseLocalKeys)
 	return Cluster{c, name, keys}, err
 }
 
-func (f *file) refuseLocalKeys() {
+func (d *decoded) refuseLocalKeys() {
 	refuse := func(set bool, path, why string) {
 		if set {
-			f.add(path, "cannot come from the cluster, since %s; put it in the nodes' file", why)
+			d.add(path, "cannot come from the cluster, since %s; put it in the nodes' file", why)
 		}
 	}
 	const program, hook = "it names a program", "the kubelet hook needs it before there is a cluster"
-	for _, key := range f.keys {
+	for _, key := range d.topLevelKeys {
 		why := map[string]string{"configFrom": "it says where the cluster's config is"}[key]
 		if why == "" {
 			why = hook
 		}
 		refuse(sections[key] == nil, key, why)
 	}
-	images, defaults := f.config.Images, Default().Images
-	refuse(f.config.Metrics.Textfile != "", "metrics.textfile", "it names a file to write")
-	refuse(len(f.config.Deadline.Run) > 0, "deadline.run", program)
+	images, defaults := d.config.Images, Default().Images
+	refuse(d.config.Metrics.Textfile != "", "metrics.textfile", "it names a file to write")
+	refuse(len(d.config.Deadline.Run) > 0, "deadline.run", program)
 	refuse(images.CredentialProviders != CredentialProviders{}, "images.credentialProviders", program)
 	refuse(len(images.Archives) > 0, "images.archives", "an archive can replace any image on the node")
 	refuse(len(images.Manifests) > 0, "images.manifests", "it names files of the host")
 	refuse(images.PullSecrets, "images.pullSecrets", "it lets any pod run private images")
-	refuse(f.has("images.concurrency") || images.Concurrency != defaults.Concurrency, "images.concurrency", hook)
-	refuse(f.has("images.startJitter") || images.StartJitter != defaults.StartJitter, "images.startJitter", hook)
+	// nodeinit/v1 accepts these two at their defaults if they come through an alias or a merge key.
+	written := func(path string) bool { return d.has(path) && !d.inherited[path] }
+	refuse(written("images.concurrency") || images.Concurrency != defaults.Concurrency, "images.concurrency", hook)
+	refuse(written("images.startJitter") || images.StartJitter != defaults.StartJitter, "images.startJitter", hook)
 	// The deadline that stableFor must be within is then the file's.
-	f.faulty["deadline.required"] = f.faulty["deadline.required"] || !slices.Contains(f.keys, "deadline")
-	for i, c := range f.config.Checks {
+	d.invalid["deadline.required"] = d.invalid["deadline.required"] || !slices.Contains(d.topLevelKeys, "deadline")
+	for i, c := range d.config.Checks {
 		refuse(c.Exec != nil, item("checks", i)+".exec", program)
 		if c.Disk != nil && c.Disk.Write {
-			f.add(item("checks", i)+".disk", "writes to the host, which a check from the cluster may not; add write: false")
+			d.add(item("checks", i)+".disk", "writes to the host, which a check from the cluster may not; add write: false")
 		}
 	}
 }
@@ -86,8 +88,9 @@ func (c Cluster) Over(file Config) (Config, error) {
 	for _, key := range c.keys {
 		sections[key](&file, c.Config)
 	}
-	r := report{lines: map[string]int{"apiVersion": 1, "kind": 1}, faulty: map[string]bool{}}
-	file.validate(&r)
+	r := newReport()
+	r.lines = map[string]int{"apiVersion": 1, "kind": 1}
+	file.validate(r)
 	for i := range r.problems {
 		r.problems[i].Line = 0 // It is one of neither text.
 	}

@@ -21,6 +21,7 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 		"images: {pullSecrets: true}":                                "images.pullSecrets",
 		"images: {concurrency: 10}":                                  "kubelet hook",
 		"images: {<<: {startJitter: 1s}}":                            "kubelet hook",
+		"images: {<<: {concurrency: 10}}":                            "",
 		"mode: enforce":                                              "",
 		"<<: {taint: {key: a.example/b}}":                            "taint: cannot come",
 		"maxPods: {startup: 5}":                                      "maxPods: cannot come",
@@ -57,6 +58,9 @@ func TestAClusterConfigReplacesTopLevelKeys(t *testing.T) {
 	}
 	if got, cluster, err := over("", "checks: [{name: a, file: {path: /}}]"); err != nil || got.Hash() != cluster.Hash() {
 		t.Errorf("over a file with nothing else, the hash is %s, not %s: %v", got.Hash(), cluster.Hash(), err)
+	}
+	if got, _, err := over("checks: [{name: a, file: {path: /}}]", "checks:"); err != nil || len(got.Checks) != 1 {
+		t.Errorf("a list with no value replaced the file's: got %+v, %v", got.Checks, err)
 	}
 	file := "deadline: {required: 30m}\nchecks: [{name: a, exec: {command: [sh, -c, \"\\n\\ttrue\\n\"]}}]"
 	if got, _, err := over(file, "stableFor: 12m"); err != nil || got.AfterReboot(Default()).Deadline.Required != 10*time.Minute || got.AfterReboot(Default()).StableFor != 0 {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/nodeinit/nodeinit/internal/api"
@@ -26,40 +27,27 @@ func defaultCheck() Check {
 	return Check{WhenFailing: Report, Interval: 10 * time.Second, Timeout: 3 * time.Second, FailureThreshold: 3, SuccessThreshold: 1}
 }
 
-// The library makes list items and optional sections afresh, so these start them from their defaults. A plain type has no such method.
-
-func (c *Check) UnmarshalYAML(decode func(any) error) error {
-	type plainCheck Check
-	*c = defaultCheck()
-	return decode((*plainCheck)(c))
+// itemDefaults returns the defaults, by key, of a section that Default cannot fill in because it is part of a list's item.
+func itemDefaults(section reflect.Type) map[string]any {
+	defaults := map[string]any{}
+	for _, item := range defaultItems {
+		if reflect.TypeOf(item) != section {
+			continue
+		}
+		for field, value := range reflect.ValueOf(item).Fields() {
+			if !value.IsZero() {
+				defaults[field.Tag.Get("json")] = value.Interface()
+			}
+		}
+	}
+	return defaults
 }
 
-func (l *RolloutLabel) UnmarshalYAML(decode func(any) error) error {
-	type plainRolloutLabel RolloutLabel
-	l.Spread = 10 * time.Minute
-	return decode((*plainRolloutLabel)(l))
-}
-
-func (d *DiskCheck) UnmarshalYAML(decode func(any) error) error {
-	type plainDiskCheck DiskCheck
-	d.Write = true
-	return decode((*plainDiskCheck)(d))
-}
-
-func (r *ResourceCheck) UnmarshalYAML(decode func(any) error) error {
-	type plainResourceCheck ResourceCheck
-	r.Min = 1
-	return decode((*plainResourceCheck)(r))
-}
-
-func (n *NodeConditionCheck) UnmarshalYAML(decode func(any) error) error {
-	type plainNodeConditionCheck NodeConditionCheck
-	n.Status = "True"
-	return decode((*plainNodeConditionCheck)(n))
-}
-
-func (e *ExecCheck) UnmarshalYAML(decode func(any) error) error {
-	type plainExecCheck ExecCheck
-	e.ExitCodes = ProbeExitCodes
-	return decode((*plainExecCheck)(e))
+var defaultItems = []any{
+	defaultCheck(),
+	DiskCheck{Write: true},
+	ResourceCheck{Min: 1},
+	NodeConditionCheck{Status: "True"},
+	ExecCheck{ExitCodes: ProbeExitCodes},
+	RolloutLabel{Spread: 10 * time.Minute},
 }

@@ -69,10 +69,10 @@ func TestTheManualGivesEveryKeyOfACheck(t *testing.T) {
 		return text
 	}
 	check := reflect.TypeFor[Check]()
-	for i, key := range keysOf(check.String()) {
+	for i, key := range keysOf(check) {
 		heading, keys := "Common keys", []string{key}
 		if kind := check.Field(i).Type; kind.Kind() == reflect.Pointer {
-			heading, keys = "`"+key+"`", keysOf(kind.Elem().String())
+			heading, keys = "`"+key+"`", keysOf(kind.Elem())
 			_, example, _ := strings.Cut(section(heading), "```yaml\n")
 			example, _, _ = strings.Cut(example, "```")
 			if checks := mustParse(t, head+"checks:\n"+example).Checks; len(checks) == 0 || reflect.ValueOf(checks[0]).Field(i).IsNil() {

@@ -106,7 +106,7 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 	}{
 		"a byte too large": {size: maxSize + 1, says: "larger than 1 MiB", mostMiB: 8},
 		"4 GiB":            {size: 1 << 32, says: "larger than 1 MiB", mostMiB: 8},
-		"nested aliases":   {text: nested + "deadline: {run: *a60}", says: "unknown key", mostMiB: 8},
+		"nested aliases":   {text: nested + "deadline: {run: *a60}", says: "aliases", mostMiB: 8},
 
 		"merges": {text: merges, says: "aliases", mostMiB: 32},
 		"lists within lists": {

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/invopop/jsonschema"
-	"go.yaml.in/yaml/v3"
 )
 
 var update = flag.Bool("update", false, "write the generated files")
@@ -93,6 +93,9 @@ func finish(t *testing.T, path string, section *jsonschema.Schema, defaults refl
 	for field, value := range defaults.Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		s, at, shown, below := section.Properties.Value(key), child(path, key), "", ""
+		if field.Tag.Get("json") != key {
+			t.Errorf("%s needs the same name in its json tag, by which it is read, as in its yaml tag, by which it is written and hashed", at)
+		}
 		if s.Description = strings.ReplaceAll(s.Description, "\n", " "); s.Description == "" {
 			t.Errorf("%s has no description: give its field a comment", at)
 		}
@@ -133,7 +136,8 @@ func finish(t *testing.T, path string, section *jsonschema.Schema, defaults refl
 // fresh is an item or an optional section in which nothing is set.
 func fresh(t *testing.T, of reflect.Type) reflect.Value {
 	value := reflect.New(of)
-	if err := yaml.Unmarshal([]byte("{}"), value.Interface()); err != nil {
+	text, err := json.Marshal(itemDefaults(of))
+	if err := errors.Join(err, json.Unmarshal(text, value.Interface())); err != nil {
 		t.Fatal(err)
 	}
 	return value.Elem()

@@ -1,7 +1,5 @@
 package config
 
-import "go.yaml.in/yaml/v3"
-
 // Engine says who downloads a pre-pulled image.
 type Engine string
 
@@ -23,13 +21,13 @@ const (
 // Image is an entry of images.pull. A file may give only the reference, with no keys around it.
 type Image struct {
 	// The image's reference.
-	Image string `yaml:"image" jsonschema:"required"`
+	Image string `json:"image" yaml:"image" jsonschema:"required"`
 	// Pull it only on nodes with all these labels.
-	NodeSelector map[string]string `yaml:"nodeSelector,omitempty"`
+	NodeSelector map[string]string `json:"nodeSelector" yaml:"nodeSelector,omitempty"`
 	// Hold a new node until the image is there.
-	Required bool `yaml:"required,omitempty"`
+	Required bool `json:"required" yaml:"required,omitempty"`
 	// Pin it for good, so that kubelet's garbage collection never removes it.
-	Keep bool `yaml:"keep,omitempty"`
+	Keep bool `json:"keep" yaml:"keep,omitempty"`
 }
 
 // plainImage has no methods, so the library treats it as any section.
@@ -43,17 +41,6 @@ func (i Image) MarshalYAML() (any, error) {
 		return i.Image, nil
 	}
 	return plainImage(i), nil
-}
-
-func (i *Image) UnmarshalYAML(decode func(any) error) error {
-	var t tree
-	if err := decode(&t); err != nil {
-		return err
-	}
-	if t.root.Kind == yaml.ScalarNode {
-		return decode(&i.Image)
-	}
-	return decode((*plainImage)(i))
 }
 
 // ImagesOf makes an entry of each reference.

@@ -8,27 +8,27 @@ import (
 // SystemdCheck passes while a unit is active, or is a oneshot that has finished.
 type SystemdCheck struct {
 	// The unit's name, with its suffix.
-	Unit string `yaml:"unit" jsonschema:"required"`
+	Unit string `json:"unit" yaml:"unit" jsonschema:"required"`
 }
 
 // HTTPCheck passes when a GET is answered as expected.
 type HTTPCheck struct {
 	// An http or https URL.
-	URL string `yaml:"url" jsonschema:"required"`
+	URL string `json:"url" yaml:"url" jsonschema:"required"`
 	// The status codes that pass. None means 200 to 399, as for kubelet's probes.
-	Status Statuses `yaml:"status"`
+	Status Statuses `json:"status" yaml:"status"`
 	// A regular expression that must match somewhere in the body.
-	Body string `yaml:"body"`
+	Body string `json:"body" yaml:"body"`
 	// Headers to send. Their values may be secrets.
-	Headers Headers `yaml:"headers"`
+	Headers Headers `json:"headers" yaml:"headers"`
 	// A PEM file of the authorities to trust, in place of the system's.
-	CAFile string `yaml:"caFile"`
+	CAFile string `json:"caFile" yaml:"caFile"`
 	// The name that the certificate must have, if not the URL's host.
-	ServerName string `yaml:"serverName"`
+	ServerName string `json:"serverName" yaml:"serverName"`
 	// Accept any certificate.
-	InsecureSkipVerify bool `yaml:"insecureSkipVerify"`
+	InsecureSkipVerify bool `json:"insecureSkipVerify" yaml:"insecureSkipVerify"`
 	// A Unix socket to connect to, in place of the URL's host.
-	Socket string `yaml:"socket"`
+	Socket string `json:"socket" yaml:"socket"`
 }
 
 // Trust says which certificates a TLS check accepts.
@@ -46,25 +46,25 @@ type Headers map[string]string
 // TCPCheck passes when a connection is accepted.
 type TCPCheck struct {
 	// Where to connect, as host:port.
-	Address string `yaml:"address" jsonschema:"required"`
+	Address string `json:"address" yaml:"address" jsonschema:"required"`
 }
 
 // GRPCCheck passes when the standard health service answers SERVING.
 type GRPCCheck struct {
 	// Where to connect, as host:port.
-	Address string `yaml:"address" jsonschema:"anyof_required=address"`
+	Address string `json:"address" yaml:"address" jsonschema:"anyof_required=address"`
 	// A Unix socket to connect to, in place of an address.
-	Socket string `yaml:"socket" jsonschema:"anyof_required=socket"`
+	Socket string `json:"socket" yaml:"socket" jsonschema:"anyof_required=socket"`
 	// The service to ask about. Empty means the whole server.
-	Service string `yaml:"service"`
+	Service string `json:"service" yaml:"service"`
 	// Whether the server speaks TLS.
-	TLS bool `yaml:"tls"`
+	TLS bool `json:"tls" yaml:"tls"`
 	// As for http.
-	CAFile string `yaml:"caFile"`
+	CAFile string `json:"caFile" yaml:"caFile"`
 	// As for http.
-	ServerName string `yaml:"serverName"`
+	ServerName string `json:"serverName" yaml:"serverName"`
 	// As for http.
-	InsecureSkipVerify bool `yaml:"insecureSkipVerify"`
+	InsecureSkipVerify bool `json:"insecureSkipVerify" yaml:"insecureSkipVerify"`
 }
 
 // Trust gathers the keys about certificates.
@@ -73,9 +73,9 @@ func (g GRPCCheck) Trust() Trust { return Trust{g.CAFile, g.ServerName, g.Insecu
 // DNSCheck passes when a name has an address.
 type DNSCheck struct {
 	// The name to resolve.
-	Name string `yaml:"name" jsonschema:"required"`
+	Name string `json:"name" yaml:"name" jsonschema:"required"`
 	// The server to ask, as an IP address with an optional port. Empty means the host's resolver.
-	Server string `yaml:"server"`
+	Server string `json:"server" yaml:"server"`
 }
 
 // Address is the server with its port.
@@ -89,63 +89,63 @@ func (d DNSCheck) Address() string {
 // FileCheck passes when something exists at a path.
 type FileCheck struct {
 	// An absolute path, or a glob that one path must match.
-	Path string `yaml:"path" jsonschema:"required"`
+	Path string `json:"path" yaml:"path" jsonschema:"required"`
 	// A regular file of zero bytes does not count.
-	NotEmpty bool `yaml:"notEmpty"`
+	NotEmpty bool `json:"notEmpty" yaml:"notEmpty"`
 }
 
 // DiskCheck passes when the file system at a path is usable.
 type DiskCheck struct {
 	// A directory.
-	Path string `yaml:"path" jsonschema:"required"`
+	Path string `json:"path" yaml:"path" jsonschema:"required"`
 	// The path must be a mount point.
-	Mounted bool `yaml:"mounted"`
+	Mounted bool `json:"mounted" yaml:"mounted"`
 	// The bytes that must be free.
-	MinFree Minimum `yaml:"minFree"`
+	MinFree Minimum `json:"minFree" yaml:"minFree"`
 	// The inodes that must be free.
-	MinFreeInodes Minimum `yaml:"minFreeInodes"`
+	MinFreeInodes Minimum `json:"minFreeInodes" yaml:"minFreeInodes"`
 	// A small write, with fsync, must succeed.
-	Write bool `yaml:"write"`
+	Write bool `json:"write" yaml:"write"`
 }
 
 // CSICheck passes when a CSI driver says that it is ready.
 type CSICheck struct {
 	// The driver's own socket, not its registrar's.
-	Socket string `yaml:"socket" jsonschema:"required"`
+	Socket string `json:"socket" yaml:"socket" jsonschema:"required"`
 	// The driver's name, which the node's CSINode must then list.
-	Driver string `yaml:"driver"`
+	Driver string `json:"driver" yaml:"driver"`
 	// The CSINode must also give the driver's volume limit.
-	VolumeLimit bool `yaml:"volumeLimit"`
+	VolumeLimit bool `json:"volumeLimit" yaml:"volumeLimit"`
 }
 
 // ResourceCheck passes when the Node has enough of an allocatable resource.
 type ResourceCheck struct {
 	// The resource, such as nvidia.com/gpu.
-	Name string `yaml:"name" jsonschema:"required"`
+	Name string `json:"name" yaml:"name" jsonschema:"required"`
 	// The least that passes.
-	Min Quantity `yaml:"min"`
+	Min Quantity `json:"min" yaml:"min"`
 }
 
 // NodeConditionCheck passes while a condition of the Node has a status.
 type NodeConditionCheck struct {
 	// The condition's type.
-	Type string `yaml:"type" jsonschema:"required"`
+	Type string `json:"type" yaml:"type" jsonschema:"required"`
 	// The status that is healthy.
-	Status ConditionStatus `yaml:"status"`
+	Status ConditionStatus `json:"status" yaml:"status"`
 }
 
 // DaemonSetCheck passes while a DaemonSet's pod on this node is Ready.
 type DaemonSetCheck struct {
 	// The DaemonSet, as namespace/name.
-	Name string `yaml:"name" jsonschema:"required"`
+	Name string `json:"name" yaml:"name" jsonschema:"required"`
 }
 
 // ExecCheck passes when a program exits with 0.
 type ExecCheck struct {
 	// A program and its arguments. No shell is involved.
-	Command []string `yaml:"command" jsonschema:"required"`
+	Command []string `json:"command" yaml:"command" jsonschema:"required"`
 	// How the outcome is read. With probe, all but exit 0 fails. With node-problem-detector, only exit 1 does, and the rest is unknown.
-	ExitCodes ExitCodes `yaml:"exitCodes"`
+	ExitCodes ExitCodes `json:"exitCodes" yaml:"exitCodes"`
 }
 
 // ExitCodes is a convention for what a program's outcome means.

@@ -14,9 +14,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/text/textfile"
 )
 
-// maxSize bounds a file.
-const maxSize = 1 << 20
-
 // File is where a configuration comes from.
 type File struct {
 	Path string

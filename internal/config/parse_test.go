@@ -121,6 +121,27 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestTheKeyDecidesWhatAScalarMeans(t *testing.T) {
+	words := []string{"yes", "no", "on", "True", "1.10", "0755", "0x10", "1e3", "1_000", "2001-01-01", "<<"}
+	if diff := cmp.Diff(words, mustParse(t, head+"deadline: {run: ["+strings.Join(words, ", ")+"]}").Deadline.Run); diff != "" {
+		t.Error(diff)
+	}
+	for word, want := range map[string]bool{"on": true, "Y": true, `"yes"`: true, "TRUE": true, "off": false, "n": false, `"false"`: false} {
+		if got := mustParse(t, head+"daemonSets: {discover: "+word+"}").DaemonSets.Discover; got != want {
+			t.Errorf("%s is read as %t", word, got)
+		}
+	}
+}
+
+// Nodes publish the hash, so it must stay the same for the same file from one release to the next.
+func TestHashesOfReleasedConfigs(t *testing.T) {
+	for text, want := range map[string]string{head: "d71495bba0fe", everyKey: "37ce6ebacb49", everyCheck: "52f205f66bee"} {
+		if got := mustParse(t, text).Hash(); got != want {
+			t.Errorf("got the hash %s, want %s, for:\n%s", got, want, text)
+		}
+	}
+}
+
 func TestJSONEscapes(t *testing.T) {
 	c := mustParse(t, `{"apiVersion": "nodeinit/v1", "kind": "Config", "deadline": {"run": ["\/a", "\\/", "\ud83d\uDE00", "\\ud83d"]}}`)
 	if diff := cmp.Diff([]string{"/a", `\/`, "\U0001F600", `\ud83d`}, c.Deadline.Run); diff != "" {
@@ -149,6 +170,11 @@ func TestMistakes(t *testing.T) {
 		{"apiVersion: nodeinit/v1", 1, "kind", "add the line"},
 		{"future: 1\nkind: Config\napiVersion: nodeinit/v2", 3, "apiVersion", "upgrade nodeinit"},
 		{"apiVersion: nodeinit/v1\nkind: Pod\nspec: {}", 2, "kind", "reads Config"},
+		{"apiVersion: v1\nkind: Pod\n---\nkind: Pod", 1, "apiVersion", "reads nodeinit/v1"},
+		{head + "deadline: {optional: 1m}\ndeadline.optional: 1m", 4, `"deadline.optional"`, "unknown key"},
+		{head + "deadline:\n  <<:\n    required: 1h\n    than: hold", 6, "deadline.than", `did you mean "then"?`},
+		{head + "deadline: &d\n  required: 1h\ndrain: *d", 5, "drain.required", "unknown key"},
+		{head + "deadline:\n  <<: 1h", 4, "deadline.<<", "merge only a set of keys"},
 		{head + "---\nmode: observe", 4, "", "second document"},
 		{head + "taint:\n\tkey: a", 4, "", "not tabs"},
 		{head + "daemonSets:\n  ignore: [*/x]", 4, "", "quote a value"},
@@ -234,7 +260,7 @@ func TestAnUnreadableItemHidesNoMistakeOfTheOthers(t *testing.T) {
 	for body, want := range map[string][]string{
 		"checks: [haproxy, {name: a, file: {path: relative}}]":               {"checks[0]", "checks[1].file.path"},
 		"checks: [[a], !Ref b, {name: a, file: {path: relative}}]":           {"checks[0]", "checks[1]", "checks[2].file.path"},
-		"checks: [&a x, *a, {name: a, file: {path: relative}}]":              {"checks[0]", "checks[2].file.path"},
+		"checks: [&a x, *a, {name: a, file: {path: relative}}]":              {"checks[0]", "checks[1]", "checks[2].file.path"},
 		strings.Repeat("\n", 99) + "mode: observe\nmode: &a [x]\nimages: *a": {"images", "mode"},
 		"images: {pull: [[a], null, !Ref b, 'not an image']}":                {"images.pull[0]", "images.pull[1]", "images.pull[2]", "images.pull[3]"},
 	} {
@@ -263,7 +289,7 @@ func TestLimits(t *testing.T) {
 		"merge bomb": {merges, "aliases"},
 
 		"depth":    {"mode: " + strings.Repeat("[", 1<<14), "not valid YAML"},
-		"problems": {"images: {pull: [" + strings.Repeat("A,", 150) + "]}", "and 50 more"},
+		"problems": {"images: {pull: [" + strings.Repeat("A,", 150) + "]}", "stops at 100"},
 		"names":    {"daemonSets: {require: [" + strings.Repeat("a/b,", 1001) + "]}", "at most 1000"},
 	} {
 		got := problemsOf(t, head+tc.text)

@@ -41,33 +41,40 @@ func (e *Error) Error() string {
 // maxProblems keeps the wrong file from flooding a terminal or the journal.
 const maxProblems = 100
 
-// report collects problems by path, such as "images.pull[2]".
+// report collects problems by path, such as "images.pull[2]", and looks up their lines.
 type report struct {
-	lines    map[string]int  // where each path that the file sets was written
-	faulty   map[string]bool // paths whose value has a problem
+	// lines has the line of each path that the file sets.
+	lines map[string]int
+	// inherited has the paths that the file sets through an alias or a merge key.
+	inherited map[string]bool
+	// invalid has the paths whose value has a problem, so that rules which depend on such a value can be skipped.
+	invalid  map[string]bool
 	problems []Problem
-	omitted  int
-	// validating says that the values have been read.
-	validating bool
 }
 
+func newReport() *report {
+	return &report{lines: map[string]int{}, inherited: map[string]bool{}, invalid: map[string]bool{}}
+}
+
+// record notes that the file sets path to e.
+func (r *report) record(path string, e element) {
+	r.lines[path] = e.line
+	if e.aliased || e.merged {
+		r.inherited[path] = true
+	}
+}
+
+// addAt reports a problem on the given line.
 func (r *report) addAt(line int, path, format string, args ...any) {
-	// A header that cannot be read may have its secret in its name.
-	if section, _, inHeaders := strings.Cut(path, ".headers"); inHeaders && !r.validating {
-		path, format, args = section+".headers", "cannot be read; %s, and each name once", []any{headersFix}
-		r.faulty[path] = true
+	if len(r.problems) < maxProblems {
+		r.problems = append(r.problems, Problem{Line: line, Key: path, Message: fmt.Sprintf(format, args...)})
 	}
-	if len(r.problems) == maxProblems {
-		r.omitted++
-		return
-	}
-	r.problems = append(r.problems, Problem{Line: line, Key: path, Message: fmt.Sprintf(format, args...)})
 }
 
 // add notes a problem with the value at path, unless it has one: a value that could not be read says nothing more.
 func (r *report) add(path, format string, args ...any) {
-	if !r.faulty[path] {
-		r.faulty[path] = true
+	if !r.invalid[path] {
+		r.invalid[path] = true
 		r.addAt(r.line(path), path, format, args...)
 	}
 }
@@ -131,21 +138,28 @@ func (r *report) err(file string) error {
 		return nil
 	}
 	slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-	if r.omitted > 0 {
-		r.problems = append(r.problems, Problem{Message: fmt.Sprintf("and %d more; fix those above first", r.omitted)})
+	if len(r.problems) == maxProblems {
+		r.problems = append(r.problems, Problem{Message: fmt.Sprintf("the list stops at %d mistakes; fix those above first", maxProblems)})
 	}
 	return &Error{File: file, Problems: r.problems}
 }
 
-// child is the path of a key in the section at path.
-func child(path, key string) string {
-	if key == "" || len(key) > maxQuoted || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		key = quote(key)
-	}
+// child is the path of a key in the mapping at path.
+func child(path, key string) string { return join(path, pathKey(key, "")) }
+
+func join(path, key string) string {
 	if path == "" {
 		return key
 	}
 	return path + "." + key
+}
+
+// pathKey is a key as a path shows it: in quotes if it is empty, long or unprintable, or has one of the special characters.
+func pathKey(key, special string) string {
+	if key == "" || len(key) > maxQuoted || strings.ContainsAny(key, special) || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return quote(key)
+	}
+	return key
 }
 
 // item is the path of an element of the list at path.
@@ -168,39 +182,4 @@ func oneOf(choices []string) string {
 		return strings.Join(choices, "")
 	}
 	return strings.Join(choices[:last], ", ") + " or " + choices[last]
-}
-
-// nearest returns the choice that word is probably a misspelling of, or "".
-func nearest(word string, choices []string) string {
-	if len(word) > maxQuoted {
-		return ""
-	}
-	best, limit := "", min(3, len(word)/3)+1
-	for _, c := range choices {
-		if d := distance(strings.ToLower(word), strings.ToLower(c)); d < limit {
-			best, limit = c, d
-		}
-	}
-	return best
-}
-
-// distance counts the insertions, deletions, changes and swaps that turn a into b.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
-			default:
-				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

@@ -20,7 +20,6 @@ const maxConcurrency = 64
 
 // validate holds the rules that a value's type does not.
 func (c Config) validate(r *report) {
-	r.validating = true
 	if !r.has("apiVersion") {
 		r.add("apiVersion", `is missing; add the line "apiVersion: %s"`, APIVersion)
 	}
@@ -101,7 +100,7 @@ func (d Deadline) validate(r *report, stableFor time.Duration) {
 	const optional, required = "deadline.optional", "deadline.required"
 	r.positive(optional, d.Optional, "3m")
 	r.positive(required, d.Required, "10m")
-	if !r.faulty[required] {
+	if !r.invalid[required] {
 		if stableFor >= d.Required {
 			r.add(r.blame("stableFor", required), "stableFor (%s) must be shorter than %s (%s), or no node passes in time",
 				formatDuration(stableFor), required, formatDuration(d.Required))
@@ -157,7 +156,7 @@ func (c Config) validateLifter(r *report) {
 	switch t := c.Taint; {
 	case t.LiftedBy == ByKubeconfig:
 		r.require("taint.kubeconfig", t.Kubeconfig, "/etc/nodeinit/kubeconfig", checkPath)
-	case t.Kubeconfig != "" && !r.faulty["taint.liftedBy"]:
+	case t.Kubeconfig != "" && !r.invalid["taint.liftedBy"]:
 		r.add("taint.kubeconfig", "is used only with liftedBy: kubeconfig; set that, or remove this")
 	}
 	if c.Taint.LiftedBy != ByController {

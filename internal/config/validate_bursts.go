@@ -46,7 +46,7 @@ func validateRolloutLabels(r *report, labels []RolloutLabel) {
 	}
 	for i, label := range labels {
 		at := item("rolloutLabels", i)
-		if r.faulty[at] {
+		if r.invalid[at] {
 			continue
 		}
 		r.notNegative(at+".spread", label.Spread)

@@ -27,7 +27,7 @@ func validateChecks(r *report, checks []Check) {
 	}
 	for i, c := range checks {
 		at := item("checks", i)
-		if r.faulty[at] {
+		if r.invalid[at] {
 			continue
 		}
 		c.validate(r, at)
@@ -95,11 +95,11 @@ func (c Check) validateKind(r *report, at string) {
 		{"exec", c.Exec != nil, c.Exec},
 	} {
 		all = append(all, kind.key)
-		if !kind.given && !r.faulty[child(at, kind.key)] {
+		if !kind.given && !r.invalid[child(at, kind.key)] {
 			continue
 		}
 		given = append(given, kind.key)
-		if path := child(at, kind.key); !r.faulty[path] {
+		if path := child(at, kind.key); !r.invalid[path] {
 			kind.rules.validate(r, path)
 		}
 	}

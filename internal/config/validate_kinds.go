@@ -47,7 +47,7 @@ func (h HTTPCheck) validate(r *report, at string) {
 	r.optional(at+".body", h.Body, checkPattern)
 	r.optional(at+".socket", h.Socket, checkSocket)
 	h.Headers.validate(r, at+".headers")
-	if !r.faulty[at+".url"] {
+	if !r.invalid[at+".url"] {
 		isTLS := strings.HasPrefix(strings.ToLower(h.URL), "https:")
 		validateTrust(r, at, h.Trust(), isTLS, "an https URL")
 	}
@@ -80,7 +80,7 @@ func checkPattern(pattern string) error {
 
 // validate repeats no value, nor a name that is invalid: with a space missing, the value is part of it.
 func (h Headers) validate(r *report, at string) {
-	if r.faulty[at] {
+	if r.invalid[at] {
 		return
 	}
 	seen := map[string]bool{}
@@ -119,14 +119,14 @@ func (t TCPCheck) validate(r *report, at string) {
 
 func (g GRPCCheck) validate(r *report, at string) {
 	switch {
-	case g.Socket == "" && !r.faulty[at+".socket"]:
+	case g.Socket == "" && !r.invalid[at+".socket"]:
 		r.require(at+".address", g.Address, "127.0.0.1:50051, or give socket", checkAddress)
 	case g.Address != "":
 		r.add(at+".socket", "cannot be used with address; keep one of the two")
 	default:
 		r.check(at+".socket", checkSocket(g.Socket))
 	}
-	if !r.faulty[at+".tls"] {
+	if !r.invalid[at+".tls"] {
 		validateTrust(r, at, g.Trust(), g.TLS, "tls: true")
 	}
 }
@@ -178,7 +178,7 @@ func (c CSICheck) validate(r *report, at string) {
 		}
 		return nil
 	})
-	if c.VolumeLimit && c.Driver == "" {
+	if c.VolumeLimit && c.Driver == "" && !r.invalid[at+".driver"] {
 		r.add(at+".volumeLimit", "needs the driver's name; add driver")
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
@@ -25,8 +24,7 @@ func (q Quantity) String() string {
 	return decimal
 }
 
-func (q Quantity) MarshalYAML() (any, error)         { return q.String(), nil }
-func (q *Quantity) UnmarshalYAML(n *yaml.Node) error { return fromText(n, q.parse) }
+func (q Quantity) MarshalYAML() (any, error) { return q.String(), nil }
 
 func (q *Quantity) parse(s string) error {
 	// The library also takes m, a thousandth, which is a slip for M here, and exponents, which can take it minutes.
@@ -59,8 +57,7 @@ func (m Minimum) String() string {
 	return m.Amount.String()
 }
 
-func (m Minimum) MarshalYAML() (any, error)         { return m.String(), nil }
-func (m *Minimum) UnmarshalYAML(n *yaml.Node) error { return fromText(n, m.parse) }
+func (m Minimum) MarshalYAML() (any, error) { return m.String(), nil }
 
 // parse reads a percentage or a Quantity.
 func (m *Minimum) parse(text string) error {
@@ -82,13 +79,6 @@ func (m *Minimum) parse(text string) error {
 
 // Statuses are the HTTP status codes that pass. A file may give one without a list around it.
 type Statuses []StatusRange
-
-func (s *Statuses) UnmarshalYAML(n *yaml.Node) error {
-	if n.Kind == yaml.ScalarNode {
-		n = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{n}}
-	}
-	return n.Decode((*[]StatusRange)(s))
-}
 
 // Allow reports whether the code passes.
 func (s Statuses) Allow(code int) bool {
@@ -122,8 +112,7 @@ func (r StatusRange) String() string {
 	return fmt.Sprintf("%d-%d", r.From, r.To)
 }
 
-func (r StatusRange) MarshalYAML() (any, error)         { return r.String(), nil }
-func (r *StatusRange) UnmarshalYAML(n *yaml.Node) error { return fromText(n, r.parse) }
+func (r StatusRange) MarshalYAML() (any, error) { return r.String(), nil }
 
 // parse reads 200 or 200-299.
 func (r *StatusRange) parse(text string) error {
@@ -145,15 +134,13 @@ type ConditionStatus string
 
 func (ConditionStatus) choices() []string { return []string{"True", "False", "Unknown"} }
 
-// UnmarshalYAML takes any case, since tools that rewrite YAML turn an unquoted False into false.
-func (c *ConditionStatus) UnmarshalYAML(n *yaml.Node) error {
-	return fromText(n, func(text string) error {
-		*c = ConditionStatus(text)
-		if i := slices.IndexFunc(c.choices(), func(choice string) bool { return strings.EqualFold(text, choice) }); i >= 0 {
-			*c = ConditionStatus(c.choices()[i])
-		}
-		return checkChoice(*c)
-	})
+// parse accepts any case, since tools that rewrite YAML turn an unquoted False into false.
+func (c *ConditionStatus) parse(text string) error {
+	*c = ConditionStatus(text)
+	if i := slices.IndexFunc(c.choices(), func(choice string) bool { return strings.EqualFold(text, choice) }); i >= 0 {
+		*c = ConditionStatus(c.choices()[i])
+	}
+	return checkChoice(*c)
 }
 
 // mostPods is far above any real node's capacity, and well within kubelet's int32.
@@ -171,14 +158,16 @@ func (m StartupMaxPods) MarshalYAML() (any, error) {
 	return m.String(), nil
 }
 
-func (m *StartupMaxPods) UnmarshalYAML(n *yaml.Node) error {
-	return fromText(n, func(text string) error {
-		number, _ := strconv.Atoi(text)
-		for _, *m = range []StartupMaxPods{AutoMaxPods, NoReduction, StartupMaxPods(max(number, 1))} {
-			if text == m.String() && *m <= mostPods {
-				return nil
-			}
-		}
+func (m *StartupMaxPods) parse(text string) error {
+	switch number, _ := strconv.Atoi(text); {
+	case text == "auto":
+		*m = AutoMaxPods
+	case text == "none":
+		*m = NoReduction
+	case plainNumber.MatchString(text) && number <= mostPods:
+		*m = StartupMaxPods(number)
+	default:
 		return fmt.Errorf("%s is not a choice; use auto, none or a number from 1 to %d", quote(text), mostPods)
-	})
+	}
+	return nil
 }
