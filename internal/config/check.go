@@ -56,12 +56,12 @@ func (c Check) OnClusterObjects() bool {
 // kubeletConditions are the Node conditions that kubelet writes.
 var kubeletConditions = []string{"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 
-// ReadsKubeletsReports reports whether the check goes by what kubelet has told the API server.
+// ReadsKubeletsReports reports whether the check depends on status that kubelet reports to the API server.
 func (c Check) ReadsKubeletsReports() bool {
 	return c.NeedsCluster() && (c.NodeCondition == nil || slices.Contains(kubeletConditions, c.NodeCondition.Type))
 }
 
-// Target identifies what the check looks at, whatever its name, timing and effects.
+// Target is a hash of what the check probes. It leaves out the check's name, timing and effects.
 func (c Check) Target() string {
 	return hash(Check{
 		Systemd: c.Systemd, HTTP: c.HTTP, TCP: c.TCP, GRPC: c.GRPC, DNS: c.DNS, File: c.File, Disk: c.Disk,
@@ -91,7 +91,7 @@ func selects(selector, labels map[string]string) bool {
 // WhenFailing is what a failing check does to a released node.
 type WhenFailing string
 
-// Each choice includes those before it.
+// These are the values of whenFailing. Each also does what those before it do.
 const (
 	Report    WhenFailing = "report"
 	TaintNode WhenFailing = "taint"

@@ -1,22 +1,21 @@
 package config
 
-import (
-	"slices"
-)
+import "slices"
 
 // ClusterKey is the key of the ConfigMap that holds a cluster config.
 const ClusterKey = "config.yaml"
 
-// Cluster is a config that comes from the cluster. Whoever may write it gains no way to run a program on a node, or to write a file there.
+// Cluster is a config that comes from the cluster. It cannot name a program to run or a file to write, so that
+// permission to edit the ConfigMap does not let anyone do either on a node.
 type Cluster struct {
-	// Config is what it would mean by itself.
+	// Config is the cluster config alone, before it is merged with a node's file.
 	Config
 	name string
 	keys []string
 }
 
-// sections has the top-level keys that a cluster config may hold, and how each replaces the file's.
-var sections = map[string]func(to *Config, from Config){
+// clusterKeys has the top-level keys that a cluster config may hold, and how each replaces the file's.
+var clusterKeys = map[string]func(to *Config, from Config){
 	"apiVersion":    func(*Config, Config) {},
 	"kind":          func(*Config, Config) {},
 	"mode":          func(to *Config, from Config) { to.Mode = from.Mode },
@@ -39,19 +38,20 @@ func ParseCluster(name string, data []byte) (Cluster, error) {
 	return Cluster{c, name, keys}, err
 }
 
+// refuseLocalKeys reports each key that only a node's own file may set.
 func (d *decoded) refuseLocalKeys() {
 	refuse := func(set bool, path, why string) {
 		if set {
 			d.add(path, "cannot come from the cluster, since %s; put it in the nodes' file", why)
 		}
 	}
-	const program, hook = "it names a program", "the kubelet hook needs it before there is a cluster"
+	const program, hook = "it names a program", "the kubelet hook needs it before the node can reach the cluster"
 	for _, key := range d.topLevelKeys {
-		why := map[string]string{"configFrom": "it says where the cluster's config is"}[key]
-		if why == "" {
-			why = hook
+		why := hook
+		if key == "configFrom" {
+			why = "it says where the cluster's config is"
 		}
-		refuse(sections[key] == nil, key, why)
+		refuse(clusterKeys[key] == nil, key, why)
 	}
 	images, defaults := d.config.Images, Default().Images
 	refuse(d.config.Metrics.Textfile != "", "metrics.textfile", "it names a file to write")
@@ -64,7 +64,7 @@ func (d *decoded) refuseLocalKeys() {
 	written := func(path string) bool { return d.has(path) && !d.inherited[path] }
 	refuse(written("images.concurrency") || images.Concurrency != defaults.Concurrency, "images.concurrency", hook)
 	refuse(written("images.startJitter") || images.StartJitter != defaults.StartJitter, "images.startJitter", hook)
-	// The deadline that stableFor must be within is then the file's.
+	// If the cluster config has no deadline, the node's file supplies it, so only Over can compare it with stableFor.
 	d.invalid["deadline.required"] = d.invalid["deadline.required"] || !slices.Contains(d.topLevelKeys, "deadline")
 	for i, c := range d.config.Checks {
 		refuse(c.Exec != nil, item("checks", i)+".exec", program)
@@ -74,7 +74,7 @@ func (d *decoded) refuseLocalKeys() {
 	}
 }
 
-// WithCluster is c under the text of the ConfigMap that it names.
+// WithCluster parses text, which comes from the ConfigMap that c names, and merges it over c.
 func (c Config) WithCluster(text []byte) (Config, error) {
 	cluster, err := ParseCluster("ConfigMap "+c.ConfigFrom.ConfigMap+", "+ClusterKey, text)
 	if err != nil {
@@ -83,21 +83,22 @@ func (c Config) WithCluster(text []byte) (Config, error) {
 	return cluster.Over(c)
 }
 
-// Over returns the file's config, with each top-level key that c has replaced. It fails if the two break a rule together.
+// Over returns the file's config with each top-level key that c sets replaced by c's. It fails if the merged config is invalid.
 func (c Cluster) Over(file Config) (Config, error) {
 	for _, key := range c.keys {
-		sections[key](&file, c.Config)
+		clusterKeys[key](&file, c.Config)
 	}
 	r := newReport()
 	r.lines = map[string]int{"apiVersion": 1, "kind": 1}
 	file.validate(r)
 	for i := range r.problems {
-		r.problems[i].Line = 0 // It is one of neither text.
+		r.problems[i].Line = 0 // The merged config has no text, and so no lines.
 	}
 	return file, r.err(c.name + ", together with the node's file")
 }
 
-// AfterReboot is c for the hold after a reboot. That takes no Lease, so the cluster may not make it longer than the node's file does.
+// AfterReboot returns the config for holding a node after a reboot. That hold takes no Lease, so the disruption limit does not
+// apply, and the cluster config may not make it longer than the node's file does.
 func (c Config) AfterReboot(file Config) Config {
 	c.StableFor = min(c.StableFor, file.StableFor)
 	c.Deadline.Optional, c.Deadline.Required = min(c.Deadline.Optional, file.Deadline.Optional), min(c.Deadline.Required, file.Deadline.Required)

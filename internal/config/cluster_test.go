@@ -6,8 +6,6 @@ import (
 	"time"
 )
 
-const clusterHead = "apiVersion: nodeinit/v1\nkind: Config\n"
-
 func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 	for body, want := range map[string]string{
 		"checks: [{name: a, exec: {command: [id]}}]":                 "c:3: checks[0].exec: cannot come from the cluster, since it names a program",
@@ -31,7 +29,7 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 		"check: []":                                                  `did you mean "checks"`,
 		"checks: [{name: a, disk: {path: /, write: false}}]\ndrain:": "",
 	} {
-		_, err := ParseCluster("c", []byte(clusterHead+body))
+		_, err := ParseCluster("c", []byte(head+body))
 		if (err == nil) != (want == "") || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n")) {
 			t.Errorf("%s: got %v, want %q", body, err, want)
 		}
@@ -41,8 +39,8 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 func TestAClusterConfigReplacesTopLevelKeys(t *testing.T) {
 	over := func(fileBody, body string) (Config, Cluster, error) {
 		t.Helper()
-		file, fileErr := Parse("f", []byte(clusterHead+"configFrom: {configMap: a/b}\n"+fileBody))
-		cluster, err := ParseCluster("c", []byte(clusterHead+body))
+		file, fileErr := Parse("f", []byte(head+"configFrom: {configMap: a/b}\n"+fileBody))
+		cluster, err := ParseCluster("c", []byte(head+body))
 		if fileErr != nil || err != nil {
 			t.Fatal(fileErr, err)
 		}

@@ -1,4 +1,10 @@
 // Package config reads, defaults and validates nodeinit's configuration.
+//
+// Parse works in four steps: it parses the YAML (document.go), converts that to JSON while it records each path's line (convert.go),
+// decodes the JSON strictly (decode.go), and validates the result (validate*.go). Each step adds its problems to one report.
+//
+// The comments on the fields of Config are written for users: go generate copies them to schema.json and docs/reference/config.md.
+// A field is read by its json tag, and is written and hashed by its yaml tag.
 package config
 
 import (
@@ -60,7 +66,7 @@ type ConfigFrom struct {
 // Mode says whether nodeinit acts or only reports.
 type Mode string
 
-// The modes.
+// These are the values of mode.
 const (
 	Enforce Mode = "enforce"
 	Observe Mode = "observe"
@@ -84,7 +90,7 @@ type Deadline struct {
 // Then is what happens at the required deadline.
 type Then string
 
-// The choices at the required deadline.
+// These are the values of deadline.then.
 const (
 	ThenHold    Then = "hold"
 	ThenRelease Then = "release"
@@ -104,10 +110,10 @@ type Taint struct {
 	Passing []string `json:"passing" yaml:"passing"`
 }
 
-// LiftedBy names the identity that changes taints.
+// LiftedBy names the identity that removes the startup taint.
 type LiftedBy string
 
-// The ways to remove the taint.
+// These are the values of taint.liftedBy.
 const (
 	ByToken      LiftedBy = "token"
 	ByKubeconfig LiftedBy = "kubeconfig"
@@ -128,7 +134,7 @@ type MaxPods struct {
 // StartupMaxPods is a number of pods, or AutoMaxPods or NoReduction.
 type StartupMaxPods int
 
-// The values that are written as words.
+// These are the values of maxPods.startup that a file spells auto and none.
 const (
 	AutoMaxPods StartupMaxPods = 0
 	NoReduction StartupMaxPods = -1
@@ -147,7 +153,7 @@ type Kubelet struct {
 // Start says whether nodeinit starts a service.
 type Start string
 
-// The choices for starting one.
+// These are the values of kubelet.start and images.startContainerd.
 const (
 	StartAuto   Start = "auto"
 	StartAlways Start = "always"
@@ -170,19 +176,19 @@ type DaemonSets struct {
 	CordonWindow CordonWindow `json:"cordonWindow" yaml:"cordonWindow"`
 }
 
-// CordonWindow says whether nodeinit may swap its taint for a cordon.
+// CordonWindow says whether nodeinit may briefly replace its taint with a cordon, so that DaemonSets without a toleration get their pods.
 type CordonWindow string
 
-// The choices for the cordon window.
+// These are the values of daemonSets.cordonWindow.
 const (
 	AutoWindow CordonWindow = "auto"
 	NoWindow   CordonWindow = "never"
 )
 
-// Readiness says who judges a pod.
+// Readiness says whether kubelet or nodeinit's own probes decide that a DaemonSet's pod is ready.
 type Readiness string
 
-// The judges.
+// These are the values of daemonSets.readiness.
 const (
 	AutoReadiness    Readiness = "auto"
 	KubeletReadiness Readiness = "kubelet"
@@ -216,7 +222,7 @@ type Images struct {
 	CredentialProviders CredentialProviders `json:"credentialProviders" yaml:"credentialProviders"`
 }
 
-// PendingLimit bounds what anyone who may create a pod can make a node pull.
+// PendingLimit limits the pre-pull for pending pods, since anyone who may create a pod can add images to it.
 type PendingLimit struct {
 	// The number of images, from 1 to 64.
 	Images int `json:"images" yaml:"images"`
@@ -224,7 +230,7 @@ type PendingLimit struct {
 	Size Quantity `json:"size" yaml:"size"`
 }
 
-// CredentialProviders stands in for kubelet's two flags.
+// CredentialProviders replaces kubelet's two --image-credential-provider flags until kubelet is set up.
 type CredentialProviders struct {
 	// With `binDir`, stands in for kubelet's `--image-credential-provider-config` until kubelet is set up.
 	Config string `json:"config" yaml:"config"`
@@ -258,7 +264,8 @@ type RolloutLabel struct {
 	Spread time.Duration `json:"spread" yaml:"spread"`
 }
 
-// ReducesMaxPods reports whether a new node gets a reduced maxPods. Under a key that it does not know, cluster-autoscaler would take one for the node's size.
+// ReducesMaxPods reports whether a new node gets a reduced maxPods. With auto, that needs a taint key that cluster-autoscaler
+// recognizes as a startup taint. Under any other key, it would take the reduced value for the node's real capacity.
 func (c Config) ReducesMaxPods() bool {
 	if c.MaxPods.Startup == AutoMaxPods {
 		return strings.HasPrefix(c.Taint.Key, api.StartupTaintPrefix)

@@ -17,12 +17,12 @@ import (
 	"github.com/nodeinit/nodeinit/internal/text/textfile"
 )
 
-// wantRoundTrip asks that text be refused line by line, or else survive Marshal and Parse.
+// wantRoundTrip requires that each problem with text has a valid line, and that a valid config keeps its hash through Marshal and Parse.
 func wantRoundTrip(t *testing.T, text []byte) {
 	t.Helper()
 	c, err := Parse("c.yaml", text)
 	if e, ok := errors.AsType[*Error](err); ok {
-		// YAML has line ends of its own, and meets the end of the file on a line after the last.
+		// YAML also ends lines at CR, U+2028 and U+2029, and reports the end of the file on the line after the last.
 		plain := bytes.ReplaceAll(textfile.UTF8(text), []byte("\r"), []byte("\n"))
 		lines := 2 + strings.Count(string(plain), "\n") + strings.Count(string(plain), "\u2028") + strings.Count(string(plain), "\u2029")
 		for _, p := range e.Problems {

@@ -34,7 +34,7 @@ func TestGeneratedFiles(t *testing.T) {
 	// Editors know this draft best.
 	root.Version, root.Title = "http://json-schema.org/draft-07/schema#", "nodeinit's configuration"
 	root.Properties.Value("apiVersion").Enum, root.Properties.Value("kind").Enum = []any{APIVersion}, []any{Kind}
-	table := "| Key | Default | Meaning |\n| --- | --- | --- |\n" + finish(t, "", root, reflect.ValueOf(Default()))
+	table := "| Key | Default | Meaning |\n| --- | --- | --- |\n" + describeSection(t, "", root, reflect.ValueOf(Default()))
 	schema, err := json.MarshalIndent(root, "", "  ")
 	if err != nil {
 		t.Fatal(err)
@@ -55,7 +55,7 @@ func TestGeneratedFiles(t *testing.T) {
 
 func types(names ...string) map[string]any { return map[string]any{"type": names} }
 
-// valueSchema describes the values that have a syntax of their own. A pattern binds only a string, and a bound only a number.
+// valueSchema describes the values that have a syntax of their own. In JSON Schema, a pattern applies only to strings, and a minimum or maximum only to numbers.
 func valueSchema(t reflect.Type) *jsonschema.Schema {
 	const quantity = `[0-9]+((\.[0-9]+)?([kMGTPE]|[KMGTPE]i))?`
 	textOrNumber := func(pattern string, least, most json.Number) *jsonschema.Schema {
@@ -75,7 +75,7 @@ func valueSchema(t reflect.Type) *jsonschema.Schema {
 		status := textOrNumber(`[2-5][0-9]{2}(-[2-5][0-9]{2})?`, "200", "599")
 		return &jsonschema.Schema{AnyOf: []*jsonschema.Schema{status, {Extras: types("array", "null"), Items: status}}}
 	case StartupMaxPods:
-		return textOrNumber("auto|none", "1", json.Number(fmt.Sprint(mostPods)))
+		return textOrNumber("auto|none", "1", json.Number(fmt.Sprint(highestMaxPods)))
 	case ConditionStatus:
 		return &jsonschema.Schema{Enum: []any{"True", "False", "Unknown", true, false}}
 	case interface{ choices() []string }:
@@ -88,8 +88,8 @@ func valueSchema(t reflect.Type) *jsonschema.Schema {
 	return nil
 }
 
-// finish adds the defaults of a section, and returns its rows for the table. The keys of a check have a page of their own.
-func finish(t *testing.T, path string, section *jsonschema.Schema, defaults reflect.Value) (rows string) {
+// describeSection adds the defaults of a section to its schema, and returns its rows for the table. The keys of a check have a page of their own.
+func describeSection(t *testing.T, path string, section *jsonschema.Schema, defaults reflect.Value) (rows string) {
 	for field, value := range defaults.Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		s, at, shown, below := section.Properties.Value(key), child(path, key), "", ""
@@ -101,15 +101,15 @@ func finish(t *testing.T, path string, section *jsonschema.Schema, defaults refl
 		}
 		switch kind := value.Kind(); {
 		case kind == reflect.Pointer:
-			finish(t, at, s, fresh(t, value.Type().Elem()))
+			describeSection(t, at, s, withDefaults(t, value.Type().Elem()))
 		case s.Type == "object" && kind == reflect.Struct:
-			rows += finish(t, at, s, value)
+			rows += describeSection(t, at, s, value)
 			s.Type, s.Extras = "", types("object", "null")
 			continue
 		// A section or a list whose lines are all commented out keeps its defaults.
 		case kind == reflect.Slice || kind == reflect.Map:
 			if shown = "`[]`"; s.Items != nil && s.Items.Type == "object" {
-				below = finish(t, at+"[]", s.Items, fresh(t, value.Type().Elem()))
+				below = describeSection(t, at+"[]", s.Items, withDefaults(t, value.Type().Elem()))
 			}
 			if value.Type() == reflect.TypeFor[[]Image]() {
 				s.Items.Type, s.Items.Extras = "", types("string", "number", "object")
@@ -133,8 +133,8 @@ func finish(t *testing.T, path string, section *jsonschema.Schema, defaults refl
 	return rows
 }
 
-// fresh is an item or an optional section in which nothing is set.
-func fresh(t *testing.T, of reflect.Type) reflect.Value {
+// withDefaults returns a list's item, or a kind of check, that has only its defaults.
+func withDefaults(t *testing.T, of reflect.Type) reflect.Value {
 	value := reflect.New(of)
 	text, err := json.Marshal(itemDefaults(of))
 	if err := errors.Join(err, json.Unmarshal(text, value.Interface())); err != nil {

@@ -3,16 +3,16 @@ package config
 // Engine says who downloads a pre-pulled image.
 type Engine string
 
-// The choices for the engine.
+// These are the values of images.engine.
 const (
 	AutoEngine Engine = "auto"
 	CRIEngine  Engine = "cri"
 )
 
-// PendingPods says whether a held node looks for the pods that may come to it.
+// PendingPods says whether a held node pre-pulls the images of pending pods that could be scheduled on it.
 type PendingPods string
 
-// The choices for pending pods.
+// These are the values of images.pendingPods.
 const (
 	AutoPendingPods PendingPods = "auto"
 	NoPendingPods   PendingPods = "never"
@@ -30,20 +30,19 @@ type Image struct {
 	Keep bool `json:"keep" yaml:"keep,omitempty"`
 }
 
-// plainImage has no methods, so the library treats it as any section.
-type plainImage Image
-
 // Bare reports whether the entry is only a reference.
 func (i Image) Bare() bool { return len(i.NodeSelector) == 0 && !i.Required && !i.Keep }
 
+// MarshalYAML writes an entry that is only a reference as a string.
 func (i Image) MarshalYAML() (any, error) {
+	type plainImage Image // This type has no MarshalYAML, which would otherwise call itself.
 	if i.Bare() {
 		return i.Image, nil
 	}
 	return plainImage(i), nil
 }
 
-// ImagesOf makes an entry of each reference.
+// ImagesOf returns an entry of images.pull for each reference.
 func ImagesOf(refs ...string) (entries []Image) {
 	for _, ref := range refs {
 		entries = append(entries, Image{Image: ref})

@@ -37,10 +37,10 @@ type Trust struct {
 	InsecureSkipVerify bool
 }
 
-// Trust gathers the keys about certificates.
+// Trust returns the check's certificate settings.
 func (h HTTPCheck) Trust() Trust { return Trust{h.CAFile, h.ServerName, h.InsecureSkipVerify} }
 
-// Headers are HTTP headers by name. No message repeats their text.
+// Headers are HTTP headers by name. Their values may be secrets, so no message quotes them.
 type Headers map[string]string
 
 // TCPCheck passes when a connection is accepted.
@@ -67,7 +67,7 @@ type GRPCCheck struct {
 	InsecureSkipVerify bool `json:"insecureSkipVerify" yaml:"insecureSkipVerify"`
 }
 
-// Trust gathers the keys about certificates.
+// Trust returns the check's certificate settings.
 func (g GRPCCheck) Trust() Trust { return Trust{g.CAFile, g.ServerName, g.InsecureSkipVerify} }
 
 // DNSCheck passes when a name has an address.
@@ -78,7 +78,7 @@ type DNSCheck struct {
 	Server string `json:"server" yaml:"server"`
 }
 
-// Address is the server with its port.
+// Address returns the server as host:port, with port 53 unless the file gives one.
 func (d DNSCheck) Address() string {
 	if _, err := netip.ParseAddr(d.Server); err == nil {
 		return net.JoinHostPort(d.Server, "53")
@@ -148,10 +148,10 @@ type ExecCheck struct {
 	ExitCodes ExitCodes `json:"exitCodes" yaml:"exitCodes"`
 }
 
-// ExitCodes is a convention for what a program's outcome means.
+// ExitCodes says how an exec check interprets its program's exit status.
 type ExitCodes string
 
-// The conventions.
+// These are the values of exec.exitCodes.
 const (
 	ProbeExitCodes    ExitCodes = "probe"
 	DetectorExitCodes ExitCodes = "node-problem-detector"

@@ -21,13 +21,14 @@ type File struct {
 	Required bool
 }
 
-// FileAt is the default file if path is empty. Any other must exist: a mistyped path would otherwise pass for a config with no checks.
+// FileAt returns the file at path, or at DefaultPath if path is empty. A file at any other path must exist:
+// a mistyped path would otherwise pass for a config with no checks.
 func FileAt(path string, required bool) File {
 	path = cmp.Or(path, DefaultPath)
 	return File{path, required || path != DefaultPath}
 }
 
-// Load also returns the file as it is written, or nil if there is none. It reads once, since the file may be a pipe.
+// Load returns the config and the file's text, which is nil if there is no file. It reads once, since the file may be a pipe.
 // Mistakes in the file are returned as an *Error.
 func (f File) Load() (Config, []byte, error) {
 	cfg, text, err := load(f.Path, f.Required)
@@ -62,7 +63,7 @@ func readFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, maxSize+1))
 }
 
-// danglingLink returns path, or the directory above it, that is a link to nothing.
+// danglingLink returns path, or the directory above it, if that is a symbolic link whose target is missing. Otherwise it returns "".
 func danglingLink(path string) string {
 	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
 		if _, err := os.Lstat(path); err != nil {

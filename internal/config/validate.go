@@ -18,7 +18,7 @@ import (
 
 const maxConcurrency = 64
 
-// validate holds the rules that a value's type does not.
+// validate reports every value that was decoded but breaks a rule.
 func (c Config) validate(r *report) {
 	if !r.has("apiVersion") {
 		r.add("apiVersion", `is missing; add the line "apiVersion: %s"`, APIVersion)
@@ -38,8 +38,8 @@ func (c Config) validate(r *report) {
 	r.positive("drain.timeout", c.Drain.Timeout, "10m")
 	c.Deadline.validate(r, c.StableFor)
 	c.Taint.validate(r)
-	c.validateLifter(r)
-	r.check("kubelet.unit", checkUnit(c.Kubelet.Unit))
+	c.validateLiftedBy(r)
+	r.check("kubelet.unit", checkKubeletUnit(c.Kubelet.Unit))
 	c.DaemonSets.validate(r)
 	c.Images.validate(r)
 	validateChecks(r, c.Checks)
@@ -49,9 +49,9 @@ func (c Config) validate(r *report) {
 	validateRolloutLabels(r, c.RolloutLabels)
 }
 
-// CheckConfigMap refuses what is not a namespace and a name.
+// CheckConfigMap returns an error unless key is a ConfigMap's namespace/name.
 func CheckConfigMap(key string) error {
-	if namespace, name, _ := strings.Cut(key, "/"); len(content.IsDNS1123Label(namespace))+len(content.IsDNS1123Subdomain(name)) > 0 {
+	if !isNamespacedName(key) {
 		return fmt.Errorf("%s is not a namespace and a name; write it as kube-system/nodeinit", quote(key))
 	}
 	return nil
@@ -102,7 +102,11 @@ func (d Deadline) validate(r *report, stableFor time.Duration) {
 	r.positive(required, d.Required, "10m")
 	if !r.invalid[required] {
 		if stableFor >= d.Required {
-			r.add(r.blame("stableFor", required), "stableFor (%s) must be shorter than %s (%s), or no node passes in time",
+			at := "stableFor"
+			if !r.has(at) {
+				at = required
+			}
+			r.add(at, "stableFor (%s) must be shorter than %s (%s), or no node passes in time",
 				formatDuration(stableFor), required, formatDuration(d.Required))
 		}
 		if r.has(optional) && d.Optional > d.Required {
@@ -152,7 +156,7 @@ func (t Taint) validate(r *report) {
 	}
 }
 
-func (c Config) validateLifter(r *report) {
+func (c Config) validateLiftedBy(r *report) {
 	switch t := c.Taint; {
 	case t.LiftedBy == ByKubeconfig:
 		r.require("taint.kubeconfig", t.Kubeconfig, "/etc/nodeinit/kubeconfig", checkPath)
@@ -181,7 +185,7 @@ func CheckTaintKey(key string) error {
 	if key == api.StatusTaintKey {
 		return fmt.Errorf("%s is the taint of released nodes; use another key, such as %s", quote(key), api.DefaultTaintKey)
 	}
-	// Every node gets the permission to remove this key from itself.
+	// Every node gets permission to remove the startup taint from itself, so its key must not be one that Kubernetes relies on.
 	switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 	case "node.kubernetes.io", "node.cloudprovider.kubernetes.io", "node-role.kubernetes.io":
 		return fmt.Errorf("%s belongs to Kubernetes; use a key of your own, such as %s", quote(key), api.DefaultTaintKey)
@@ -202,7 +206,7 @@ func checkKeySyntax(key string) error {
 
 // CheckImage says why ref is not an image reference.
 func CheckImage(ref string) error {
-	// No valid reference is this long, and the parser's errors repeat their input.
+	// The parser is not given more than 1024 bytes: no valid reference is that long, and its errors copy their input.
 	if len(ref) < 1024 {
 		if _, err := reference.ParseDockerRef(ref); err == nil {
 			return nil
@@ -214,7 +218,7 @@ func CheckImage(ref string) error {
 	return fmt.Errorf("%s is not an image reference; write [registry/]name[:tag][@digest], with the name in lower case", quote(ref))
 }
 
-func checkUnit(unit string) error {
+func checkKubeletUnit(unit string) error {
 	name, isService := strings.CutSuffix(unit, ".service")
 	valid := len(unit) <= 255 && regexp.MustCompile(`^\w[\w:.-]*(@[\w:.-]+)?$`).MatchString(name)
 	switch {
@@ -237,7 +241,7 @@ func (d DaemonSets) validate(r *report) {
 	}
 	var patterns []string
 	for i, pattern := range d.Ignore {
-		if isDaemonSetKey(strings.ReplaceAll(pattern, "*", "x")) {
+		if isNamespacedName(strings.ReplaceAll(pattern, "*", "x")) {
 			patterns = append(patterns, pattern)
 			continue
 		}
@@ -247,7 +251,7 @@ func (d DaemonSets) validate(r *report) {
 		switch at := item("daemonSets.require", i); {
 		case strings.Contains(key, "*"):
 			r.add(at, "%s is a pattern; name each required DaemonSet, as in kube-system/cilium", quote(key))
-		case !isDaemonSetKey(key):
+		case !isNamespacedName(key):
 			r.add(at, "%s is not namespace/name in lower case; write it as kube-system/cilium", quote(key))
 		default:
 			if pattern := firstMatch(patterns, key); pattern != "" {
@@ -257,7 +261,7 @@ func (d DaemonSets) validate(r *report) {
 	}
 }
 
-func isDaemonSetKey(key string) bool {
+func isNamespacedName(key string) bool {
 	namespace, name, _ := strings.Cut(key, "/")
 	return len(content.IsDNS1123Label(namespace)) == 0 && len(content.IsDNS1123Subdomain(name)) == 0
 }

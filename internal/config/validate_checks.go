@@ -19,7 +19,7 @@ const (
 	minInterval  = 100 * time.Millisecond
 )
 
-// validateChecks holds the rules between checks.
+// validateChecks validates each check, and reports names and conditions that conflict between checks.
 func validateChecks(r *report, checks []Check) {
 	if len(checks) > maxChecks {
 		r.add("checks", "has %d items; keep at most %d", len(checks), maxChecks)
@@ -49,7 +49,7 @@ func validateChecks(r *report, checks []Check) {
 func (c Check) validate(r *report, at string) {
 	r.require(at+".name", c.Name, "haproxy", checkName)
 	c.validateKind(r, at)
-	r.optional(at+".condition", c.Condition, checkOwnCondition)
+	r.optional(at+".condition", c.Condition, checkWritableCondition)
 	if c.Interval < minInterval {
 		r.add(at+".interval", "must be at least %s, such as 10s", minInterval)
 	}
@@ -136,8 +136,8 @@ func checkConditionType(name string) error {
 	return nil
 }
 
-// checkOwnCondition says why a check cannot write this condition.
-func checkOwnCondition(name string) error {
+// checkWritableCondition says why a check cannot write this condition.
+func checkWritableCondition(name string) error {
 	// The node lifecycle controller turns each of these into a taint.
 	for _, taken := range append([]string{"NetworkUnavailable"}, kubeletConditions...) {
 		if strings.EqualFold(name, taken) {

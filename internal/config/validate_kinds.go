@@ -20,10 +20,10 @@ import (
 )
 
 func (s SystemdCheck) validate(r *report, at string) {
-	r.require(at+".unit", s.Unit, "haproxy.service", checkAnyUnit)
+	r.require(at+".unit", s.Unit, "haproxy.service", checkUnit)
 }
 
-func checkAnyUnit(unit string) error {
+func checkUnit(unit string) error {
 	suffix := path.Ext(unit)
 	known := slices.Contains([]string{
 		".service", ".socket", ".target", ".mount", ".automount", ".device", ".swap", ".timer", ".path", ".slice", ".scope"}, suffix)
@@ -53,7 +53,7 @@ func (h HTTPCheck) validate(r *report, at string) {
 	}
 }
 
-// checkURL never repeats the URL, which may hold a password or a token.
+// checkURL never quotes the URL, which may hold a password or a token.
 func checkURL(text string) error {
 	u, err := url.Parse(text)
 	switch {
@@ -78,7 +78,8 @@ func checkPattern(pattern string) error {
 	return err
 }
 
-// validate repeats no value, nor a name that is invalid: with a space missing, the value is part of it.
+// validate never quotes a header's value, which may be a secret. Nor does it quote an invalid name: if the space after the colon
+// is missing, YAML reads the value as part of the name.
 func (h Headers) validate(r *report, at string) {
 	if r.invalid[at] {
 		return
@@ -201,7 +202,7 @@ func (n NodeConditionCheck) validate(r *report, at string) {
 
 func (d DaemonSetCheck) validate(r *report, at string) {
 	r.require(at+".name", d.Name, "kube-system/cilium", func(key string) error {
-		if !isDaemonSetKey(key) {
+		if !isNamespacedName(key) {
 			return fmt.Errorf("%s is not namespace/name in lower case; write it as kube-system/cilium", quote(key))
 		}
 		return nil
@@ -234,7 +235,7 @@ func checkPath(p string) error {
 }
 
 func checkSocket(p string) error {
-	const maxSocket = 107 // sockaddr_un's room
+	const maxSocket = 107 // sun_path in sockaddr_un holds 108 bytes, with the final NUL.
 	if rest, ok := strings.CutPrefix(p, "unix://"); ok && path.IsAbs(rest) {
 		return fmt.Errorf("%s is a URL, not a path; did you mean %s?", quote(p), quote(rest))
 	}

@@ -27,7 +27,7 @@ func (q Quantity) String() string {
 func (q Quantity) MarshalYAML() (any, error) { return q.String(), nil }
 
 func (q *Quantity) parse(s string) error {
-	// The library also takes m, a thousandth, which is a slip for M here, and exponents, which can take it minutes.
+	// The pattern refuses two forms that ParseQuantity accepts: m (a thousandth), which here is a typo for M, and exponents, which can take minutes to parse.
 	if regexp.MustCompile(`^\d{1,19}((\.\d{1,9})?([kMGTPE]|[KMGTPE]i))?$`).MatchString(s) {
 		parsed, err := resource.ParseQuantity(s)
 		if err == nil && parsed.CmpInt64(math.MaxInt64) < 0 {
@@ -38,7 +38,7 @@ func (q *Quantity) parse(s string) error {
 	return fmt.Errorf("%s is not a quantity; write a number with an optional k, M, G, T, Ki, Mi, Gi or Ti, such as 5Gi", quote(s))
 }
 
-// Minimum is a share of a total, or a fixed amount. The zero value asks for nothing.
+// Minimum is a share of a total, or a fixed amount. The zero value is always met.
 type Minimum struct {
 	Percent float64
 	Amount  Quantity
@@ -101,7 +101,7 @@ func (s Statuses) orDefault() Statuses {
 	return s
 }
 
-// StatusRange is a run of HTTP status codes, with both of its ends.
+// StatusRange is an inclusive range of HTTP status codes.
 type StatusRange struct{ From, To int }
 
 // String is the range as it is written in a file.
@@ -120,7 +120,7 @@ func (r *StatusRange) parse(text string) error {
 	if !isRange {
 		last = first
 	}
-	// What is not a number reads as 0, which is out of range.
+	// Atoi returns 0 for text that is not a number, which is out of range.
 	r.From, _ = strconv.Atoi(first)
 	r.To, _ = strconv.Atoi(last)
 	if r.From < 200 || r.To > 599 || r.From > r.To {
@@ -143,8 +143,8 @@ func (c *ConditionStatus) parse(text string) error {
 	return checkChoice(*c)
 }
 
-// mostPods is far above any real node's capacity, and well within kubelet's int32.
-const mostPods = 10000
+// highestMaxPods is the highest maxPods that a config may give. It is far above any real node's capacity, and well within kubelet's int32.
+const highestMaxPods = 10000
 
 // String is the value as it is written in a file.
 func (m StartupMaxPods) String() string {
@@ -164,10 +164,10 @@ func (m *StartupMaxPods) parse(text string) error {
 		*m = AutoMaxPods
 	case text == "none":
 		*m = NoReduction
-	case plainNumber.MatchString(text) && number <= mostPods:
+	case plainNumber.MatchString(text) && number <= highestMaxPods:
 		*m = StartupMaxPods(number)
 	default:
-		return fmt.Errorf("%s is not a choice; use auto, none or a number from 1 to %d", quote(text), mostPods)
+		return fmt.Errorf("%s is not a choice; use auto, none or a number from 1 to %d", quote(text), highestMaxPods)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxWaves bounds the restarts of kubelet under workloads.
+	// maxWaves limits maxPods.ramp, since each wave restarts kubelet while workloads run.
 	maxWaves         = 20
 	maxRolloutLabels = 100
 )
@@ -31,8 +31,8 @@ func (c Config) validateRamp(r *report) {
 	}
 	for i, pods := range ramp {
 		switch {
-		case pods < 1 || pods > mostPods:
-			r.add(item(at, i), "%d is out of range; use a number of pods from 1 to %d", pods, mostPods)
+		case pods < 1 || pods > highestMaxPods:
+			r.add(item(at, i), "%d is out of range; use a number of pods from 1 to %d", pods, highestMaxPods)
 		case i > 0 && pods <= ramp[i-1]:
 			r.add(item(at, i), "%d is not above %d; each is the node's whole maxPods, as in [20, 50]", pods, ramp[i-1])
 		}
@@ -50,7 +50,7 @@ func validateRolloutLabels(r *report, labels []RolloutLabel) {
 			continue
 		}
 		r.notNegative(at+".spread", label.Spread)
-		r.require(at+".key", label.Key, "example.com/logging", checkOwnLabel)
+		r.require(at+".key", label.Key, "example.com/logging", checkRolloutLabel)
 		if j := slices.IndexFunc(labels[:i], func(other RolloutLabel) bool { return other.Key == label.Key }); j >= 0 {
 			r.add(at+".key", "%s is already set by rolloutLabels[%d]; keep one", quote(label.Key), j)
 		}
@@ -60,8 +60,8 @@ func validateRolloutLabels(r *report, labels []RolloutLabel) {
 	}
 }
 
-// checkOwnLabel follows the NodeRestriction admission plugin, less the labels that kubelet and nodeinit set themselves.
-func checkOwnLabel(key string) error {
+// checkRolloutLabel refuses a label that the NodeRestriction admission plugin forbids a node to set, or that kubelet or nodeinit already sets.
+func checkRolloutLabel(key string) error {
 	domain, _, prefixed := strings.Cut(key, "/")
 	within := func(domains ...string) bool {
 		return prefixed && slices.ContainsFunc(domains, func(d string) bool { return domain == d || strings.HasSuffix(domain, "."+d) })

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestRampsLabelsAndLifters(t *testing.T) {
+func TestRampsRolloutLabelsAndLiftedBy(t *testing.T) {
 	for body, want := range map[string]string{
 		"maxPods: {ramp: [20, 50]}":                        "",
 		"maxPods: {ramp: [20, 20]}":                        "maxPods.ramp[1]: 20 is not above 20",
