@@ -23,7 +23,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/background"
 )
 
-// archiveLabel names the file that an image came from, so that a later boot need not read that again.
+// archiveLabel identifies the archive that an image was imported from, so that a later boot need not read the archive again.
 const archiveLabel = "nodeinit/archive"
 
 func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, present bool, err error) {
@@ -48,13 +48,14 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 		counted := &countingReader{Reader: file}
 		read := func(context.Context) usage {
 			done := min(counted.count.Load(), info.Size())
-			return usage{api.Progress{Downloaded: done, Size: info.Size()}, info.Size(), growth * (info.Size() - done)}
+			return usage{api.Progress{Downloaded: done, Size: info.Size()}, info.Size(), diskGrowth * (info.Size() - done)}
 		}
 		dir, err := imageDir(ctx, conn)
 		if err != nil {
 			return err
 		}
-		// The client could not remove a lease of its own once ctx had ended.
+		// Import under nodeinit's lease. The containerd client would otherwise create a lease, and could not delete it once
+		// ctx had ended.
 		return r.metered(withLease(ctx, c, t), dir, t, read, func(ctx context.Context) (err error) {
 			if names, err = r.load(ctx, c, counted); err != nil {
 				return err
@@ -65,7 +66,7 @@ func (r *Runtime) importArchive(ctx context.Context, t task) (names []string, pr
 	return names, present, err
 }
 
-// imported returns the archive's images, if it has been imported and none has been removed since.
+// imported returns the names of the archive's images, if the archive has been imported and all of those images still exist.
 func imported(ctx context.Context, c *client.Client, mark string) (names []string, err error) {
 	records, err := c.ImageService().List(ctx, `labels."`+archiveLabel+`"~="^`+mark+`"`)
 	for _, record := range records {
@@ -105,7 +106,7 @@ func (r *Runtime) load(ctx context.Context, c *client.Client, archive io.Reader)
 		return nil, errors.New("it names no image; save it under a full name, such as registry.example/app:1")
 	}
 	for _, record := range records {
-		// Otherwise this is left to the first container, when the node is waiting for it.
+		// Unpack now. Otherwise containerd unpacks the image when the first container starts, which delays that container.
 		if err := client.NewImage(c, record).Unpack(ctx, snapshotter); err != nil {
 			return nil, fmt.Errorf("cannot unpack %s: %w", record.Name, err)
 		}
@@ -120,7 +121,8 @@ func (r *Runtime) load(ctx context.Context, c *client.Client, archive io.Reader)
 	return names, r.awaitVisible(ctx, names)
 }
 
-// fullName refuses the bare tag that an OCI archive may give for a name: "latest" is not docker.io/library/latest.
+// fullName normalizes an image name from an archive. It returns "" for a bare tag, which an OCI archive may give as the
+// name: "latest" does not mean docker.io/library/latest.
 func fullName(ref string) string {
 	named, err := reference.ParseDockerRef(ref)
 	if err != nil || !strings.ContainsAny(ref, "/:") {
@@ -129,7 +131,7 @@ func fullName(ref string) string {
 	return named.String()
 }
 
-// addNames records an image under the names that a pull would have given it: kubelet looks one up by its exact text.
+// addNames records an image by tag and by digest, as a pull would, because kubelet looks an image up by its exact name.
 func addNames(ctx context.Context, c *client.Client, record images.Image) (names []string, err error) {
 	named, err := reference.ParseDockerRef(record.Name)
 	if err != nil {
@@ -148,7 +150,7 @@ func addNames(ctx context.Context, c *client.Client, record images.Image) (names
 	return names, nil
 }
 
-// awaitVisible is needed because CRI learns of an import from an event.
+// awaitVisible waits until CRI reports the images as present. CRI learns of an import from an event, so it lags behind.
 func (r *Runtime) awaitVisible(ctx context.Context, names []string) error {
 	deadline := time.Now().Add(6 * queryTimeout)
 	for len(names) > 0 {

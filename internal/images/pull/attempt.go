@@ -18,7 +18,7 @@ import (
 // attempt pulls or imports once and records the outcome, which frees the job's slot.
 func (p *Puller) attempt(ctx context.Context, j *job) {
 	p.mu.Lock()
-	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.as.First || j.sandbox, forPod: j.priority() == prepull.ForPod && !p.opts.Foreground, foreground: p.opts.Foreground, downloader: p.downloader}
+	t := task{name: j.Image, diskLimit: p.want.DiskLimit, first: j.request.First || j.sandbox, forPod: j.priority() == prepull.ForPod && !p.opts.Foreground, foreground: p.opts.Foreground, downloader: p.downloader}
 	keyring, secrets, given := p.keyring, j.secrets, len(j.secrets)
 	if t.layersOnly = j.LayersOnly; t.layersOnly {
 		secrets = slices.Concat(j.layerSecrets, secrets)
@@ -56,11 +56,11 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		p.finish(ctx, j, api.Pulled)
 	case err == nil:
 		p.finish(ctx, j, api.Pulled, t.name)
-	// Kubelet is about to pull it anyway.
+	// The download is not retried, because kubelet is about to pull the image for the bound pod anyway.
 	case t.layersOnly:
-		p.fail(ctx, j, hopeless, describe(errors.Join(lookupErr, err)), 0)
+		p.fail(ctx, j, permanent, describe(errors.Join(lookupErr, err)), 0)
 	case lookupErr != nil && classify(err) == denied:
-		// A provider that fails as the machine boots may work a moment later.
+		// A credential provider that fails while the machine boots may work a moment later.
 		p.fail(ctx, j, transient, printable(lookupErr.Error())+"; without it: "+describe(err), 0)
 	default:
 		p.fail(ctx, j, classify(err), describe(err), retryAfter(err))
@@ -76,9 +76,10 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 	})
 }
 
-// checkPendingSize bounds what is downloaded for pods that may never come.
+// checkPendingSize fails if the images of pending pods exceed images.pendingLimit.size. Those pods may never be scheduled on
+// this node.
 func (p *Puller) checkPendingSize(j *job) error {
-	if !j.isGuess() {
+	if !j.isSpeculative() {
 		return nil
 	}
 	var total int64
@@ -93,9 +94,9 @@ func (p *Puller) checkPendingSize(j *job) error {
 	return nil
 }
 
-// isGuess reports whether only a pod that is still pending wants the image.
-func (j *job) isGuess() bool {
-	return j.as.Reason == api.ForPendingPod && j.as.Priority == prepull.ForLater
+// isSpeculative reports whether the image is wanted only for a pending pod, which may be scheduled on another node.
+func (j *job) isSpeculative() bool {
+	return j.request.Reason == api.ForPendingPod && j.request.Priority == prepull.ForLater
 }
 
 // lookUpCredentials puts a pod's secrets before the node's own credentials, as kubelet does.
@@ -118,7 +119,7 @@ func (p *Puller) lookUpCredentials(ctx context.Context, keyring *credentials.Key
 }
 
 func (p *Puller) finish(ctx context.Context, j *job, state api.PullState, names ...string) {
-	// If it was present too: an earlier nodeinit may have left a part of it.
+	// Delete the lease even if the image was already present: an earlier nodeinit process may have left a partial download.
 	if len(names) > 0 {
 		p.images.discard(ctx, j.Image)
 	}
@@ -130,7 +131,7 @@ func (p *Puller) finish(ctx context.Context, j *job, state api.PullState, names 
 		j.requeueIfImageIsWanted()
 	})
 	background.Signal(p.repin)
-	// The journal gets nothing of a workload's spec.
+	// Workloads' images are not logged, because nothing from a workload's pod spec may reach the journal.
 	if s.Reason.ForWorkload() || !s.State.Final() {
 		return
 	}
@@ -142,9 +143,9 @@ func (p *Puller) finish(ctx context.Context, j *job, state api.PullState, names 
 		"engine", s.Engine, "engineReason", s.EngineReason)
 }
 
-// fail queues the job again, or gives it up.
+// fail records a failed attempt. It queues the job again after a pause, or gives the job up if no attempts are left.
 func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, retryAfter time.Duration) {
-	// containerd also cancels pulls that stall, so only ctx can say that this one was stopped from here.
+	// containerd also cancels pulls that stall, so only ctx, and not the error, shows that nodeinit stopped this pull.
 	if ctx.Err() != nil {
 		p.set(j, func() { j.State, j.Error = api.PullQueued, "" })
 		return
@@ -152,7 +153,7 @@ func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, re
 	p.mu.Lock()
 	j.failures[kind]++
 	j.refused = kind == denied || kind == notFound
-	pause, again := kind.pause(j.failures[kind], p.opts.Foreground || j.isGuess())
+	pause, again := kind.pause(j.failures[kind], p.opts.Foreground || j.isSpeculative())
 	log := p.opts.Log
 	if j.Reason.ForWorkload() {
 		log = slog.New(slog.DiscardHandler)

@@ -27,7 +27,8 @@ func (r *Runtime) Containers(ctx context.Context) (containers []probe.Container,
 				if err != nil {
 					return err
 				}
-				// This gives the time a monotonic reading, since a new node's clock is often stepped.
+				// Deriving the start time from time.Now gives it a monotonic clock reading. A new node's wall clock is often
+				// stepped.
 				starts[id] = time.Now().Add(-max(time.Since(time.Unix(0, status.GetStatus().GetStartedAt())), 0))
 			}
 			containers = append(containers, probe.Container{

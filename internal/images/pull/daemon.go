@@ -20,7 +20,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// imageDir returns the directory of CRI's snapshotter, whose disk is the one that kubelet watches.
+// imageDir returns the directory of CRI's snapshotter. Kubelet watches that directory's disk as imagefs.
 func imageDir(ctx context.Context, conn *grpc.ClientConn) (string, error) {
 	info, err := cri.NewImageServiceClient(conn).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
 	if len(info.GetImageFilesystems()) == 0 {
@@ -29,20 +29,21 @@ func imageDir(ctx context.Context, conn *grpc.ClientConn) (string, error) {
 	return info.GetImageFilesystems()[0].GetFsId().GetMountpoint(), nil
 }
 
-// daemonSettings are those of containerd's CRI plugin.
+// daemonSettings are the settings of containerd's CRI plugin that affect a pull.
 type daemonSettings struct {
-	// unknown says why the others could not be read.
+	// unknown is the reason why the settings could not be read. If it is set, the other fields are empty.
 	unknown                   error
 	version                   *version.Version
 	sandboxImage, snapshotter string
 	registry                  registrySettings
-	// unsureHostDirs hold hosts.toml files that some versions of containerd would read with these settings, and some not.
+	// unsureHostDirs are directories of hosts.toml files that only some versions of containerd read with these settings.
 	unsureHostDirs []string
 	// verifiers is the directory of the programs that may refuse an image before it is downloaded.
 	verifiers string
 }
 
-// registrySettings have the same form in the JSON of containerd 1.7 and the TOML of 2. Only the keys of the three maps matter here.
+// registrySettings have the same form in containerd 1.7's JSON status and in containerd 2's TOML config. Only the keys of
+// the three maps are used.
 type registrySettings struct {
 	ConfigPath              string `toml:"config_path"`
 	Mirrors, Configs, Auths map[string]struct{}
@@ -54,7 +55,8 @@ func (r *Runtime) sandboxImage(ctx context.Context) (string, error) {
 	return settings.sandboxImage, settings.unknown
 }
 
-// snapshotter goes by the name of its directory where containerd's settings cannot be known.
+// snapshotter returns the name of CRI's snapshotter. If containerd's settings cannot be read, the name is taken from the
+// snapshotter's directory.
 func (r *Runtime) snapshotter(ctx context.Context) (name string, err error) {
 	if settings := r.settings(ctx); settings.unknown == nil {
 		return settings.snapshotter, nil
@@ -67,7 +69,7 @@ func (r *Runtime) snapshotter(ctx context.Context) (name string, err error) {
 	return name, err
 }
 
-// criConfig is the part of the CRI plugin's config that its status shows. containerd 2 has only the runtimes there.
+// criConfig is the part of the CRI plugin's config that the CRI Status call returns. containerd 2 returns only Runtimes.
 type criConfig struct {
 	SandboxImage string
 	Registry     registrySettings
@@ -80,7 +82,7 @@ type criConfig struct {
 func (r *Runtime) criConfig(ctx context.Context) (config criConfig, err error) {
 	err = r.call(ctx, r.runtimeSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		status, err := cri.NewRuntimeServiceClient(conn).Status(ctx, &cri.StatusRequest{Verbose: true})
-		_ = json.Unmarshal([]byte(status.GetInfo()["config"]), &config) // Callers go by what it lacks.
+		_ = json.Unmarshal([]byte(status.GetInfo()["config"]), &config) // Callers handle empty fields.
 		return err
 	})
 	return config, err
@@ -103,7 +105,7 @@ func (r *Runtime) readSettings(ctx context.Context) (daemonSettings, error) {
 	if err != nil || config.SandboxImage != "" {
 		return daemonSettings{version: v, sandboxImage: config.SandboxImage, snapshotter: config.Containerd.Snapshotter, registry: config.Registry}, err
 	}
-	// containerd 2 no longer shows these, and its defaults change with each release.
+	// containerd 2 leaves these settings out of its CRI status, and their defaults change with each release.
 	dump, err := r.dumpConfig(ctx, v)
 	if err != nil {
 		return daemonSettings{}, fmt.Errorf("cannot read containerd's settings: %w", err)
@@ -124,15 +126,16 @@ func (r *Runtime) version(ctx context.Context) (v *version.Version, err error) {
 	return v, err
 }
 
-// dumpIsTrue fails for containerd 2.0.0 to 2.0.5 with a config of an older format, for which they dump the CRI plugin's defaults.
-func dumpIsTrue(v *version.Version, dir string, argv []string) error {
+// checkDumpIsReliable fails for containerd 2.0.0 to 2.0.5 with a config older than version 3. In that case "containerd
+// config dump" prints the CRI plugin's defaults instead of its real settings.
+func checkDumpIsReliable(v *version.Version, dir string, argv []string) error {
 	if v.AtLeast(version.MustParseGeneric("2.0.6")) {
 		return nil
 	}
 	flags := pflag.NewFlagSet("containerd", pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	path := flags.StringP("config", "c", "/etc/containerd/config.toml", "")
-	_ = flags.Parse(argv[1:]) // containerd has accepted them.
+	_ = flags.Parse(argv[1:]) // containerd is running with these arguments, so they are valid.
 	if !filepath.IsAbs(*path) {
 		*path = filepath.Join(dir, *path)
 	}
@@ -141,10 +144,11 @@ func dumpIsTrue(v *version.Version, dir string, argv []string) error {
 	if errors.Is(err, os.ErrNotExist) || toml.Unmarshal(text, &file) == nil && file.Version >= 3 {
 		return nil
 	}
-	return fmt.Errorf("version %s does not show those of %s; convert that with containerd config migrate, or upgrade to 2.0.6", v, *path)
+	return fmt.Errorf("version %s does not show the settings in %s; convert that file with containerd config migrate, or upgrade to 2.0.6", v, *path)
 }
 
-// dumpConfig asks the daemon's own program what the daemon's own files say, once for each start of it.
+// dumpConfig returns the output of "containerd config dump", run with the daemon's own binary and arguments. The output is
+// cached until containerd restarts.
 func (r *Runtime) dumpConfig(ctx context.Context, v *version.Version) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
 	defer cancel()
@@ -157,7 +161,7 @@ func (r *Runtime) dumpConfig(ctx context.Context, v *version.Version) ([]byte, e
 	if r.dump.pid != pid {
 		command := exec.CommandContext(ctx, fmt.Sprintf("/proc/%d/exe", pid), append(argv[1:], "config", "dump")...)
 		command.Dir = fmt.Sprintf("/proc/%d/cwd", pid)
-		if err := dumpIsTrue(v, command.Dir, argv); err != nil {
+		if err := checkDumpIsReliable(v, command.Dir, argv); err != nil {
 			return nil, err
 		}
 		text, err := command.Output()
@@ -169,7 +173,7 @@ func (r *Runtime) dumpConfig(ctx context.Context, v *version.Version) ([]byte, e
 	return r.dump.text, nil
 }
 
-// daemon returns containerd's process and its command line.
+// daemon returns containerd's process ID and command line.
 func (r *Runtime) daemon(ctx context.Context) (pid int32, argv []string, err error) {
 	if pid, err = peer(ctx, r.runtimeSocket); err != nil {
 		return 0, nil, err
@@ -185,7 +189,7 @@ func procStrings(pid int32, file string) ([]string, error) {
 	return strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00"), err
 }
 
-// peer returns the process that listens on a socket, if that is root's.
+// peer returns the ID of the process that listens on a socket. It fails unless that process runs as root.
 func peer(ctx context.Context, socket string) (pid int32, err error) {
 	conn, err := new(net.Dialer).DialUnix(ctx, "unix", nil, &net.UnixAddr{Name: socket, Net: "unix"})
 	if err != nil {
@@ -229,7 +233,8 @@ func parseDump(dump []byte) (daemonSettings, error) {
 	images := config.Plugins.Images
 	settings := daemonSettings{sandboxImage: images.Pinned.Sandbox, snapshotter: images.Snapshotter, registry: images.Registry}
 	settings.verifiers = config.Plugins.Verifier.Dir
-	// Later versions have a default that the dump does not show. The transfer service of some takes a list for one path.
+	// With no config_path, later versions of containerd use default directories that the dump does not show. With several,
+	// the transfer service of some versions reads the whole list as a single path.
 	switch dirs := filepath.SplitList(images.Registry.ConfigPath); {
 	case len(dirs) == 0:
 		settings.unsureHostDirs = append(filepath.SplitList(config.Plugins.Transfer.ConfigPath), "/etc/containerd/certs.d", "/etc/docker/certs.d")

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// diskMargin, in percent of the disk, is for what is written between two looks.
+	// diskMargin is the percentage of the disk that is left free for what is written between two checks.
 	diskMargin = 1
-	// growth is what an image takes on disk for each compressed byte: the layer itself, and about twice that unpacked.
-	growth = 3
+	// diskGrowth is the number of bytes that an image takes on disk for each compressed byte: one for the layer itself, and
+	// about two for its unpacked files.
+	diskGrowth = 3
 )
 
 var errNoRoom = errors.New("no room")
@@ -24,13 +25,14 @@ var errNoRoom = errors.New("no room")
 // DiskLimit is where kubelet starts to remove images or evict pods.
 type DiskLimit struct{ Bytes, Inodes Threshold }
 
-// A Threshold is reached at Percent full, or with less than Free left.
+// A Threshold is reached when the disk is Percent full, or has less than Free left.
 type Threshold struct {
 	Percent int
 	Free    int64
 }
 
-// usage is how far a pull has come. missing is the size of the layers that are not unpacked, and toWrite what they have yet to take on the disk.
+// usage is the progress of a pull. missing is the compressed size of the layers that are not unpacked yet, and toWrite is
+// the disk space that those layers still need.
 type usage struct {
 	api.Progress
 	missing, toWrite int64
@@ -40,14 +42,14 @@ func (l Threshold) percentOf(capacity int64) int {
 	return min(l.Percent, max(0, int(100*(1-float64(l.Free)/float64(capacity)))))
 }
 
-// A diskBudget keeps pulls that run together from each counting on the same free space.
+// A diskBudget keeps concurrent pulls from counting on the same free space.
 type diskBudget struct {
 	mu sync.Mutex
 	// reserved is how many bytes each pull has yet to write.
 	reserved map[string]int64
 }
 
-// reserve replaces a pull's reservation, or ends it if the disk would pass the limit.
+// reserve replaces a pull's reservation. If the disk would pass the limit, reserve removes the reservation and fails.
 func (b *diskBudget) reserve(name string, bytes, used, capacity int64, limit int) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -83,7 +85,7 @@ func (r *Runtime) metered(ctx context.Context, dir string, t task, read func(con
 		if unix.Statfs(dir, &fs) != nil || fs.Blocks == 0 {
 			return nil
 		}
-		// No manifest says how many files an image has.
+		// A manifest does not say how many files an image has, so inodes can only be checked, not reserved.
 		if err := checkInodes(int64(fs.Files-fs.Ffree), int64(fs.Files), t.diskLimit.Inodes); err != nil {
 			return err
 		}
@@ -101,7 +103,7 @@ func (r *Runtime) metered(ctx context.Context, dir string, t task, read func(con
 	done := make(chan error, 1)
 	go func() { done <- work(ctx) }()
 	for {
-		// The size decides whether the pull may go on, so it is wanted early.
+		// Poll faster until the image's size is known, because the size decides whether the pull may continue.
 		pause := 500 * time.Millisecond
 		if progress.Size == 0 {
 			pause = 100 * time.Millisecond
@@ -122,7 +124,7 @@ func (r *Runtime) metered(ctx context.Context, dir string, t task, read func(con
 	}
 }
 
-// checkInodes passes a file system that has no fixed number of them.
+// checkInodes fails if inode use is near kubelet's threshold. A file system with no fixed number of inodes always passes.
 func checkInodes(used, capacity int64, threshold Threshold) error {
 	if capacity > 0 && 100*used > capacity*int64(threshold.percentOf(capacity)-diskMargin) {
 		return fmt.Errorf("%w: %d%% of the disk's inodes are used, and kubelet frees them from %d%%", errNoRoom, 100*used/capacity, threshold.percentOf(capacity))

@@ -12,10 +12,12 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/download"
 )
 
-// localSnapshotters unpack layers from the content store. Any other may mount them from the registry, and need no download.
+// localSnapshotters unpack layers from the content store. Any other snapshotter may mount layers straight from the registry,
+// which would make a download useless.
 var localSnapshotters = []string{"overlayfs", "fuse-overlayfs", "native", "erofs", "btrfs", "zfs", "devmapper", "blockfile"}
 
-// openDownload fails unless nodeinit would ask for just what containerd would, and of the same hosts.
+// openDownload prepares nodeinit's own download of the image. It fails unless nodeinit would request the same blobs from the
+// same hosts as containerd would.
 func (p *imagePull) openDownload(ctx context.Context, settings daemonSettings) (*download.Download, error) {
 	if p.downloader == nil {
 		return nil, errors.New("images.engine is cri")
@@ -43,7 +45,7 @@ func (s daemonSettings) allowDownload(image string) error {
 	host, _, _ := strings.Cut(image, "/")
 	_, mirrored := s.registry.Mirrors[host]
 	_, allMirrored := s.registry.Mirrors["*"]
-	verifiers, _ := os.ReadDir(s.verifiers) // There usually is no such directory.
+	verifiers, _ := os.ReadDir(s.verifiers) // The directory usually does not exist.
 	switch {
 	case s.unknown != nil:
 		return s.unknown
@@ -59,13 +61,14 @@ func (s daemonSettings) allowDownload(image string) error {
 	return nil
 }
 
-// daemonEnv has containerd's proxy, CA certificates and PATH. It fails if containerd sees other files or another network than nodeinit does.
+// daemonEnv returns containerd's process ID and environment, which holds its proxy, CA certificates and PATH. It fails if
+// containerd runs in another mount, network or user namespace than nodeinit.
 func (r *Runtime) daemonEnv(ctx context.Context) (daemon download.Daemon, err error) {
 	if daemon.PID, _, err = r.daemon(ctx); err != nil {
 		return daemon, err
 	}
 	for _, kind := range []string{"mnt", "net", "user"} {
-		own, _ := os.Readlink("/proc/self/ns/" + kind) // A kernel that lacks the kind lacks it for both.
+		own, _ := os.Readlink("/proc/self/ns/" + kind) // If the kernel lacks this kind of namespace, both links read as "".
 		if theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", daemon.PID, kind)); theirs != own {
 			return daemon, fmt.Errorf("containerd runs in another %s namespace", kind)
 		}

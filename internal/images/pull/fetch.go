@@ -15,7 +15,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/download"
 )
 
-// pullTimeout only frees the slot of a pull that hangs, where image_pull_progress_timeout is turned off.
+// pullTimeout frees the slot of a pull that hangs. It matters only if containerd's image_pull_progress_timeout is turned
+// off.
 const pullTimeout = 2 * time.Hour
 
 func (r *Runtime) has(ctx context.Context, image string) (bool, error) {
@@ -23,7 +24,7 @@ func (r *Runtime) has(ctx context.Context, image string) (bool, error) {
 	return visible && !r.unfinished(ctx, image), err
 }
 
-// visible reports whether kubelet takes the image as present.
+// visible reports whether CRI, and therefore kubelet, considers the image present.
 func (r *Runtime) visible(ctx context.Context, image string) (present bool, err error) {
 	err = r.call(ctx, r.imageSocket, queryTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		status, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
@@ -41,12 +42,13 @@ type imagePull struct {
 	conn     *grpc.ClientConn
 	imageDir string
 	meter    *pullMeter
-	// overlap lets containerd unpack the first layers while the last arrive. On 1.7, each look at a locked layer would stop all of containerd's writes.
+	// overlap lets containerd unpack the first layers while the last are still downloading. It is false on containerd 1.7,
+	// where each attempt to take a locked layer blocks all of containerd's writes.
 	overlap bool
 }
 
-// pull ends in CRI, under a lease. Left to itself, CRI throws away all that a failed pull has
-// downloaded; given a lease in the request's headers, it leaves that for the next attempt.
+// pull pulls one image under a lease. The last step is always a CRI pull. Without a lease, CRI discards everything that a
+// failed pull has downloaded; with a lease in the request's headers, the data stays for the next attempt.
 func (r *Runtime) pull(ctx context.Context, t task) error {
 	handlers, err := r.otherRuntimes(ctx)
 	if err != nil {
@@ -82,16 +84,17 @@ func (p *imagePull) run(ctx context.Context) error {
 		return err
 	}
 	err = p.metered(ctx, p.imageDir, p.task, p.meter.read, func(ctx context.Context) error {
-		return p.inTurn(ctx, func(turn context.Context) error { return p.bring(ctx, turn) })
+		return p.inTurn(ctx, func(turn context.Context) error { return p.downloadAndUnpack(ctx, turn) })
 	})
-	// A download that cannot be gone on with would make each later pull fail, kubelet's too.
+	// Drop partial layers that may be corrupt. Every later pull, kubelet's too, would resume from them and fail.
 	if err != nil && ctx.Err() == nil && !mayResume(err) {
 		abortIngests(ctx, p.client, leaseFor(p.name))
 	}
 	return err
 }
 
-// leaveToCRI notes why nodeinit does not download the rest. It returns that error if no pull through CRI is to follow.
+// leaveToCRI records why nodeinit leaves the rest of the download to containerd, and returns nil. If no CRI pull should
+// follow, as after a 429, leaveToCRI returns why instead.
 func (p *imagePull) leaveToCRI(ctx context.Context, why error) error {
 	if _, throttled := errors.AsType[*download.Throttled](why); why == nil || throttled || p.layersOnly || ctx.Err() != nil {
 		return why
@@ -101,8 +104,9 @@ func (p *imagePull) leaveToCRI(ctx context.Context, why error) error {
 	return nil
 }
 
-// bring downloads the layers and has containerd make the image. It ends with the turn, unless only the unpacking is left: that would have to begin again.
-func (p *imagePull) bring(ctx, turn context.Context) error {
+// downloadAndUnpack downloads the layers and has containerd create the image. It stops when the turn ends, unless only the
+// unpacking is left, because an interrupted unpacking would have to start again.
+func (p *imagePull) downloadAndUnpack(ctx, turn context.Context) error {
 	d := p.meter.download.Load()
 	if d == nil {
 		return pullWithEach(turn, p.conn, p.task, "")
@@ -120,7 +124,7 @@ func (p *imagePull) bring(ctx, turn context.Context) error {
 	}
 	complete, err := d.Await(turn)
 	if err = p.leaveToCRI(turn, err); err != nil {
-		// containerd must not take over the layers as their locks are given up.
+		// Cancel the CRI pull first. Otherwise containerd would take over the layers as soon as their locks are released.
 		cancel()
 		stop()
 		return err
@@ -136,7 +140,7 @@ func (p *imagePull) bring(ctx, turn context.Context) error {
 	return pullErr
 }
 
-// pullWithEach tries each of the credentials. An empty handler means the default runtime.
+// pullWithEach pulls through CRI, and tries each credential in order. An empty handler means the default runtime.
 func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task, handler string) (err error) {
 	request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: t.name, RuntimeHandler: handler}}
 	if handler != "" {
@@ -150,7 +154,7 @@ func pullWithEach(ctx context.Context, conn *grpc.ClientConn, t task, handler st
 		if _, err = cri.NewImageServiceClient(conn).PullImage(ctx, request); err == nil {
 			return nil
 		}
-		// Some registries hide a repository from those who may not read it.
+		// Some registries answer "not found" to a client that may not read the repository.
 		if kind := classify(err); kind != denied && kind != notFound {
 			break
 		}
@@ -163,7 +167,8 @@ func removeImage(ctx context.Context, conn *grpc.ClientConn, name string) error 
 	return err
 }
 
-// authConfig names no server, so that a mirror gets the credentials too, as it does from kubelet.
+// authConfig converts a credential for CRI. It leaves ServerAddress empty, as kubelet does, so that a mirror gets the
+// credential too.
 func authConfig(auth credentials.Auth) *cri.AuthConfig {
 	return &cri.AuthConfig{Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken}
 }

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// LacksIgzip reports whether containerd would unpack with igzip, and has none on its PATH. Version 1.7 never uses it.
+// LacksIgzip reports whether containerd could unpack faster with igzip, but has no igzip on its PATH. containerd 1.7 never
+// uses igzip.
 func (r *Runtime) LacksIgzip(ctx context.Context) (bool, error) {
 	v, err := r.version(ctx)
 	if err != nil || v.Major() < 2 {

@@ -16,10 +16,11 @@ import (
 	"google.golang.org/grpc"
 )
 
-// A pull unpacks an image for containerd's default snapshotter. Kubelet then takes it as present, and a pod whose runtime
-// has another snapshotter needs the layers, to unpack them again. With discard_unpacked_layers, they would be gone.
+// A pull unpacks an image only for containerd's default snapshotter, and kubelet then considers the image present. A pod
+// whose runtime has another snapshotter needs the compressed layers to unpack them again, but discard_unpacked_layers would
+// have deleted them. This file keeps the layers for such runtimes.
 
-// otherRuntimes returns a runtime handler for each snapshotter that one names for itself.
+// otherRuntimes returns one runtime handler for each snapshotter, other than the default, that a runtime is configured with.
 func (r *Runtime) otherRuntimes(ctx context.Context) ([]string, error) {
 	config, err := r.criConfig(ctx)
 	bySnapshotter := map[string]string{}
@@ -31,13 +32,14 @@ func (r *Runtime) otherRuntimes(ctx context.Context) ([]string, error) {
 	return slices.Sorted(maps.Values(bySnapshotter)), err
 }
 
-// serveOtherRuntimes makes an image that has just been pulled usable by each of these, or else removes it, for kubelet to pull.
+// serveOtherRuntimes makes a freshly pulled image usable by each of the runtime handlers. If that fails, it removes the
+// image, so that kubelet pulls the image itself.
 func (r *Runtime) serveOtherRuntimes(ctx context.Context, conn *grpc.ClientConn, t task, handlers []string) error {
 	err := r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error { return keepLayers(ctx, c, t.name) })
 	if !errdefs.IsNotFound(err) {
 		return err
 	}
-	// containerd does not download a layer that it has unpacked for another image.
+	// A layer is missing, because containerd does not download a layer that it has already unpacked for another image.
 	for _, handler := range handlers {
 		if err := pullWithEach(ctx, conn, t, handler); err != nil && ctx.Err() == nil {
 			return errors.Join(fmt.Errorf("cannot pull it for the runtime %s: %w", handler, err), removeImage(ctx, conn, t.name))
@@ -46,7 +48,8 @@ func (r *Runtime) serveOtherRuntimes(ctx context.Context, conn *grpc.ClientConn,
 	return ctx.Err()
 }
 
-// keepLayers refers the image's manifest to its layers, so that they outlast the pull's lease. It fails if one is not there.
+// keepLayers adds garbage collection references from the image's manifest to its layers, so that the layers outlive the
+// pull's lease. It fails if a layer is not in the content store.
 func keepLayers(ctx context.Context, c *client.Client, name string) error {
 	image, err := c.ImageService().Get(ctx, name)
 	if err != nil {
@@ -61,10 +64,11 @@ func keepLayers(ctx context.Context, c *client.Client, name string) error {
 	return images.Walk(ctx, images.Handlers(exists, images.SetChildrenLabels(store, children)), image.Target)
 }
 
-// unfinished reports whether an earlier nodeinit may have been stopped between a pull and serveOtherRuntimes.
+// unfinished reports whether an earlier nodeinit process may have stopped after pulling the image but before
+// serveOtherRuntimes. The image's lease still exists in that case.
 func (r *Runtime) unfinished(ctx context.Context, name string) bool {
 	var own []leases.Lease
-	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) (err error) { // A runtime with no leases has none.
+	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) (err error) { // A runtime that does not support leases leaves own empty.
 		own, err = c.LeasesService().List(ctx, `id=="`+leaseFor(name).ID+`"`)
 		return err
 	})

@@ -15,13 +15,14 @@ import (
 )
 
 const (
-	// leaseLife is when containerd clears up after a nodeinit that never came back.
+	// leaseLife is how long containerd keeps a partial download if nodeinit never deletes the lease.
 	leaseLife = 24 * time.Hour
-	// byCommand is the value of ownLabel on the leases of nodeinit pull, which the service leaves alone.
+	// byCommand is the value of ownLabel on the leases of the command "nodeinit pull". The agent leaves those leases alone.
 	byCommand = "command"
-	// expiryLabel is on the lease that containerd makes for a pull, and for a moment for a new container.
+	// expiryLabel is on the lease that containerd creates for a pull, and on the short-lived lease of a new container.
 	expiryLabel = "containerd.io/gc.expire"
-	// A lease of another's counts as a pull from the age of briefLease. From that of idleLease, it must also be writing.
+	// Another client's lease counts as a pull once it is older than briefLease. Once it is older than idleLease, it counts
+	// only while it is writing a blob.
 	briefLease, idleLease = 300 * time.Millisecond, 30 * time.Second
 )
 
@@ -29,7 +30,7 @@ func leaseFor(image string) leases.Lease {
 	return leases.Lease{ID: fmt.Sprintf("nodeinit-%.12x", sha256.Sum256([]byte(image)))}
 }
 
-// withLease goes without one where the runtime has none to give.
+// withLease creates the image's lease and adds it to ctx. If the runtime does not support leases, ctx is returned unchanged.
 func withLease(ctx context.Context, c *client.Client, t task) context.Context {
 	id, owner := leaseFor(t.name).ID, "true"
 	if t.foreground {
@@ -42,7 +43,8 @@ func withLease(ctx context.Context, c *client.Client, t task) context.Context {
 	return leases.WithLease(ctx, id)
 }
 
-// discard needs no error: discardOthers comes upon a lease that stays, or that expires.
+// discard deletes the image's lease. A failure is ignored, because discardOthers deletes the lease later, or the lease
+// expires.
 func (r *Runtime) discard(ctx context.Context, image string) {
 	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error {
 		return c.LeasesService().Delete(ctx, leaseFor(image))
@@ -61,13 +63,15 @@ func (r *Runtime) discardOthers(ctx context.Context, keep []string) error {
 	})
 }
 
-// othersPull goes by the leases, since a pull that waits for a layer's lock or for a download slot shows nowhere else.
+// othersPull reports whether containerd is pulling for another client, such as kubelet. It reads the leases, because a pull
+// that waits for a layer's lock or for a download slot is visible nowhere else.
 func (r *Runtime) othersPull(ctx context.Context) (pulls bool) {
-	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error { // A containerd that is away pulls nothing.
+	_ = r.withClient(ctx, queryTimeout, func(ctx context.Context, c *client.Client) error { // If containerd is down, nobody is pulling.
 		all, err := c.LeasesService().List(ctx, `labels."`+expiryLabel+`"`)
 		pulls = slices.ContainsFunc(all, func(lease leases.Lease) bool {
 			age := time.Since(lease.CreatedAt)
-			// A containerd that has crashed leaves its pulls' leases for a day.
+			// After a crash, containerd keeps the leases of its interrupted pulls for a day, so leases from before its start
+			// are ignored.
 			return lease.Labels[ownLabel] == "" && age > briefLease && lease.CreatedAt.After(r.instance()) && (age < idleLease || writes(ctx, c, lease))
 		})
 		return err
@@ -76,21 +80,22 @@ func (r *Runtime) othersPull(ctx context.Context) (pulls bool) {
 }
 
 func writes(ctx context.Context, c *client.Client, lease leases.Lease) bool {
-	resources, _ := c.LeasesService().ListResources(ctx, lease) // It may have ended.
+	resources, _ := c.LeasesService().ListResources(ctx, lease) // The lease may have been deleted meanwhile.
 	active, _ := c.ContentStore().ListStatuses(ctx)
 	return slices.ContainsFunc(active, func(ingest content.Status) bool {
 		return time.Since(ingest.UpdatedAt) < idleLease && slices.Contains(resources, leases.Resource{ID: ingest.Ref, Type: "ingests"})
 	})
 }
 
-// abortIngests drops the unfinished layers under a lease, and keeps the finished ones. What it cannot drop goes when the image is given up.
+// abortIngests deletes the partial layers under a lease, and keeps the complete layers. A partial layer that cannot be
+// deleted now goes with the lease, when the image is given up.
 func abortIngests(ctx context.Context, c *client.Client, lease leases.Lease) {
 	resources, _ := c.LeasesService().ListResources(ctx, lease)
 	for _, resource := range resources {
 		if resource.Type != "ingests" {
 			continue
 		}
-		// The writer's lock shows that no other pull is at it.
+		// Opening a writer succeeds only if no other pull is writing the layer.
 		if writer, err := c.ContentStore().Writer(ctx, content.WithRef(resource.ID)); err == nil {
 			_ = c.ContentStore().Abort(ctx, resource.ID)
 			writer.Close()

@@ -18,17 +18,19 @@ import (
 const (
 	// pinnedLabel makes kubelet's garbage collection skip an image.
 	pinnedLabel = "io.cri-containerd.pinned"
-	// ownLabel marks nodeinit's pins and leases, so that it needs no memory of them and removes no others.
+	// ownLabel marks nodeinit's pins and leases, so that nodeinit can find them without saved state, and removes nobody
+	// else's.
 	ownLabel = "nodeinit/pre-pull"
-	// repinEvery is how soon a pin comes back after kubelet's own pull of the image, which replaces its labels.
+	// repinEvery is how often pins are set again. Kubelet's own pull of an image replaces the image's labels, and so removes
+	// the pin.
 	repinEvery = 30 * time.Second
 )
 
-// keepPins pins each image as it comes, and unpins those that no longer need it, until ctx ends.
+// keepPins pins each image when it arrives, and unpins the images that no longer need a pin, until ctx ends.
 func (p *Puller) keepPins(ctx context.Context) {
-	// unpinnedFor is what was wanted when the pins were last gone through.
+	// unpinnedFor is the wanted state for which unpin last succeeded.
 	unpinnedFor := prepull.Pins{Keep: true}
-	// pinned has the images that need no look until again fires.
+	// pinned holds the images that need not be checked until the timer "again" fires.
 	pinned := map[string]time.Time{}
 	for again := (<-chan time.Time)(nil); ; {
 		select {
@@ -65,20 +67,21 @@ func releases(want prepull.Pins) func(image string) bool {
 func normalized(refs []string) map[string]bool {
 	names := map[string]bool{}
 	for _, ref := range refs {
-		name, _ := pods.NormalizeImage(ref) // What cannot be read was never pulled.
+		name, _ := pods.NormalizeImage(ref) // An invalid name was never pulled.
 		names[name] = true
 	}
 	return names
 }
 
-// pinArrivals notes in pinned which arrival of each image it has seen to.
+// pinArrivals pins the images that have arrived since the last call. pinned maps each image that has been pinned to the time
+// of its arrival, so an image that is pulled again is pinned again.
 func (p *Puller) pinArrivals(ctx context.Context, release func(string) bool, pinned map[string]time.Time) error {
 	arrived := map[string]time.Time{}
 	p.mu.Lock()
 	for _, j := range p.jobs {
 		for _, name := range j.names {
-			// containerd pins the sandbox image itself, and for good.
-			if !j.sandbox && !j.as.Reason.ForWorkload() && !release(name) {
+			// containerd pins the sandbox image itself, permanently.
+			if !j.sandbox && !j.request.Reason.ForWorkload() && !release(name) {
 				arrived[name] = j.Finished
 			}
 		}

@@ -10,20 +10,21 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 )
 
-// A pre-pull must make nothing later. So a pull runs only while there is none of a higher priority. Otherwise it keeps
-// what it has, and gives up the link, its download slots in containerd and its layers' locks.
+// A pre-pull must not delay anything more important, so a pull runs only while no pull of a higher priority is active. A
+// paused pull keeps what it has downloaded. It gives up its connections, its download slots in containerd and its layers'
+// locks.
 
-// othersPoll is how soon a pull of kubelet's is noticed.
+// othersPoll is how often the Puller checks whether kubelet is pulling.
 const othersPoll = 200 * time.Millisecond
 
-// A turn is a time in which a pull may run.
+// A turn is a period in which a pull may run. Its context ends when the pull must pause.
 type turn struct {
 	context.Context
 	end context.CancelFunc
 }
 
-// steer gives and ends turns. It runs under the lock, after each change.
-func (p *Puller) steer() {
+// assignTurns pauses the pulls that are outranked, and resumes the others. It runs with p.mu held, after each change.
+func (p *Puller) assignTurns() {
 	first, ahead := prepull.ForLater, ""
 	if p.othersPull {
 		first, ahead = prepull.ForPod, "kubelet's pulls"
@@ -52,10 +53,11 @@ func (j *job) priority() prepull.Priority {
 	if j.sandbox {
 		return prepull.ForRelease
 	}
-	return j.as.Priority
+	return j.request.Priority
 }
 
-// inTurn calls work in each of the job's turns, until it ends otherwise than with the turn. The pull's own deadline bounds the wait.
+// inTurn calls work in each of the job's turns, until work succeeds, or fails for another reason than the end of the turn.
+// The pull's own deadline bounds the wait.
 func (p *Puller) inTurn(ctx context.Context, j *job, work func(turn context.Context) error) error {
 	for {
 		p.mu.Lock()
@@ -81,7 +83,7 @@ func within(ctx, turn context.Context, work func(context.Context) error) error {
 	return work(ctx)
 }
 
-// followOthers looks for others' pulls, for as long as one of nodeinit's would give way to them.
+// followOthers polls for other clients' pulls, such as kubelet's, while nodeinit has a pull that must pause for them.
 func (p *Puller) followOthers(ctx context.Context) {
 	for {
 		p.mu.Lock()

@@ -16,10 +16,11 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/download"
 )
 
-// largestManifest keeps a layer from being read in search of the manifest.
+// largestManifest is the size above which a blob is assumed to be a layer, and is not read in the search for the manifest.
 const largestManifest = 256 << 10
 
-// A pullMeter follows a pull. CRI tells nothing of one, but its lease leads to its manifest, and that to its layers.
+// A pullMeter measures the progress of a pull. CRI reports no progress, so the meter finds the manifest through the pull's
+// lease, and the layers through the manifest.
 type pullMeter struct {
 	client      *client.Client
 	lease       leases.Lease
@@ -27,10 +28,10 @@ type pullMeter struct {
 	// download is set while nodeinit downloads the layers.
 	download atomic.Pointer[download.Download]
 
-	// size is 0 until the layers are known. pending are those that are not unpacked yet.
+	// size is 0 until the layers are known. pending holds the layers that are not unpacked yet.
 	size    int64
 	pending []download.Layer
-	// stored holds the blobs that need no second look.
+	// stored holds the blobs that are known to be complete in the content store.
 	stored map[digest.Digest]bool
 }
 
@@ -38,7 +39,7 @@ func (m *pullMeter) follow(layers []download.Layer) {
 	m.size, m.pending = download.Size(layers), layers
 }
 
-// read goes without what it cannot find out.
+// read returns the pull's progress. It ignores errors, and leaves out what it cannot find out.
 func (m *pullMeter) read(ctx context.Context) usage {
 	if m.stored == nil {
 		m.stored = map[digest.Digest]bool{}
@@ -49,10 +50,10 @@ func (m *pullMeter) read(ctx context.Context) usage {
 	m.pending = download.NotUnpacked(ctx, m.client.SnapshotService(m.snapshotter), m.pending)
 	pending := download.Size(m.pending)
 	arrived := m.arrived(ctx, m.size-pending)
-	toWrite := growth*pending - arrived
-	// What containerd is unpacking already shows on the disk.
+	toWrite := diskGrowth*pending - arrived
+	// The layer that containerd is unpacking already counts in the disk's used space.
 	if len(m.pending) > 0 && arrived >= m.pending[0].Size {
-		toWrite -= (growth - 1) * m.pending[0].Size
+		toWrite -= (diskGrowth - 1) * m.pending[0].Size
 	}
 	return usage{api.Progress{Size: m.size, Downloaded: m.size - pending + arrived}, pending, toWrite}
 }
@@ -101,7 +102,7 @@ func (m *pullMeter) findLayers(ctx context.Context) {
 		var manifest oci.Manifest
 		blob, _ := content.ReadBlob(ctx, store, oci.Descriptor{Digest: info.Digest, Size: info.Size})
 		if json.Unmarshal(blob, &manifest) == nil && len(manifest.Layers) > 0 {
-			layers, _ := download.Layers(ctx, store, manifest) // Its config may have yet to come.
+			layers, _ := download.Layers(ctx, store, manifest) // The image's config may not have arrived yet.
 			m.follow(layers)
 		}
 	}

@@ -19,17 +19,17 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/download"
 )
 
-// Options configures a Puller. The zero value pulls one image at a time, in silence.
+// Options configures a Puller. The zero value pulls one image at a time, and logs nothing.
 type Options struct {
 	Concurrency int
-	// DownloadCommand runs download.Serve, unless CRIOnly is set.
+	// DownloadCommand starts the child process that runs download.Serve. It is not used if CRIOnly is set.
 	DownloadCommand []string
 	CRIOnly         bool
-	// Archives are paths or globs. They are imported before anything is pulled, since they may hold it.
+	// Archives are paths or globs. They are imported before anything is pulled, because they may contain wanted images.
 	Archives []string
 	// Sandbox also pulls the image that containerd starts each pod with.
 	Sandbox bool
-	// Foreground is for a command that someone waits for. It gives up sooner, and leaves the pins alone.
+	// Foreground is for a command that a person is waiting for. The Puller then gives up sooner, and does not touch pins.
 	Foreground bool
 	// Secret reads a pull secret, given as namespace/name.
 	Secret func(ctx context.Context, key string) (*corev1.Secret, error)
@@ -56,9 +56,9 @@ type task struct {
 	// downloader is nil if containerd is to download.
 	downloader *download.Child
 	inTurn     func(ctx context.Context, work func(turn context.Context) error) error
-	// layersOnly makes no image.
+	// layersOnly downloads the layers without creating the image, which is left to kubelet's own pull.
 	layersOnly bool
-	// progress fails if the pull must stop.
+	// progress reports how far the pull has come. If it returns an error, the pull must stop.
 	progress func(usage) error
 	pulledBy func(api.Engine, string)
 }
@@ -69,14 +69,14 @@ type imageService interface {
 	pull(ctx context.Context, t task) error
 	// discard gives up what failed attempts have downloaded.
 	discard(ctx context.Context, image string)
-	// discardOthers does so for each image but these.
+	// discardOthers calls discard for every image that is not in keep.
 	discardOthers(ctx context.Context, keep []string) error
 	// othersPull reports whether containerd is pulling for kubelet, or for anyone else.
 	othersPull(ctx context.Context) bool
 	// importArchive returns the names of the archive's images, and whether they were there already.
 	importArchive(ctx context.Context, t task) (names []string, present bool, err error)
 	sandboxImage(ctx context.Context) (string, error)
-	// instance changes with each start of containerd.
+	// instance returns a time that changes with each start of containerd.
 	instance() time.Time
 	pin(ctx context.Context, image string) error
 	// unpin removes nodeinit's pins from the images for which release returns true.
@@ -88,45 +88,48 @@ type Puller struct {
 	images     imageService
 	opts       Options
 	downloader *download.Child
-	// wake is for the queue, repin for the pins, unsettled for followRestarts and lookForOthers for followOthers.
-	wake, repin, unsettled, lookForOthers chan struct{}
+	// Each channel wakes one goroutine: wake wakes Run, repin wakes keepPins, wantChanged wakes followRestarts, and
+	// lookForOthers wakes followOthers.
+	wake, repin, wantChanged, lookForOthers chan struct{}
 
 	mu      sync.Mutex
 	want    Want
 	keyring *credentials.Keyring
 	jobs    []*job
 	byImage map[string]*job
-	// listed says that the archives and the sandbox image have their jobs.
+	// listed is true once the archives and the sandbox image have been added to jobs.
 	listed     bool
 	othersPull bool
-	// sweepAt is when the downloads of images that are no longer wanted are next given up.
+	// sweepAt is when sweep next discards the partial downloads of images that are no longer wanted.
 	sweepAt time.Time
 }
 
+// A job is the state of one image or archive, across all of its attempts.
 type job struct {
 	api.Pull
-	// rank orders the queue. Those that Want did not ask for have 0.
+	// rank orders the queue, lowest first. A job that Want did not ask for, such as an archive, has rank 0.
 	rank                  int
 	sandbox               bool
 	secrets, layerSecrets []string
-	// refused says that the last attempt to make the image had no credentials for it.
+	// refused is true if the last attempt ended in "denied" or "not found". Either can mean that credentials are missing.
 	refused bool
-	// missing is the size of the layers that it has had to download.
+	// missing is the size of the layers that containerd lacked, which the job has had to download.
 	missing int64
-	// wanted says that Want asks for it now, as says how, and after names the check that it waits for.
+	// wanted is true while Want lists the image, and request is the image's entry there. after names the beforePull check
+	// that the pull waits for.
 	wanted    bool
-	as        prepull.Pull
+	request   prepull.Pull
 	after     string
 	turn      turn
 	turnBegun chan struct{}
 	// stop ends the attempt that is under way.
 	stop context.CancelFunc
-	// names are the images that the job has brought or found.
+	// names are the images that the job has pulled, imported or found present.
 	names []string
 
-	notBefore, reviveAt time.Time
-	failures            map[fault]int
-	givenUp             int
+	notBefore, requeueAt time.Time
+	failures             map[fault]int
+	givenUp              int
 }
 
 // New returns a Puller that does nothing until Run, and pulls nothing until Follow says so.
@@ -136,15 +139,16 @@ func newPuller(images imageService, o Options) *Puller {
 	o.Concurrency = max(o.Concurrency, 1)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	p := &Puller{images: images, opts: o, byImage: map[string]*job{}}
-	p.wake, p.repin, p.unsettled, p.lookForOthers = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	p.wake, p.repin, p.wantChanged, p.lookForOthers = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	if !o.CRIOnly && len(o.DownloadCommand) > 0 {
 		p.downloader = &download.Child{Command: o.DownloadCommand}
 	}
 	return p
 }
 
-// Follow replaces what is wanted. An image is pulled once under any spelling, and one that is no longer
-// wanted leaves the queue: admission may have rewritten it. Follow never blocks, and costs little if nothing differs.
+// Follow replaces what is wanted. Different spellings of an image's name share one pull. An image that is no longer wanted
+// leaves the queue, because an admission webhook may have replaced it with another. Follow never blocks, and is cheap if
+// nothing has changed.
 func (p *Puller) Follow(want Want) {
 	p.update(func() bool {
 		if p.keyring != nil && reflect.DeepEqual(want, p.want) {
@@ -175,19 +179,19 @@ func (p *Puller) Follow(want Want) {
 			p.sweepAt = time.Now().Add(leftoversLife)
 		}
 		background.Signal(p.repin)
-		background.Signal(p.unsettled)
+		background.Signal(p.wantChanged)
 		background.Signal(p.lookForOthers)
 		return true
 	})
 }
 
 func (j *job) wantAs(image prepull.Image) {
-	// The limit for pending pods does not hold for one that has come.
-	if j.isGuess() && image.Priority == prepull.ForPod && j.State == api.PullFailed && j.givenUp > 0 && !j.refused {
+	// A pull that failed for a pending pod starts again once a pod is bound, because images.pendingLimit no longer applies.
+	if j.isSpeculative() && image.Priority == prepull.ForPod && j.State == api.PullFailed && j.givenUp > 0 && !j.refused {
 		j.requeue()
 	}
-	j.wanted, j.as = true, image.Pull
-	// A pod that comes for an image does not change why that was pulled.
+	j.wanted, j.request = true, image.Pull
+	// A pod that is bound later does not change the reported reason for the pull.
 	if !j.sandbox && (j.Reason == "" || image.Reason != api.ForBoundPod) {
 		j.Reason = image.Reason
 	}
@@ -203,14 +207,16 @@ func (j *job) wantAs(image prepull.Image) {
 	}
 }
 
-// onlyForPod reports whether all that can be done for the image is to download its layers for a bound pod.
+// onlyForPod reports whether nodeinit may only download the image's layers for a bound pod, and must leave the creation of
+// the image to kubelet.
 func (j *job) onlyForPod() bool {
-	return !j.sandbox && (j.as.Reason == api.ForBoundPod || j.refused && len(j.layerSecrets) > 0)
+	return !j.sandbox && (j.request.Reason == api.ForBoundPod || j.refused && len(j.layerSecrets) > 0)
 }
 
-// requeueIfImageIsWanted is for an image that was only a bound pod's when its download began.
+// requeueIfImageIsWanted queues a job again that has downloaded only the layers for a bound pod, if another source now wants
+// the whole image.
 func (j *job) requeueIfImageIsWanted() {
-	if j.LayersOnly && j.State.Final() && j.wanted && j.as.Reason != api.ForBoundPod && !j.refused {
+	if j.LayersOnly && j.State.Final() && j.wanted && j.request.Reason != api.ForBoundPod && !j.refused {
 		j.requeue()
 	}
 }
@@ -223,7 +229,8 @@ func (p *Puller) noteUse() {
 	}
 }
 
-// keepsLayers reports whether the job's lease must outlast it, until kubelet has made the image.
+// keepsLayers reports whether the lease must stay after the job has finished, to keep the layers until kubelet creates the
+// image.
 func (j *job) keepsLayers() bool {
 	return j.wanted && j.LayersOnly && j.State == api.Pulled && j.onlyForPod()
 }
@@ -234,7 +241,7 @@ func (j *job) startable() bool {
 	return j.State == api.PullQueued && !j.unwanted() && (j.after == "" || j.sandbox)
 }
 
-// stopUnwanted ends the attempts of the jobs that are no longer wanted, and drops those that have none.
+// stopUnwanted cancels the running attempts of jobs that are no longer wanted, and removes such jobs from the queue.
 func (p *Puller) stopUnwanted() {
 	p.jobs = slices.DeleteFunc(p.jobs, func(j *job) bool {
 		if j.unwanted() && j.State == api.Pulling {
@@ -259,7 +266,7 @@ func (j *job) waitFor(check string) {
 	j.after = check
 }
 
-// jobFor finds or adds an image's job. One whose name cannot be read has failed.
+// jobFor finds or adds an image's job. A job for an invalid image name is added as failed.
 func (p *Puller) jobFor(ref string) *job {
 	name, err := pods.NormalizeImage(ref)
 	status := api.Pull{Image: name, State: api.PullQueued}
@@ -278,7 +285,7 @@ func (p *Puller) add(status api.Pull) *job {
 	return j
 }
 
-// retryIfDenied is for when there may be new credentials.
+// retryIfDenied queues the job again at once if the registry has denied it. It is called when there may be new credentials.
 func (j *job) retryIfDenied() {
 	if j.failures[denied] > 0 && (j.State == api.PullQueued || j.State == api.PullFailed || j.State == api.Pulled && j.LayersOnly) {
 		j.State, j.Finished, j.notBefore, j.failures[denied], j.refused = api.PullQueued, time.Time{}, time.Time{}, 0, false
@@ -291,7 +298,7 @@ func (p *Puller) Statuses() []api.Pull {
 	defer p.mu.Unlock()
 	all := make([]api.Pull, 0, len(p.jobs))
 	for _, j := range p.jobs {
-		// nodeinit has had nothing to do with such an image.
+		// A bound pod's image that was already present is left out, because nodeinit did nothing for it.
 		if j.Reason != api.ForBoundPod || j.State != api.PullPresent {
 			all = append(all, j.Pull)
 		}
@@ -299,20 +306,20 @@ func (p *Puller) Statuses() []api.Pull {
 	return all
 }
 
-// Done reports whether every image has come or been given up.
+// Done reports whether every image is on the node or has been given up.
 func (p *Puller) Done() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.listed && !slices.ContainsFunc(p.jobs, func(j *job) bool { return !j.State.Final() })
 }
 
-// update runs change under the lock and, if it changed something, tells Run and the caller of New.
+// update runs change with p.mu held. If change returns true, update wakes Run and calls Options.Changed.
 func (p *Puller) update(change func() bool) {
 	p.mu.Lock()
 	changed := change()
 	if changed {
 		p.stopUnwanted()
-		p.steer()
+		p.assignTurns()
 	}
 	p.mu.Unlock()
 	if changed {
@@ -327,7 +334,7 @@ func (p *Puller) changed() {
 	}
 }
 
-// set is update for a change that always counts. It returns the job's new status.
+// set is like update, for a function that always changes something. It returns the job's new status.
 func (p *Puller) set(j *job, change func()) (s api.Pull) {
 	p.update(func() bool {
 		change()

@@ -222,14 +222,14 @@ func TestBudgetsByKindOfError(t *testing.T) {
 		pulls int
 		first time.Duration
 	}{
-		{codes.NotFound, "r.example/a:1: not found", 3, 5 * time.Second},
-		{codes.Unknown, "pull access denied, repository does not exist", 2, 10 * time.Second},
-		{codes.Unknown, "failed to authorize: unexpected status: 403 Forbidden", 2, 10 * time.Second},
-		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 6, 30 * time.Second},
-		{codes.Unknown, "failed to authorize: unexpected status: 503 Service Unavailable", 10, time.Second},
-		{codes.Unknown, "blobs/sha256:429401403: connection reset", 10, time.Second},
-		{codes.Canceled, "no progress", 10, time.Second},
-		{codes.Unavailable, "error reading from server: EOF", 10, 100 * time.Millisecond},
+		{codes.NotFound, "r.example/a:1: not found", 3, 7500 * time.Millisecond},
+		{codes.Unknown, "pull access denied, repository does not exist", 2, 15 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 403 Forbidden", 2, 15 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 6, 45 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 503 Service Unavailable", 10, 1500 * time.Millisecond},
+		{codes.Unknown, "blobs/sha256:429401403: connection reset", 10, 1500 * time.Millisecond},
+		{codes.Canceled, "no progress", 10, 1500 * time.Millisecond},
+		{codes.Unavailable, "error reading from server: EOF", 10, 150 * time.Millisecond},
 		{codes.Unknown, "write data: no space left on device", 1, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -241,8 +241,8 @@ func TestBudgetsByKindOfError(t *testing.T) {
 				t.Fatalf("%s: got %+v after %d pulls, want %d", tc.text, s, len(starts), tc.pulls)
 			}
 			for i := range min(len(starts)-1, 3) {
-				if pause, mean := starts[i+1]-starts[i]-time.Second, tc.first<<i; pause < mean/2 || pause > mean*3/2 {
-					t.Errorf("%s: pause %d is %v, want about %v", tc.text, i+1, pause, mean)
+				if pause, limit := starts[i+1]-starts[i]-time.Second, tc.first<<i; pause < limit/4 || pause > limit {
+					t.Errorf("%s: pause %d is %v, want between %v and %v", tc.text, i+1, pause, limit/4, limit)
 				}
 			}
 		})

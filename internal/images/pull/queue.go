@@ -18,15 +18,17 @@ import (
 )
 
 const (
-	// While a node boots, each moment without CRI delays the release. Past eagerFor, containerd is out of order.
-	eagerPoll = 50 * time.Millisecond
-	eagerFor  = 2 * time.Minute
-	calmPoll  = 2 * time.Second
-	// impatience is how long Options.Foreground waits for containerd.
-	impatience = 30 * time.Second
-	// tellEvery is how often progress counts as a change.
-	tellEvery = time.Second
-	// leftoversLife lets another pull take over the layers of an image that is no longer wanted. Admission may only have changed its name.
+	// While a node boots, each moment without CRI delays the release, so containerd is polled often. After fastPollFor,
+	// containerd is probably broken, and is polled slowly.
+	fastPoll    = 50 * time.Millisecond
+	fastPollFor = 2 * time.Minute
+	slowPoll    = 2 * time.Second
+	// foregroundWait is how long a Puller with Options.Foreground waits for containerd.
+	foregroundWait = 30 * time.Second
+	// progressEvery is how often Options.Changed is called while a pull is running.
+	progressEvery = time.Second
+	// leftoversLife is how long the layers of an image that is no longer wanted are kept. An admission webhook may only have
+	// changed the image's name, and the pull of the new name can then reuse the layers.
 	leftoversLife = 20 * time.Second
 )
 
@@ -38,10 +40,10 @@ func (p *Puller) Run(ctx context.Context) {
 		running.Go(func() { p.keepPins(ctx) })
 		running.Go(func() { p.followRestarts(ctx) })
 		running.Go(func() { p.followOthers(ctx) })
-		// An earlier nodeinit may have had another list.
+		// An earlier nodeinit process may have left partial downloads of images that are no longer wanted.
 		p.update(func() bool { p.sweepAt = time.Now().Add(leftoversLife); return false })
 	}
-	// No deadline: the agent's status names the check that it is waiting for.
+	// This wait needs no deadline, because the agent's status names the beforePull check that it is waiting for.
 	for !p.wanted().Start {
 		select {
 		case <-p.wake:
@@ -92,7 +94,8 @@ func (p *Puller) Run(ctx context.Context) {
 	}
 }
 
-// sweep runs where attempts are started, so that it cannot take a new one's lease.
+// sweep discards the partial downloads of images that are no longer wanted. It runs in the goroutine that starts attempts,
+// so that it cannot delete the lease of an attempt that has just started.
 func (p *Puller) sweep(ctx context.Context) {
 	p.mu.Lock()
 	due := !p.sweepAt.IsZero() && !p.sweepAt.After(time.Now())
@@ -134,7 +137,7 @@ func (p *Puller) listArchives() {
 	}
 }
 
-// listSandbox runs beside the queue, since it takes containerd 2 a while to answer.
+// listSandbox adds the sandbox image's job. It runs in its own goroutine, because reading containerd 2's settings is slow.
 func (p *Puller) listSandbox(ctx context.Context) {
 	defer p.update(func() bool { p.listed = true; return true })
 	for start := time.Now(); p.opts.Sandbox; {
@@ -147,13 +150,13 @@ func (p *Puller) listSandbox(ctx context.Context) {
 				return true
 			})
 			return
-		case p.opts.Foreground && (!absent(err) || waited >= impatience):
+		case p.opts.Foreground && (!unreachable(err) || waited >= foregroundWait):
 			p.update(func() bool {
 				p.add(api.Pull{Image: "the sandbox image", State: api.PullFailed, Finished: time.Now(), Error: describe(err)})
 				return true
 			})
 			return
-		case !absent(err):
+		case !unreachable(err):
 			p.opts.Log.Info("the sandbox image is left to containerd", "err", describe(err))
 			return
 		case !background.Sleep(ctx, pollAfter(waited)):
@@ -162,15 +165,17 @@ func (p *Puller) listSandbox(ctx context.Context) {
 	}
 }
 
-// next returns the most urgent job that may start now. If there is none, the channel fires when a pause ends or there is progress to tell.
+// next returns the most urgent job that may start now. If there is no such job, the returned channel fires when a pause ends
+// or when progress should be reported.
 func (p *Puller) next() (*job, <-chan time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	importing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.Archive && !j.State.Final() })
-	// One at a time, so that the most wanted comes first, and is the first to count against their limit.
-	guessing := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.isGuess() && j.State == api.Pulling })
+	// Pending pods' images are pulled one at a time, so that the image that most pods want arrives first, and is the first
+	// to count against images.pendingLimit.
+	speculating := slices.ContainsFunc(p.jobs, func(j *job) bool { return j.isSpeculative() && j.State == api.Pulling })
 	var due *job
-	pauses := p.reviveDue()
+	pauses := p.requeueDue()
 	if !p.sweepAt.IsZero() {
 		pauses = append(pauses, time.Until(p.sweepAt))
 	}
@@ -178,21 +183,21 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	for _, j := range p.jobs {
 		switch pause := time.Until(j.notBefore); {
 		case j.State == api.Pulling:
-			pauses = append(pauses, tellEvery)
+			pauses = append(pauses, progressEvery)
 			if !j.sandbox {
 				running = append(running, j.priority())
 			}
-		case !j.startable(), importing && !j.Archive, guessing && j.isGuess():
+		case !j.startable(), importing && !j.Archive, speculating && j.isSpeculative():
 		case pause > 0:
 			pauses = append(pauses, pause)
-		case j.sandbox: // It is tiny, and no pod starts without it.
+		case j.sandbox: // The sandbox image needs no slot: it is tiny, and no pod starts without it.
 			return j, nil
 		case due == nil || j.rank < due.rank:
 			due = j
 		}
 	}
 	switch {
-	// A pull that gives way takes no slot from the one that it gives way to.
+	// Running pulls of a lower priority do not count against the concurrency, because they will pause for this job.
 	case due != nil && len(slices.DeleteFunc(running, func(other prepull.Priority) bool { return other > due.priority() })) < p.opts.Concurrency:
 		return due, nil
 	case len(pauses) > 0:
@@ -201,27 +206,28 @@ func (p *Puller) next() (*job, <-chan time.Time) {
 	return nil, nil
 }
 
-// lookUp says whether j's image is on the node. It fails only if containerd is absent.
+// lookUp reports whether the job's image is on the node. It fails only if containerd is unreachable or ctx has ended.
 func (p *Puller) lookUp(ctx context.Context, j *job) (bool, error) {
 	present, err := p.images.has(ctx, j.Image)
 	// Any other error concerns this image alone, and a pull may fix it.
-	if absent(err) || ctx.Err() != nil {
+	if unreachable(err) || ctx.Err() != nil {
 		return false, cmp.Or(err, ctx.Err())
 	}
 	return present && !j.Archive, nil
 }
 
-func absent(err error) bool {
+func unreachable(err error) bool {
 	return err != nil && (notServing(err) || status.Code(err) == codes.DeadlineExceeded)
 }
 
-// awaitContainerd pauses the queue. In the background it has no deadline, since nothing can be pulled without containerd and nothing waits for a pull.
+// awaitContainerd pauses the queue while containerd is unreachable. Only Options.Foreground sets a deadline: the agent can
+// pull nothing without containerd, so it gains nothing by giving up.
 func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited time.Duration) {
 	if ctx.Err() != nil {
 		return
 	}
 	reason := describe(err)
-	if p.opts.Foreground && waited >= impatience {
+	if p.opts.Foreground && waited >= foregroundWait {
 		p.set(j, func() {
 			j.State, j.Finished, j.Error = api.PullFailed, time.Now(), "containerd does not answer: "+reason
 		})
@@ -238,8 +244,8 @@ func (p *Puller) awaitContainerd(ctx context.Context, j *job, err error, waited 
 }
 
 func pollAfter(waited time.Duration) time.Duration {
-	if waited < eagerFor {
-		return eagerPoll
+	if waited < fastPollFor {
+		return fastPoll
 	}
-	return calmPoll
+	return slowPoll
 }

@@ -1,7 +1,8 @@
-// Package pull speaks to containerd: it pre-pulls images, imports archives and lists running containers.
+// Package pull is nodeinit's client of containerd: it pre-pulls images, imports archives and lists running containers.
 //
-// Every pull ends in CRI, so the image is as kubelet's own pull would make it. Where it can, package download has brought
-// the layers by then. The containerd client does what CRI cannot: archives, leases, pins and progress.
+// The last step of every pull is a CRI pull, so the image is the same as if kubelet had pulled it. Where possible, package
+// download has fetched the layers before that step. The containerd client does what CRI cannot: archives, leases, pins and
+// progress.
 package pull
 
 import (
@@ -27,14 +28,16 @@ const DefaultEndpoint = "unix:///run/containerd/containerd.sock"
 const (
 	// queryTimeout bounds the calls that containerd answers from memory.
 	queryTimeout = 5 * time.Second
-	// maxAnswer is kubelet's limit too. gRPC's own is too small for a full node's containers.
+	// maxAnswer is the largest gRPC response, and equals kubelet's limit. gRPC's default is too small for a full node's
+	// containers.
 	maxAnswer = 16 << 20
 )
 
 // Runtime is a client of containerd. It is safe for concurrent use.
 //
-// A call has a connection of its own. A shared gRPC channel would either redial an absent containerd without end,
-// or back off and fail calls for seconds after its return. Only polls share one, and only until it fails.
+// Each call has its own connection. While containerd is down, a shared gRPC channel would either redial without end, or back
+// off and keep failing calls for seconds after containerd is back. Only poll reuses a connection, until that connection
+// fails.
 type Runtime struct {
 	runtimeSocket, imageSocket string
 
@@ -43,13 +46,13 @@ type Runtime struct {
 
 	polling atomic.Pointer[grpc.ClientConn]
 	disk    diskBudget
-	// dump is the config of the containerd 2 with this process ID.
+	// dump caches the output of "containerd config dump" for the containerd 2 process with this ID.
 	dump struct {
 		sync.Mutex
 		pid  int32
 		text []byte
 	}
-	// starts has the start of each running container, which takes a call to learn.
+	// starts caches the start time of each running container, because each time takes a CRI call to learn.
 	starts atomic.Pointer[map[string]time.Time]
 }
 
@@ -87,7 +90,8 @@ func (r *Runtime) Close() error {
 	return nil
 }
 
-// withClient goes to the runtime's socket: a separate image service, such as SOCI's, serves only CRI.
+// withClient calls do with a containerd client. It uses the runtime's socket, because a separate image service, such as
+// SOCI's, serves only CRI.
 func (r *Runtime) withClient(ctx context.Context, timeout time.Duration, do func(context.Context, *client.Client) error) error {
 	return r.call(ctx, r.runtimeSocket, timeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		c, ctx, err := newClient(ctx, conn)
@@ -127,7 +131,8 @@ func (r *Runtime) call(ctx context.Context, socket string, timeout time.Duration
 	return do(ctx, conn)
 }
 
-// poll is call, for the questions about containers that are asked ten times a second while a node boots.
+// poll is like call, but reuses one connection. It is for the container queries, which run ten times a second while a node
+// boots.
 func (r *Runtime) poll(ctx context.Context, do func(context.Context, *grpc.ClientConn) error) (err error) {
 	if r.open.Err() != nil {
 		return net.ErrClosed

@@ -210,7 +210,7 @@ func TestWhichDumpsAreTrue(t *testing.T) {
 		"2.0.5 --config=3.toml": true, "2.0.5 -c absent.toml": true, "2.0.6 -c 2.toml": true,
 	} {
 		argv := strings.Fields(command)
-		if err := dumpIsTrue(version.MustParseGeneric(argv[0]), dir, argv); (err == nil) != want {
+		if err := checkDumpIsReliable(version.MustParseGeneric(argv[0]), dir, argv); (err == nil) != want {
 			t.Errorf("%s: got %v", command, err)
 		}
 	}
