@@ -5,10 +5,10 @@ import (
 	"io"
 )
 
-// Auth is one credential for a registry. It prints as a placeholder through fmt, slog and encoding/json.
-// fmt calls no method of an unexported field, so a struct that is printed must hold it there by pointer.
+// Auth is one credential for a registry. It prints as a placeholder through fmt, slog and encoding/json. fmt calls no
+// methods on unexported fields, so a struct that may be printed must hold an unexported Auth by pointer.
 //
-// Kubelet takes only a name and a password from every source, so this package leaves the tokens empty.
+// Kubelet takes only a user name and a password from every source, so this package leaves the tokens empty.
 type Auth struct{ Username, Password, IdentityToken, RegistryToken string }
 
 // The user name is hidden too: some registries take a token in its place.

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	pluginTimeout = time.Minute // kubelet's
-	killTimeout   = time.Second // for a killed plugin that the kernel holds on to
+	pluginTimeout = time.Minute // the same as kubelet's
+	killTimeout   = time.Second // how long to wait for a killed plugin that is stuck in the kernel
 )
 
 var errTimeout = errors.New("it did not answer within a minute")
@@ -28,7 +28,8 @@ const (
 // scopes are in the order in which the cache is searched.
 var scopes = []scope{perImage, perRegistry, global}
 
-// key cannot be the same for two scopes: a repository has a slash, and a registry has none.
+// key returns the cache key of a repository. Keys of different scopes never collide: a repository has a slash, and a
+// registry has none.
 func (s scope) key(repo string) string {
 	switch s {
 	case global:
@@ -46,17 +47,17 @@ type cache struct {
 	ask      func(ctx context.Context, repo string) (answer, error)
 
 	mu      sync.Mutex
-	answers map[string]kept
-	runs    map[string]*run // by the key that the answer is expected to have
-	expect  scope           // of the last answer; only an answer tells how widely a plugin's answers hold
+	answers map[string]cachedAnswer
+	runs    map[string]*run // by the cache key that the answer is expected to have
+	expect  scope           // the scope of the last answer, which is the best guess at the next answer's
 }
 
-type kept struct {
+type cachedAnswer struct {
 	entries []entry
 	until   time.Time
 }
 
-// run is a plugin at work. It belongs to no one lookup, and is stopped when the last has given up.
+// A run is one execution of a plugin. Several lookups can wait for it, and it is stopped when the last of them has given up.
 type run struct {
 	key, repo string
 	waiters   int // guarded by cache.mu
@@ -67,11 +68,12 @@ type run struct {
 }
 
 func newCache(p provider, ask func(context.Context, string) (answer, error)) *cache {
-	return &cache{provider: p, ask: ask, answers: map[string]kept{}, runs: map[string]*run{}, expect: perImage}
+	return &cache{provider: p, ask: ask, answers: map[string]cachedAnswer{}, runs: map[string]*run{}, expect: perImage}
 }
 
 func (c *cache) get(ctx context.Context, repo string) ([]entry, error) {
-	// A run for another repository counts only through the cache. If it leaves nothing there, this one gets its own.
+	// A shared run for another repository helps only if its answer is cached under a key that covers this repository.
+	// Otherwise the second round starts a run for this repository alone.
 	for share := true; ; share = false {
 		entries, r := c.join(repo, share)
 		if r == nil {
@@ -89,12 +91,12 @@ func (c *cache) get(ctx context.Context, repo string) ([]entry, error) {
 	}
 }
 
-// join returns a kept answer, or else a run to wait for.
+// join returns a cached answer, or else a run to wait for.
 func (c *cache) join(repo string, share bool) ([]entry, *run) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(c.answers, func(_ string, k kept) bool { return now.After(k.until) })
+	maps.DeleteFunc(c.answers, func(_ string, k cachedAnswer) bool { return now.After(k.until) })
 	for _, s := range scopes {
 		if k, ok := c.answers[s.key(repo)]; ok {
 			return k.entries, nil
@@ -123,14 +125,15 @@ func (c *cache) execute(ctx context.Context, r *run) {
 	c.expect = perImage
 	if err == nil && a.keep > 0 {
 		c.expect = a.scope
-		c.answers[a.scope.key(r.repo)] = kept{a.entries, time.Now().Add(a.keep)}
+		c.answers[a.scope.key(r.repo)] = cachedAnswer{a.entries, time.Now().Add(a.keep)}
 	}
 	c.forget(r)
 	r.entries, r.err = a.entries, err
 	close(r.done)
 }
 
-// leave waits for the end of a run that nobody wants, so that a command that then exits leaves no plugin behind.
+// leave stops waiting for a run. The last waiter kills the plugin and waits for its end, so that a command that exits
+// afterwards leaves no process behind.
 func (c *cache) leave(r *run) {
 	c.mu.Lock()
 	r.waiters--

@@ -39,8 +39,8 @@ func parseSecret(secret *corev1.Secret) ([]entry, error) {
 	return parseConfigJSON(input.UTF8(data))
 }
 
-// findDockerConfig reads the first docker config that parses, even if that holds nothing: kubelet does not
-// merge them. The error names those that it had to pass over.
+// findDockerConfig reads the first docker config that parses, even if it holds no credentials, because kubelet does not
+// merge these files. The error names the files that were skipped as unreadable.
 func findDockerConfig(s Sources, top string) ([]entry, error) {
 	var paths []string
 	for _, dir := range []string{s.RootDir, s.WorkDir, filepath.Join(s.Home, ".docker"), filepath.Join(top, ".docker")} {

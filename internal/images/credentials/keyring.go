@@ -27,13 +27,13 @@ type Sources struct {
 // Keyring gives the credentials that every pod on the node has. It is safe for concurrent use.
 type Keyring struct {
 	sources Sources
-	top     string // the last place searched for a docker config: "/", but for tests
+	top     string // the last directory searched for a docker config; "/" except in tests
 
 	mu     sync.Mutex
 	caches map[string]*cache // by provider name
 }
 
-// New does no I/O. Files are read at each lookup, since a bootstrapper may write them later.
+// New returns a Keyring, without doing any I/O. Files are read at each lookup, because a bootstrapper may write them later.
 func New(s Sources) *Keyring {
 	s.WorkDir = cmp.Or(s.WorkDir, "/")
 	s.RootDir = cmp.Or(s.RootDir, "/var/lib/kubelet")
@@ -58,7 +58,7 @@ func (k *Keyring) Lookup(ctx context.Context, image string) ([]Auth, error) {
 	return append(pick(docker, repo), pick(provided, repo)...), errors.Join(dockerErr, providerErr)
 }
 
-// provide pools the answers of the providers that serve a repository.
+// provide returns the credentials from all the providers that serve a repository.
 func (k *Keyring) provide(ctx context.Context, repo string) ([]entry, error) {
 	if k.sources.ProviderConfig == "" {
 		return nil, nil

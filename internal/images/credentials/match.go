@@ -19,11 +19,13 @@ type entry struct {
 	auth    Auth
 }
 
-// repository drops the tag and the digest, which kubelet neither matches nor tells to a plugin.
+// repository returns an image's name without its tag and digest. Kubelet neither matches on those nor passes them to a
+// plugin.
 func repository(image string) (string, error) {
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
-		// Neither the text nor the parser's quote of it is shown: it may be user:password@host.
+		// The error shows neither the name nor the parser's message, which quotes it: the name may contain
+		// user:password@host.
 		return "", fmt.Errorf("cannot look up credentials: %w", reference.ErrReferenceInvalidFormat)
 	}
 	return named.Name(), nil
@@ -54,7 +56,7 @@ func patternOf(key string) string {
 func pick(entries []entry, repo string) []Auth {
 	found := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return !matches(e.pattern, repo) })
 	if len(found) == 0 && onDockerHub(repo) {
-		// This is where `docker login` files Docker Hub.
+		// `docker login` stores Docker Hub's credentials under this key.
 		found = slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return e.pattern != "index.docker.io" })
 	}
 	slices.SortStableFunc(found, func(a, b entry) int { return cmp.Compare(b.pattern, a.pattern) })
@@ -65,11 +67,12 @@ func pick(entries []entry, repo string) []Auth {
 	return auths
 }
 
-// onDockerHub leaves out "localhost/app", which kubelet takes for Docker Hub because its host has no dot
-// and no port. Docker Hub's password is not sent to another registry.
+// onDockerHub reports whether a repository is on Docker Hub. Kubelet also counts "localhost/app", because that host has no
+// dot and no port. nodeinit does not, so that Docker Hub's password is never sent to another registry.
 func onDockerHub(repo string) bool { return strings.HasPrefix(repo, "docker.io/") }
 
-// matches wants equal ports, a glob for each label of the host, and the path as a plain prefix.
+// matches reports whether a pattern covers a repository: the ports are equal, each label of the host matches its glob, and
+// the pattern's path is a prefix of the repository's.
 func matches(pattern, repo string) bool {
 	want, wantOK := locate(pattern)
 	got, gotOK := locate(repo)

@@ -22,14 +22,15 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// answer is what a plugin said, and for which repositories and how long that holds.
+// An answer is a plugin's response: its credentials, which repositories they apply to, and how long they may be cached.
 type answer struct {
 	entries []entry
 	scope   scope
 	keep    time.Duration
 }
 
-// askPlugin speaks the exec protocol. Without a service account, its versions differ only in name.
+// askPlugin runs a credential provider plugin. Without a service account token, the versions of the exec protocol differ
+// only in name.
 func askPlugin(ctx context.Context, s Sources, p provider, repo string) (answer, error) {
 	if s.ProviderBinDir == "" {
 		return answer{}, errors.New("kubelet has no --image-credential-provider-bin-dir")
@@ -55,7 +56,8 @@ func askPlugin(ctx context.Context, s Sources, p provider, repo string) (answer,
 	return a, nil
 }
 
-// environment is kubelet's and then the provider's, less what would let a plugin speak to systemd for either service.
+// environment returns kubelet's environment followed by the provider's variables. It removes systemd's notification
+// variables, so that a plugin cannot notify systemd in the name of kubelet or nodeinit.
 func environment(kubelet []string, p provider) []string {
 	if kubelet == nil {
 		kubelet = os.Environ()
@@ -72,7 +74,7 @@ func environment(kubelet []string, p provider) []string {
 // runGroup returns a command's output. It kills the whole process group when the command's context ends or
 // the output is too long. Stderr is dropped, since a plugin that traces its work prints credentials there.
 func runGroup(cmd *exec.Cmd) ([]byte, error) {
-	// On a dead mount it is this call that hangs, and not the vfork, which would stop all of nodeinit.
+	// If the plugin is on a hung mount, this Stat blocks only its own goroutine. A blocked vfork would stop all of nodeinit.
 	if _, err := os.Stat(cmd.Path); err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", cmd.Path, input.WithoutPath(err))
 	}
@@ -83,7 +85,7 @@ func runGroup(cmd *exec.Cmd) ([]byte, error) {
 	kill := func() error {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = stdout.Close()        // A process that has left the group may hold the pipe.
-		return cmd.Process.Kill() // It may have joined another group.
+		return cmd.Process.Kill() // The plugin itself may have joined another process group.
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = kill

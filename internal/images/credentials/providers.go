@@ -18,8 +18,8 @@ const (
 	protocolGroup = "credentialprovider.kubelet.k8s.io"
 )
 
-// provider is an item of a CredentialProviderConfig, in any of its versions.
-// Unknown keys pass, since the file is kubelet's and kubelet may be newer than nodeinit.
+// provider is an item of a CredentialProviderConfig, in any of its versions. Unknown keys are accepted, because the file is
+// kubelet's and kubelet may be newer than nodeinit.
 type provider kubeletconfig.CredentialProvider
 
 // serves reports whether kubelet would run the provider for a pod that has no service account.
@@ -29,7 +29,8 @@ func (p provider) serves(repo string) bool {
 		slices.ContainsFunc(p.MatchImages, func(pattern string) bool { return matches(pattern, repo) })
 }
 
-// readProviders reads a file or a directory. One mistake spoils it all, as it stops kubelet.
+// readProviders reads the providers from a file or a directory. Any mistake fails the whole config, just as it keeps kubelet
+// from starting.
 func readProviders(path string) ([]provider, error) {
 	const problem = "cannot read credential provider config %s: %w"
 	files, err := providerFiles(path)
@@ -126,7 +127,7 @@ func toJSON(data []byte) ([]byte, error) {
 	if err == nil {
 		return out, nil
 	}
-	// The parser may quote a value, and those under env and args may be secrets.
+	// The parser's message is dropped, because it may quote a value, and the values under env and args may be secrets.
 	var line int
 	if _, err := fmt.Sscanf(err.Error(), "yaml: line %d:", &line); err == nil {
 		return nil, fmt.Errorf("line %d is not valid YAML", line)

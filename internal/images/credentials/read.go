@@ -11,7 +11,7 @@ import (
 // maxSize bounds a plugin's answer. It is also the most that a Secret can hold.
 const maxSize = 1 << 20
 
-// decodeJSON says where a mistake is but, unlike encoding/json, not what stands there.
+// decodeJSON is json.Unmarshal with errors that say where a mistake is, but never quote the input.
 func decodeJSON[T any](data []byte, into *T) error {
 	err := json.Unmarshal(data, into)
 	if err == nil {

@@ -12,7 +12,7 @@ import (
 	"syscall"
 )
 
-// A Child is the parent's side. Its process runs only while a download is open.
+// A Child is nodeinit's handle on the download process. The process runs only while a Download is open.
 type Child struct {
 	// Command runs Serve on its standard input and output.
 	Command []string
@@ -34,14 +34,15 @@ type process struct {
 	ended  chan struct{}
 }
 
-// A Download is one image's. No call outlasts a child that hangs, since that is killed.
+// A Download is the download of one image. A child process that hangs is killed, so no method blocks on it for long.
 type Download struct {
 	child   *Child
 	process *process
 	id      int
 }
 
-// Open sends no request yet.
+// Open registers a download with the child process, and starts that process if necessary. It does not contact the registry
+// yet.
 func (c *Child) Open(daemon Daemon, request Request) (*Download, error) {
 	p, err := c.use(daemon)
 	if err != nil {
@@ -61,7 +62,8 @@ func (d *Download) Resolve(ctx context.Context) ([]Layer, error) {
 	return result.Layers, err
 }
 
-// Start downloads the layers that containerd lacks, until stop is called. That gives up their locks, and a later Start goes on from there.
+// Start downloads the layers that containerd lacks, until stopNow is called. stopNow releases the layers' locks, and a later
+// Start resumes the download.
 func (d *Download) Start() (stopNow func()) {
 	_, _ = d.do(context.Background(), start) // Await reports a child that has ended.
 	return sync.OnceFunc(func() { _, _ = d.do(context.Background(), stop) })
@@ -73,13 +75,14 @@ func (d *Download) AwaitFirst(ctx context.Context) error {
 	return err
 }
 
-// Await returns when each layer is there, or is being downloaded by another pull. complete says that none is.
+// Await returns when each layer is in the content store or is being downloaded by another pull. complete is true if all
+// layers are in the content store.
 func (d *Download) Await(ctx context.Context) (complete bool, err error) {
 	result, err := d.do(ctx, await)
 	return result.Complete, err
 }
 
-// Downloaded counts the layers that were there already too.
+// Downloaded returns the number of bytes that have arrived, including the layers that containerd already had.
 func (d *Download) Downloaded(ctx context.Context) int64 {
 	result, _ := d.do(ctx, progress) // Await reports a failure.
 	return result.Downloaded
@@ -87,7 +90,7 @@ func (d *Download) Downloaded(ctx context.Context) int64 {
 
 // Close ends the download, and drops what has not reached the content store.
 func (d *Download) Close() {
-	_, _ = d.do(context.Background(), leave) // A child that has ended holds nothing.
+	_, _ = d.do(context.Background(), leave) // If the child has ended, there is nothing to release.
 	d.child.release(d.process)
 }
 
@@ -146,7 +149,8 @@ func (p *process) hasEnded() bool {
 
 func startProcess(argv []string, daemon Daemon) (*process, error) {
 	command := exec.Command(argv[0], argv[1:]...)
-	// In a group of its own, it does not hear a terminal's Ctrl-C before its parent does.
+	// With its own process group, the child does not get a terminal's Ctrl-C, and so does not die before its parent has
+	// reacted.
 	command.Env, command.Stderr, command.SysProcAttr = daemon.Env, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
 	requests, requestsErr := command.StdinPipe()
 	answers, answersErr := command.StdoutPipe()
@@ -159,7 +163,7 @@ func startProcess(argv []string, daemon Daemon) (*process, error) {
 	p := &process{Client: rpc.NewClient(Pipes{answers, requests}), daemon: daemon.PID, ended: make(chan struct{})}
 	go func() {
 		defer close(p.ended)
-		_ = command.Wait() // Its calls fail.
+		_ = command.Wait() // Callers learn of the exit from their failing RPC calls.
 	}()
 	return p, nil
 }
@@ -170,5 +174,6 @@ type Pipes struct {
 	io.WriteCloser
 }
 
-// Command starts this very program as the child, even after an upgrade has replaced its file.
+// Command returns the command line that starts the running nodeinit binary as the child, even after an upgrade has replaced
+// its file.
 func Command() []string { return []string{"/proc/self/exe", "download"} }

@@ -1,9 +1,10 @@
-// Package download brings an image's layers into containerd's content store, several ranges at a time.
+// Package download fetches an image's layers into containerd's content store, with several HTTP range requests at a time.
 //
-// It unpacks nothing and makes no image. containerd verifies each layer as it is committed, and a pull through CRI then
-// finds it there. So whatever is left undone here, for whatever reason, is simply done by that pull.
+// It unpacks nothing and creates no image. containerd verifies each layer when it is committed, and a CRI pull then finds
+// the layer in the store. That pull also downloads whatever this package has left undone, for any reason.
 //
-// It runs in a child process, with containerd's environment. Its memory and its locks end with that process.
+// The downloads run in a child process with containerd's environment. Their memory and their locks are freed when that
+// process ends.
 package download
 
 import (
@@ -13,34 +14,36 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
 )
 
-// A Request is for one image.
+// A Request asks for the download of one image.
 type Request struct {
 	// Image is a normalized reference.
 	Image string
 	// Auths are tried in order. With none, the download is anonymous.
 	Auths []credentials.Auth
-	// Lease must exist, and keeps what is downloaded.
+	// Lease is the ID of an existing containerd lease, which protects the downloaded data from garbage collection.
 	Lease string
-	// First has it get its streams before the images without. Otherwise the largest does.
+	// First gives this image its streams before all images that lack First. Among equals, the largest image goes first.
 	First bool
-	// ForPod says that a pod waits for this image alone. Of such images, the smallest comes first.
+	// ForPod is true if a bound pod is waiting for this image. Among such images, the smallest goes first.
 	ForPod bool
 	Settings
 }
 
-// Settings are those of containerd that bear on a download.
+// Settings are the settings of containerd that affect a download.
 type Settings struct {
 	Socket, Snapshotter string
 	// Major and Minor are containerd's version.
 	Major, Minor uint
-	// ImageDir is on the disk that holds the images. Ranges that arrive before their turn wait there, in files with no name.
+	// ImageDir is a directory on the disk that holds the images. Ranges that arrive out of order wait there, in O_TMPFILE
+	// files.
 	ImageDir string
-	// HostDirs hold hosts.toml files. Those in UnsureHostDirs may or may not be read, depending on containerd's version.
+	// HostDirs are the directories of hosts.toml files. Whether containerd reads UnsureHostDirs depends on its version.
 	HostDirs, UnsureHostDirs []string
 	Headers                  http.Header
 }
 
-// Throttled is a registry's 429. Pulling through CRI instead would only add to the requests.
+// Throttled is the error for a registry's 429. The caller must not fall back to a CRI pull, which would only send more
+// requests.
 type Throttled struct {
 	Host string
 	// RetryAfter is 0 if the registry named no time.

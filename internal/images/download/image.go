@@ -19,13 +19,14 @@ import (
 )
 
 const (
-	// manifestTries is how often an image's manifest may meet a 429.
+	// manifestTries is how many times a manifest is requested while the registry answers 429.
 	manifestTries = 3
-	// gathering is how long an image waits for those that were opened with it, and may be larger.
-	gathering = 100 * time.Millisecond
+	// gatherDelay is how long an image waits for other images that are still resolving, because a larger one should go
+	// first.
+	gatherDelay = 100 * time.Millisecond
 )
 
-// A downloader is what the images share.
+// A downloader holds the state that all images in the child process share.
 type downloader struct {
 	userAgent string
 	room      *semaphore.Weighted
@@ -37,7 +38,8 @@ type downloader struct {
 	layers     map[layerKey]*sharedLayer
 }
 
-// A layerKey has the size too, which one manifest must not be able to falsify for another.
+// A layerKey identifies a layer. It includes the size, so that a wrong size in one image's manifest cannot affect another
+// image.
 type layerKey struct {
 	digest digest.Digest
 	size   int64
@@ -50,11 +52,11 @@ type sharedLayer struct {
 	current *sharedTransfer
 }
 
-// A sharedTransfer goes on for as long as any image wants it.
+// A sharedTransfer is a transfer that continues for as long as any image wants the layer.
 type sharedTransfer struct {
 	wanted int
 	stop   context.CancelFunc
-	// locked is closed when it has the lock or has ended, and err is set when done is.
+	// locked is closed when the transfer has the layer's lock or has ended. done is closed when it has ended and err is set.
 	locked, done chan struct{}
 	err          error
 }
@@ -71,7 +73,7 @@ type image struct {
 	// unpacked counts the bytes of the layers that are not among missing.
 	unpacked int64
 	missing  []*sharedLayer
-	// transfers has one for each of missing, between start and stop.
+	// transfers holds one transfer for each layer in missing. It is empty before start and after stop.
 	transfers []*sharedTransfer
 }
 
@@ -105,7 +107,7 @@ func (i *image) resolve() (layers []Layer, err error) {
 }
 
 func (i *image) fetchManifest(c *client.Client) (layers []Layer, err error) {
-	ctx, cancel := context.WithTimeout(i.ctx, patience)
+	ctx, cancel := context.WithTimeout(i.ctx, stallTimeout)
 	defer cancel()
 	for range manifestTries {
 		if err := i.limit.awaitPause(ctx); err != nil {
@@ -113,7 +115,7 @@ func (i *image) fetchManifest(c *client.Client) (layers []Layer, err error) {
 		}
 		var x exchange
 		layers, err = i.repository.fetchManifest(x.in(ctx), c)
-		if err = x.cause(err); !i.limit.heed(err) {
+		if err = x.cause(err); !i.limit.throttle(err) {
 			break
 		}
 	}
@@ -161,7 +163,7 @@ func (i *image) join(all, missing []Layer) {
 func (i *image) start() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	// The largest goes first: one image cannot use many cores, and would otherwise be left to finish alone.
+	// The largest image goes first, because one image cannot use many cores, and would otherwise be left to finish alone.
 	var rank int64
 	if i.First {
 		rank = math.MinInt64 / 2
@@ -169,7 +171,7 @@ func (i *image) start() {
 	for _, l := range i.missing {
 		rank -= l.Size
 	}
-	// Each pod waits only for its own.
+	// Among bound pods' images the smallest goes first, because each pod waits only for its own image.
 	if i.ForPod {
 		rank = -rank
 	}
@@ -187,7 +189,7 @@ func (i *image) transfer(l *layer, at place) *sharedTransfer {
 	shared := &sharedTransfer{stop: stop, locked: make(chan struct{}), done: make(chan struct{})}
 	t := &transfer{layer: l, repository: i.repository, limit: i.limit, spool: &spool{i.ImageDir, i.room}, place: at}
 	if i.resolving.Load() > 0 {
-		t.gathering = gathering
+		t.gatherDelay = gatherDelay
 	}
 	locked := sync.OnceFunc(func() { close(shared.locked) })
 	go func() {
@@ -198,7 +200,7 @@ func (i *image) transfer(l *layer, at place) *sharedTransfer {
 	return shared
 }
 
-// stop returns when the locks that no other image wants have been given up. What has been downloaded is kept.
+// stop ends the transfers that no other image wants, and returns once their locks are released. The downloaded data is kept.
 func (i *image) stop() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -222,14 +224,15 @@ func (i *image) started() []*sharedTransfer {
 	return i.transfers
 }
 
-// awaitFirst returns when containerd could begin to unpack, and would find each of the other layers either there or locked.
-// Its pauses between looks at a lock double, up to 2 s. So it must not come before the first large layer, or before the last round of small ones.
+// awaitFirst returns when a CRI pull could begin to unpack, and would find every other layer either complete or locked.
+// containerd doubles its pause between attempts to take a lock, up to 2 s, so a CRI pull that starts too early oversleeps.
+// awaitFirst therefore waits for the first large layer, and for all small layers but the last maxStreams.
 func (i *image) awaitFirst() error {
 	transfers := i.started()
 	firstLarge := slices.IndexFunc(i.missing, func(l *sharedLayer) bool { return len(l.parts) > 1 })
 	for index, t := range transfers {
 		<-t.locked
-		if index == firstLarge || len(i.missing[index].parts) == 1 && index < len(transfers)-mostStreams {
+		if index == firstLarge || len(i.missing[index].parts) == 1 && index < len(transfers)-maxStreams {
 			if <-t.done; t.err != nil {
 				return t.err
 			}
@@ -238,7 +241,8 @@ func (i *image) awaitFirst() error {
 	return nil
 }
 
-// await returns the first failure in the layers' order. A layer that another pull has is none.
+// await waits for the transfers, and returns the first failure in the order of the layers. A layer that another pull has
+// locked is not a failure, but makes complete false.
 func (i *image) await() (complete bool, err error) {
 	complete = true
 	for index, t := range i.started() {
@@ -247,7 +251,7 @@ func (i *image) await() (complete bool, err error) {
 		} else if t.err != nil {
 			return false, t.err
 		}
-		// Another image's lease may have brought it, and end first.
+		// A shared layer may have been downloaded under another image's lease, which may be deleted first.
 		if l := i.missing[index]; i.isShared(l) {
 			err = errors.Join(err, i.containerd.LeasesService().AddResource(i.ctx, leases.Lease{ID: i.Lease}, leases.Resource{ID: l.Digest.String(), Type: "content"}))
 		}
@@ -271,7 +275,7 @@ func (i *image) downloaded() int64 {
 	return bytes
 }
 
-// leave forgets the layers that no other image has.
+// leave stops the image's transfers, and frees the layers that no other image needs.
 func (i *image) leave() {
 	i.stop()
 	i.mu.Lock()

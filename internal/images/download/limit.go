@@ -12,19 +12,21 @@ import (
 )
 
 const (
-	// mostStreams is how many streams one registry is asked for at a time, until it complains.
-	mostStreams = 16
-	// Large layers ask for their ranges one after another, so that containerd can unpack the first while the others arrive.
-	// Once one has gone without fast ranges for rangeTrial, each stream is for a layer.
+	// maxStreams is the number of concurrent requests to one registry, until that registry throttles them.
+	maxStreams = 16
+	// Large layers request their ranges one layer after another, so that containerd can unpack the first layer while the
+	// others arrive. If ranges have not proved fast after rangeTrial, the layers are downloaded side by side instead, with
+	// one stream each.
 	rangeTrial = time.Second
-	// longestPause is the Retry-After that is still waited out here. Kubelet may be waiting for a layer's lock.
+	// longestPause is the longest Retry-After that this package waits for, because kubelet may be waiting for a layer's
+	// lock.
 	longestPause = 3 * time.Second
 )
 
-// A place orders those that wait: by the image's rank, the layer's index and the offset.
+// A place is a position in a queue. Places are ordered by the image's rank, then the layer's index, then the offset.
 type place struct {
 	rank, layer, offset int64
-	// forPod gives an image that has nothing under way its turn at once. Kubelet would not make one pod wait for another's image either.
+	// forPod lets an image with no active download skip the queue, so that one pod does not wait for another pod's image.
 	forPod bool
 }
 
@@ -32,12 +34,13 @@ func (p place) before(other place) bool {
 	return cmp.Or(cmp.Compare(p.rank, other.rank), cmp.Compare(p.layer, other.layer), cmp.Compare(p.offset, other.offset)) < 0
 }
 
-// A limit shares out what one registry will take.
+// A limit shares one registry's concurrent requests among the layers.
 type limit struct {
 	background.Guard
-	// layers is for those with ranges. Each layer under way has a buffer.
+	// streams admits HTTP requests. layers admits layers that are large enough for ranges, and smallLayers admits the rest.
+	// Layers are limited too because each active layer holds a buffer.
 	streams, layers, smallLayers queue
-	// pause is the registry's last 429, which holds until notBefore.
+	// pause is the registry's last 429, which applies until notBefore.
 	pause     Throttled
 	notBefore time.Time
 	// fastRanges has the hosts that have answered a range sooner than a single stream would have got there.
@@ -50,7 +53,7 @@ type queue struct {
 }
 
 func newLimit() *limit {
-	return &limit{streams: queue{size: mostStreams}, layers: queue{size: 1}, smallLayers: queue{size: mostStreams}, fastRanges: map[string]bool{}}
+	return &limit{streams: queue{size: maxStreams}, layers: queue{size: 1}, smallLayers: queue{size: maxStreams}, fastRanges: map[string]bool{}}
 }
 
 func (l *limit) takeStream(ctx context.Context, at place) (release func(), err error) {
@@ -60,17 +63,18 @@ func (l *limit) takeStream(ctx context.Context, at place) (release func(), err e
 	return l.take(ctx, &l.streams, at, 0)
 }
 
-// takeLayer leaves the large layers that come at about the same time a moment to join the queue.
-func (l *limit) takeLayer(ctx context.Context, at place, large bool, gathering time.Duration) (release func(), err error) {
+// takeLayer waits until a layer may start. A large layer first waits for gatherDelay, so that large layers that start at
+// about the same time are ordered by their places.
+func (l *limit) takeLayer(ctx context.Context, at place, large bool, gatherDelay time.Duration) (release func(), err error) {
 	if !large {
 		return l.take(ctx, &l.smallLayers, at, 0)
 	}
-	return l.take(ctx, &l.layers, at, gathering)
+	return l.take(ctx, &l.layers, at, gatherDelay)
 }
 
-func (l *limit) giveEachLayerAStream() { l.Change(func() { l.layers.size = mostStreams }) }
+func (l *limit) giveEachLayerAStream() { l.Change(func() { l.layers.size = maxStreams }) }
 
-// take has no deadline of its own: each stream under way has one.
+// take waits for a slot in a queue. It needs no deadline, because every stream that holds a slot has one.
 func (l *limit) take(ctx context.Context, q *queue, at place, notBefore time.Duration) (release func(), err error) {
 	l.Change(func() { q.waiting = append(q.waiting, &at) })
 	defer l.Change(func() { q.waiting = slices.DeleteFunc(q.waiting, func(p *place) bool { return p == &at }) })
@@ -80,8 +84,8 @@ func (l *limit) take(ctx context.Context, q *queue, at place, notBefore time.Dur
 	if err := l.Await(ctx, func() bool {
 		ahead := slices.DeleteFunc(slices.Clone(q.waiting), func(p *place) bool { return !p.before(at) })
 		sameImage := func(p *place) bool { return p.rank == at.rank }
-		owed := at.forPod && l.streams.size == mostStreams && !slices.ContainsFunc(q.active, sameImage) && !slices.ContainsFunc(ahead, sameImage)
-		if !owed && (len(q.active) >= q.size || len(ahead) > 0) {
+		skipsQueue := at.forPod && l.streams.size == maxStreams && !slices.ContainsFunc(q.active, sameImage) && !slices.ContainsFunc(ahead, sameImage)
+		if !skipsQueue && (len(q.active) >= q.size || len(ahead) > 0) {
 			return false
 		}
 		q.active = append(q.active, &at)
@@ -99,7 +103,7 @@ func (l *limit) hasFastRanges(host string) (fast bool) {
 	return fast
 }
 
-// awaitPause waits for as long as the registry has asked, or fails if that is long.
+// awaitPause waits out the registry's Retry-After. It fails if more than longestPause is left.
 func (l *limit) awaitPause(ctx context.Context) error {
 	var left Throttled
 	l.Look(func() { left = Throttled{l.pause.Host, time.Until(l.notBefore)} })
@@ -112,8 +116,9 @@ func (l *limit) awaitPause(ctx context.Context) error {
 	return nil
 }
 
-// heed halves the streams, once for all the 429s of one burst. It reports whether fewer streams may be all that the registry wants.
-func (l *limit) heed(err error) (fewer bool) {
+// throttle reacts to a 429 by pausing, and by halving the number of streams once for each burst of 429s. It reports whether
+// a retry with fewer streams is worthwhile, and returns false for any other error.
+func (l *limit) throttle(err error) (fewer bool) {
 	throttled, ok := errors.AsType[*Throttled](err)
 	if !ok {
 		return false

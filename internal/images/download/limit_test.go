@@ -34,12 +34,12 @@ func TestEachPodsImageGetsOneStreamAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLimit()
 		for _, rank := range []int64{2000, 3} {
-			for offset := range int64(mostStreams + 1) {
+			for offset := range int64(maxStreams + 1) {
 				go l.takeStream(t.Context(), place{rank: rank, offset: offset, forPod: true}) //nolint:errcheck // The test counts them.
 			}
 			synctest.Wait()
 		}
-		if small := slices.DeleteFunc(slices.Clone(l.streams.active), func(p *place) bool { return p.rank != 3 }); len(small) != 1 || len(l.streams.active) != mostStreams+1 {
+		if small := slices.DeleteFunc(slices.Clone(l.streams.active), func(p *place) bool { return p.rank != 3 }); len(small) != 1 || len(l.streams.active) != maxStreams+1 {
 			t.Errorf("the small image has %d of %d streams", len(small), len(l.streams.active))
 		}
 	})
@@ -49,12 +49,12 @@ func TestA429HalvesTheStreamsAndIsWaitedOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := newLimit(), time.Now()
 		for range 5 {
-			l.heed(&Throttled{"r.example", 2 * time.Second})
+			l.throttle(&Throttled{"r.example", 2 * time.Second})
 		}
-		if _, err := l.takeStream(t.Context(), place{}); err != nil || l.streams.size != mostStreams/2 || time.Since(start) != 2*time.Second {
+		if _, err := l.takeStream(t.Context(), place{}); err != nil || l.streams.size != maxStreams/2 || time.Since(start) != 2*time.Second {
 			t.Errorf("got %v after %s, with %d streams", err, time.Since(start), l.streams.size)
 		}
-		l.heed(&Throttled{"r.example", time.Minute})
+		l.throttle(&Throttled{"r.example", time.Minute})
 		_, err := l.takeStream(t.Context(), place{})
 		if throttled, ok := errors.AsType[*Throttled](err); !ok || throttled.RetryAfter != time.Minute {
 			t.Errorf("a long pause gives %v", err)

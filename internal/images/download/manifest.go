@@ -17,14 +17,14 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// A Layer is one of an image's.
+// A Layer is one layer of an image.
 type Layer struct {
 	oci.Descriptor
-	// Snapshot names what it is unpacked to, on top of the layers below it.
+	// Snapshot is the chain ID, which names the snapshot of this layer on top of the layers below it.
 	Snapshot string
 }
 
-// Layers reads a manifest's config from the content store.
+// Layers returns a manifest's layers. It reads the image's config from the content store.
 func Layers(ctx context.Context, store content.Provider, manifest oci.Manifest) ([]Layer, error) {
 	if !images.IsConfigType(manifest.Config.MediaType) {
 		return nil, fmt.Errorf("its config has the type %q", manifest.Config.MediaType)
@@ -43,7 +43,7 @@ func Layers(ctx context.Context, store content.Provider, manifest oci.Manifest) 
 	return layers, nil
 }
 
-// NotUnpacked drops the layers at the bottom that containerd has snapshots of, and so will not download.
+// NotUnpacked returns the layers without the lowest ones that containerd has snapshots of, and therefore will not download.
 func NotUnpacked(ctx context.Context, snapshotter snapshots.Snapshotter, layers []Layer) []Layer {
 	for len(layers) > 0 {
 		if _, err := snapshotter.Stat(ctx, layers[0].Snapshot); err != nil {
@@ -95,7 +95,7 @@ func (r *repository) fetchManifest(ctx context.Context, c *client.Client) ([]Lay
 	return layers, err
 }
 
-// Size is that of the layers together, compressed.
+// Size returns the total compressed size of the layers.
 func Size(layers []Layer) (size int64) {
 	for _, layer := range layers {
 		size += layer.Size
@@ -103,13 +103,14 @@ func Size(layers []Layer) (size int64) {
 	return size
 }
 
-// largestImage bounds the memory for an image's list of ranges, which is made before the disk is looked at.
+// largestImage bounds the memory for an image's list of ranges, which is built before the free disk space is checked.
 const largestImage = 1 << 40
 
 // largestDocument bounds what is read into memory. It is the limit that registries set for a manifest.
 const largestDocument = 4 << 20
 
-// labelling commits each blob with its label. containerd's handler adds that later, when Spegel has already passed the blob over.
+// labelling sets the distribution source label when a blob is committed. containerd's own handler adds the label afterwards,
+// by which time Spegel has already skipped the blob.
 type labelling struct {
 	content.Ingester
 	label content.Opt

@@ -21,15 +21,16 @@ const (
 	smallestRange = 4 << 20
 	// A registry counts the requests to its own host against a quota. A CDN does not.
 	largestRange, largestRangeAtCDN = 128 << 20, 16 << 20
-	// mostSpooled bounds what has arrived before its turn, so that it can stay in the page cache.
-	mostSpooled = 512 << 20
-	// rangePatience is how long a range may take for each readSize.
-	rangePatience = 10 * time.Second
-	// rangeFailures is how many ranges of a layer may fail before the rest is left to the one stream.
+	// maxSpooled bounds the bytes that have arrived out of order, so that they can stay in the page cache.
+	maxSpooled = 512 << 20
+	// rangeReadTimeout is how long a range request may take to deliver readSize bytes.
+	rangeReadTimeout = 10 * time.Second
+	// rangeFailures is how many ranges of a layer may fail before the rest is left to the layer's main stream.
 	rangeFailures = 3
 )
 
-// rangeSize keeps an image's requests within about five times containerd's, which sends one for each layer and three more.
+// rangeSize returns a range size that keeps an image's requests within about five times containerd's. containerd sends one
+// request for each layer, and three more.
 func rangeSize(layers []Layer, atCDN bool) int64 {
 	size := min(max(Size(layers)/int64(13+3*len(layers))+1, smallestRange), largestRange)
 	if atCDN {
@@ -38,17 +39,17 @@ func rangeSize(layers []Layer, atCDN bool) int64 {
 	return size
 }
 
-// A layer is what has been downloaded of one. It outlasts a transfer, so that giving way to another image loses nothing.
+// A layer holds the download state of one layer. It outlives a transfer, so that pausing for another image loses no data.
 type layer struct {
 	background.Guard
 	oci.Descriptor
 	parts []*part
 	// stored is how much has been passed to the content store.
 	stored int64
-	// source is where the layer's own stream has last been answered, and failures counts the ranges that have failed there.
+	// source is the host that last answered the layer's main stream, and failures counts the ranges that have failed there.
 	source   source
 	failures int
-	// noRanges says that the source has answered one with something else.
+	// noRanges is true if the source has answered a range request with something other than that range.
 	noRanges bool
 }
 
@@ -57,16 +58,17 @@ type source struct {
 	location string
 }
 
-// A part is a span of a layer that one range can bring.
+// A part is a span of a layer that one range request can fetch.
 type part struct {
 	from, until int64
-	// file holds the filled bytes that have arrived.
+	// file holds the bytes of the part that have arrived, and filled is their number.
 	file   *os.File
 	filled int64
-	// stop ends the range that is under way. reached says that the layer has been read up to here, so that no new one is begun.
+	// stop cancels the part's range request, and is nil if none is running. reached is true once the layer has been read up
+	// to this part, after which no new range request starts for it.
 	stop    context.CancelFunc
 	reached bool
-	// unreserve gives its room in the spool back.
+	// unreserve returns the part's space to the spool.
 	unreserve func()
 }
 
@@ -79,7 +81,7 @@ func newLayer(blob oci.Descriptor, rangeSize int64) *layer {
 	return l
 }
 
-// downloaded counts the ranges too.
+// downloaded returns the bytes that are stored, plus the bytes that wait in the spool.
 func (l *layer) downloaded() (bytes int64) {
 	l.Look(func() {
 		bytes = l.stored
@@ -109,18 +111,19 @@ func (l *layer) drop(p *part) {
 	})
 }
 
-// A spool is the room for ranges that arrive before their turn.
+// A spool is the disk space for ranges that arrive out of order.
 type spool struct {
 	dir  string
 	room *semaphore.Weighted
 }
 
-// readSpooled reads what a part's range has brought, and waits for more while that is under way. It returns 0 if the layer's own stream is to go on.
+// readSpooled reads what a part's range request has fetched, and waits for more while that request is running. It returns 0
+// if the main stream should read on instead.
 func (t *transfer) readSpooled(ctx context.Context, p *part, into []byte) (int, error) {
 	at, have, file := t.offset.Load()-p.from, int64(0), (*os.File)(nil)
 	if err := t.Await(ctx, func() bool {
-		// The stream has overtaken a range that has yet to be answered.
-		if p.reached = true; t.own != nil && p.stop != nil && p.filled <= at {
+		// The main stream has overtaken a range request that has delivered nothing new, so that request is cancelled.
+		if p.reached = true; t.mainStream != nil && p.stop != nil && p.filled <= at {
 			p.stop()
 			return true
 		}
@@ -129,12 +132,13 @@ func (t *transfer) readSpooled(ctx context.Context, p *part, into []byte) (int, 
 	}); err != nil || have <= 0 {
 		return 0, err
 	}
-	t.closeOwn()
+	t.closeMain()
 	return file.ReadAt(into[:min(have, int64(len(into)))], at)
 }
 
-// help asks for the layer's ranges until ctx ends. It calls asked when the next layer may ask for its own.
-func (t *transfer) help(ctx context.Context, asked func()) *sync.WaitGroup {
+// startRanges requests the layer's ranges in the background until ctx ends. It calls asked once all of them have been
+// requested, so that the next layer can start.
+func (t *transfer) startRanges(ctx context.Context, asked func()) *sync.WaitGroup {
 	t.Change(func() {
 		t.source, t.failures, t.noRanges = source{}, 0, false
 		for _, p := range t.parts {
@@ -146,7 +150,7 @@ func (t *transfer) help(ctx context.Context, asked func()) *sync.WaitGroup {
 		return helpers
 	}
 	helpers.Go(func() {
-		// The room of a layer that has given way is for those that go on.
+		// A paused layer returns its spool space, so that the layers that continue can use it.
 		defer t.Change(func() {
 			for _, p := range t.parts {
 				p.unreserve()
@@ -165,8 +169,9 @@ func (t *transfer) help(ctx context.Context, asked func()) *sync.WaitGroup {
 	return helpers
 }
 
-// awaitFastRanges tries one range, far ahead, at a host that has yet to show that it is any faster with them.
-// A cache that reads its upstream from the start for each range is not. The wait ends with the layer's download.
+// awaitFastRanges returns once range requests to the layer's host have proved faster than a single stream. To find out, it
+// requests one range far ahead of the main stream. A cache that reads its upstream from the start for each range fails that
+// test, and the wait then lasts until the layer is downloaded.
 func (t *transfer) awaitFastRanges(ctx context.Context, helpers *sync.WaitGroup) error {
 	var host string
 	if err := t.Await(ctx, func() bool { return t.source.host != nil }); err != nil {
@@ -178,7 +183,7 @@ func (t *transfer) awaitFastRanges(ctx context.Context, helpers *sync.WaitGroup)
 	}
 	began := t.offset.Load()
 	for _, p := range slices.Backward(t.parts) {
-		if distance := p.from - began; distance > 0 && distance <= mostSpooled/2 && t.ask(ctx, p, helpers, func() {
+		if distance := p.from - began; distance > 0 && distance <= maxSpooled/2 && t.ask(ctx, p, helpers, func() {
 			if t.offset.Load()-began < distance/4 {
 				t.limit.Change(func() { t.limit.fastRanges[host] = true })
 			}
@@ -189,7 +194,8 @@ func (t *transfer) awaitFastRanges(ctx context.Context, helpers *sync.WaitGroup)
 	return t.limit.Await(ctx, func() bool { return t.limit.fastRanges[host] })
 }
 
-// ask starts a part's range when there is room for it, unless that is no longer needed. answered is called at its first bytes.
+// ask waits for spool space and a stream, and then starts a part's range request, unless the part is no longer needed.
+// answered is called when the first bytes arrive.
 func (t *transfer) ask(ctx context.Context, p *part, helpers *sync.WaitGroup, answered func()) (asked bool) {
 	needed := func() bool {
 		return !p.reached && p.stop == nil && p.from+p.filled < p.until && t.failures < rangeFailures
@@ -219,13 +225,13 @@ func (t *transfer) ask(ctx context.Context, p *part, helpers *sync.WaitGroup, an
 	helpers.Go(func() {
 		defer end()
 		err := t.fill(ctx, p, sync.OnceFunc(answered))
-		failed := err != nil && ctx.Err() == nil && !t.limit.heed(err)
+		failed := err != nil && ctx.Err() == nil && !t.limit.throttle(err)
 		t.Change(func() {
 			switch p.stop = nil; {
 			case !failed:
 			case errors.Is(err, errNoRanges):
 				t.failures, t.noRanges = rangeFailures, true
-			// A signed URL expires.
+			// The redirect's signed URL may have expired, so the next range asks the registry again.
 			case t.source.location != "":
 				t.source.location = ""
 			default:
@@ -236,7 +242,7 @@ func (t *transfer) ask(ctx context.Context, p *part, helpers *sync.WaitGroup, an
 	return true
 }
 
-// fill is not tried again: what a range fails to bring, the layer's own stream reads.
+// fill downloads a part into its spool file. A failure is not retried: the main stream reads whatever is missing.
 func (t *transfer) fill(ctx context.Context, p *part, answered func()) (err error) {
 	var file *os.File
 	var filled int64
@@ -257,7 +263,7 @@ func (t *transfer) fill(ctx context.Context, p *part, answered func()) (err erro
 	}
 	defer s.Close()
 	for buffer := make([]byte, readSize); p.from+filled < p.until; {
-		// The first byte alone shows how soon the host answers.
+		// The first read asks for a single byte, to measure how soon the host answers.
 		n, readErr := io.ReadFull(s, buffer[:min(readSize, p.until-p.from-filled, max(1, filled*readSize))])
 		if _, err := file.WriteAt(buffer[:n], filled); err != nil {
 			return err

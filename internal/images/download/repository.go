@@ -24,12 +24,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
 )
 
-// A repository is an image's, at the hosts that containerd would ask for it. containerd's own code reads hosts.toml, and logs in.
+// A repository is an image's repository, with the hosts that containerd would ask for it. containerd's own library reads
+// hosts.toml and logs in.
 type repository struct {
 	name    reference.Spec
 	hosts   []docker.RegistryHost
 	headers http.Header
-	// redirects says that a blob has come from another host, such as a CDN, where requests are not counted against a quota.
+	// redirects is true once a blob has come from another host, such as a CDN, where requests do not count against a quota.
 	redirects atomic.Bool
 }
 
@@ -38,7 +39,7 @@ func newRepository(ctx context.Context, request Request, userAgent string, auth 
 	if err != nil {
 		return nil, err
 	}
-	if err := request.hostsAreSure(name.Hostname()); err != nil {
+	if err := request.checkHostsFiles(name.Hostname()); err != nil {
 		return nil, err
 	}
 	r := &repository{name: name, headers: http.Header{"User-Agent": {userAgent}}}
@@ -49,9 +50,10 @@ func newRepository(ctx context.Context, request Request, userAgent string, auth 
 	if request.Major > 1 {
 		login = append(login, docker.WithAuthHeader(r.headers))
 	}
-	// The library only logs that it cannot read a file, and goes on without the mirrors.
-	var complaints strings.Builder
-	logger := &logrus.Logger{Out: &complaints, Formatter: &logrus.TextFormatter{DisableTimestamp: true}, Level: logrus.ErrorLevel}
+	// If containerd's library cannot read a hosts.toml, it only logs that and continues without the mirrors. So the log is
+	// captured.
+	var logged strings.Builder
+	logger := &logrus.Logger{Out: &logged, Formatter: &logrus.TextFormatter{DisableTimestamp: true}, Level: logrus.ErrorLevel}
 	r.hosts, err = hostsconfig.ConfigureHosts(log.WithLogger(ctx, logrus.NewEntry(logger)), hostsconfig.HostOptions{
 		HostDir: func(host string) (string, error) { return hostDir(request.HostDirs, host) },
 		Credentials: func(string) (string, string, error) {
@@ -63,8 +65,8 @@ func newRepository(ctx context.Context, request Request, userAgent string, auth 
 		UpdateClient:   request.tune,
 		AuthorizerOpts: login,
 	})(name.Hostname())
-	if complaints.Len() > 0 {
-		return nil, fmt.Errorf("cannot read the hosts.toml for %s: %s", name.Hostname(), strings.TrimSpace(complaints.String()))
+	if logged.Len() > 0 {
+		return nil, fmt.Errorf("cannot read the hosts.toml for %s: %s", name.Hostname(), strings.TrimSpace(logged.String()))
 	}
 	for i := range r.hosts {
 		host := &r.hosts[i]
@@ -75,9 +77,9 @@ func newRepository(ctx context.Context, request Request, userAgent string, auth 
 
 func (s Settings) tune(client *http.Client) error {
 	if t, bare := client.Transport.(*http.Transport); bare {
-		// It speaks HTTP/1.1, so each stream has a connection, which is worth keeping.
-		t.MaxIdleConns, t.MaxIdleConnsPerHost = 2*mostStreams, mostStreams
-		// Before 2.3, containerd does not pass over a mirror that is slow to answer.
+		// containerd's transport uses HTTP/1.1, so each stream has its own connection, which is worth reusing.
+		t.MaxIdleConns, t.MaxIdleConnsPerHost = 2*maxStreams, maxStreams
+		// Before version 2.3, containerd does not skip a mirror that is slow to answer.
 		if s.Major == 1 || s.Major == 2 && s.Minor < 3 {
 			t.ResponseHeaderTimeout = 0
 		}
@@ -85,8 +87,9 @@ func (s Settings) tune(client *http.Client) error {
 	return nil
 }
 
-// hostsAreSure fails where the containerd that runs here may not read hosts.toml as the library does.
-func (s Settings) hostsAreSure(host string) error {
+// checkHostsFiles fails if the running containerd may read the host's hosts.toml differently from the library that nodeinit
+// is built with.
+func (s Settings) checkHostsFiles(host string) error {
 	if dir, _ := hostDir(s.UnsureHostDirs, host); dir != "" {
 		return fmt.Errorf("whether it reads %s depends on its version; set registry.config_path to that directory's parent alone", dir)
 	}

@@ -21,10 +21,10 @@ import (
 // hangLimit is how long a child that has stopped running can keep kubelet waiting for its locks.
 const hangLimit = 4 * time.Second
 
-// memoryLimit has the collector run sooner as the heap nears it.
+// memoryLimit is the Go runtime's soft memory limit in the child process.
 const memoryLimit = 96 << 20
 
-// Serve is the child's side. It returns when its parent closes the connection, or dies.
+// Serve is the main function of the child process. It returns when the parent closes the connection, or dies.
 func Serve(userAgent string, parent io.ReadWriteCloser) error {
 	if err := dieIfStopped(); err != nil {
 		return fmt.Errorf("cannot set a timer: %w", err)
@@ -32,7 +32,7 @@ func Serve(userAgent string, parent io.ReadWriteCloser) error {
 	debug.SetMemoryLimit(memoryLimit)
 	log.L.Logger.SetOutput(io.Discard)
 	server := rpc.NewServer()
-	d := &downloader{userAgent: userAgent, room: semaphore.NewWeighted(mostSpooled), limits: map[string]*limit{}, layers: map[layerKey]*sharedLayer{}}
+	d := &downloader{userAgent: userAgent, room: semaphore.NewWeighted(maxSpooled), limits: map[string]*limit{}, layers: map[layerKey]*sharedLayer{}}
 	if err := server.Register(&Service{downloader: d, images: map[int]*image{}}); err != nil {
 		return err
 	}
@@ -42,7 +42,8 @@ func Serve(userAgent string, parent io.ReadWriteCloser) error {
 	return nil
 }
 
-// untilEOF tells of the connection's end, after which the server would still wait for the downloads.
+// untilEOF signals the end of the connection. rpc.ServeConn cannot be used for that, because it first waits for the running
+// calls.
 type untilEOF struct {
 	io.ReadWriteCloser
 	gone chan struct{}
@@ -56,7 +57,8 @@ func (c untilEOF) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// dieIfStopped has the kernel kill this process unless it keeps running. That works on one that is stopped, or whose parent is too.
+// dieIfStopped sets a kernel timer that kills this process unless a goroutine keeps resetting it. Unlike a watchdog in the
+// parent, the timer also works when both processes are stopped.
 func dieIfStopped() error {
 	event := struct {
 		value          uintptr
@@ -75,7 +77,7 @@ func dieIfStopped() error {
 	return nil
 }
 
-// Service has the calls that the parent makes. Download says what each does.
+// Service is the RPC service that the parent calls. The methods of Download describe each action.
 type Service struct {
 	downloader *downloader
 
@@ -102,7 +104,7 @@ func (r *Result) fail(err error) {
 	}
 }
 
-// Open does nothing that could wait, so the parent always learns the ID to close.
+// Open registers a download. It never blocks, so the parent always learns the ID that it must close.
 func (s *Service) Open(request Request, result *Result) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -112,7 +114,7 @@ func (s *Service) Open(request Request, result *Result) error {
 	return nil
 }
 
-// A Call is for an image that is open.
+// A Call asks for an action on an open download.
 type Call struct {
 	ID     int
 	Action Action
@@ -131,7 +133,7 @@ const (
 	leave
 )
 
-// Do may wait, as the action says.
+// Do runs one action. Some actions block until the download has progressed.
 func (s *Service) Do(call Call, result *Result) error {
 	s.mu.Lock()
 	i := s.images[call.ID]

@@ -10,8 +10,9 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// patience is containerd's own, for a pull that receives nothing. A mirror may be filling its cache.
-const patience = 5 * time.Minute
+// stallTimeout is how long a stream may receive nothing. It equals containerd's own limit, and is long because a mirror may
+// be filling its cache.
+const stallTimeout = 5 * time.Minute
 
 // A stream reads a blob from an offset, through containerd's fetcher. It sends its request at the first Read.
 type stream struct {
@@ -19,20 +20,20 @@ type stream struct {
 	body io.ReadCloser
 	ctx  context.Context
 	end  context.CancelCauseFunc
-	// patience bounds each Read.
-	patience time.Duration
+	// stallTimeout bounds each Read.
+	stallTimeout time.Duration
 }
 
-// whole opens the stream that containerd would: to the blob's end, from the first of the hosts that has it.
-// A host with fast ranges is asked only up to until, since what is on its way when a stream is closed is lost.
+// whole opens a layer's main stream as containerd would: up to the blob's end, from the first host that has the blob. A host
+// with fast ranges is asked only for the bytes before until, because bytes in flight are wasted when a stream is closed.
 func (r *repository) whole(ctx context.Context, blob oci.Descriptor, from, until int64, hasFastRanges func(host string) bool) (*stream, error) {
-	s := &stream{exchange: exchange{until: until, mayEnd: func(host string) bool { return until < blob.Size && hasFastRanges(host) }}, patience: patience}
+	s := &stream{exchange: exchange{until: until, mayEnd: func(host string) bool { return until < blob.Size && hasFastRanges(host) }}, stallTimeout: stallTimeout}
 	return s, r.open(ctx, s, blob, from, r.hosts...)
 }
 
-// part opens a range at the host that has answered the whole stream.
+// part opens a range request at the host that has answered the main stream.
 func (r *repository) part(ctx context.Context, blob oci.Descriptor, from, until int64, at source) (*stream, error) {
-	s := &stream{exchange: exchange{isRange: true, until: until, host: at.host, location: at.location}, patience: rangePatience}
+	s := &stream{exchange: exchange{isRange: true, until: until, host: at.host, location: at.location}, stallTimeout: rangeReadTimeout}
 	return s, r.open(ctx, s, blob, from, *at.host)
 }
 
@@ -50,7 +51,7 @@ func (r *repository) open(ctx context.Context, s *stream, blob oci.Descriptor, f
 
 // Read fills p unless it fails.
 func (s *stream) Read(p []byte) (int, error) {
-	stalled := time.AfterFunc(s.patience, func() { s.end(fmt.Errorf("too little has arrived for %s", s.patience)) })
+	stalled := time.AfterFunc(s.stallTimeout, func() { s.end(fmt.Errorf("too little has arrived for %s", s.stallTimeout)) })
 	defer stalled.Stop()
 	n, err := io.ReadFull(s.body, p)
 	if err != nil && s.ctx.Err() != nil {

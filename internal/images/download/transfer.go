@@ -16,33 +16,35 @@ import (
 	"github.com/nodeinit/nodeinit/internal/background"
 )
 
-// One stream reads a layer from its start, as containerd's would, and writes it to the content store. Ranges only help it:
-// where one has bytes, the stream is closed and those are written, and where none has, the stream reads on.
-// So a registry whose ranges are slow, wrong or refused still gives the layer as soon as it would to containerd.
+// A layer's main stream reads the layer from its start, as containerd would, and writes it to the content store. Range
+// requests only help the main stream. Where a range has delivered bytes, the main stream is closed and those bytes are
+// written. Elsewhere the main stream reads on. So a registry whose ranges are slow, wrong or refused still delivers the
+// layer as fast as it would to containerd.
 
 const (
 	// writeSize is the most that one call to containerd takes, and readSize how often a stream's progress is noted.
 	writeSize, readSize = 1 << 20, 128 << 10
-	// streamTries is how often in a row a layer's stream may fail. The fetcher tries several times for each.
+	// streamTries is how many times in a row a layer's main stream may fail. containerd's fetcher also retries within each
+	// try.
 	streamTries = 2
 )
 
 // errLocked means that another pull, such as kubelet's, is downloading the layer.
 var errLocked = errors.New("another pull has the layer")
 
-// A transfer is the work on a layer while it has the layer's lock in the content store.
+// A transfer downloads one layer while it holds the layer's lock in the content store.
 type transfer struct {
 	*layer
 	repository *repository
 	limit      *limit
 	spool      *spool
 	place      place
-	// gathering is how long to wait for other images, one of which may come first.
-	gathering time.Duration
+	// gatherDelay is how long to wait for other images, one of which may rank higher.
+	gatherDelay time.Duration
 
-	// own is the stream from the start, and releaseOwn gives its turn back.
-	own        *stream
-	releaseOwn func()
+	// mainStream reads the layer in order, and releaseMain frees its slot in the registry's limit.
+	mainStream  *stream
+	releaseMain func()
 	// offset is how far the layer has been read in order.
 	offset atomic.Int64
 }
@@ -60,7 +62,7 @@ func (t *transfer) run(ctx context.Context, store content.Store, locked func()) 
 	case errdefs.IsAlreadyExists(err):
 		t.advance(t.Size)
 		return nil
-	// A containerd that is away gives the same code.
+	// containerd also returns Unavailable when it is down, so the text must be checked.
 	case errdefs.IsUnavailable(err) && strings.Contains(err.Error(), "locked"):
 		return errLocked
 	case err != nil:
@@ -85,7 +87,7 @@ func (t *transfer) run(ctx context.Context, store content.Store, locked func()) 
 	case !t.refusesRanges():
 		return err
 	}
-	// Each later pull, kubelet's too, would try to go on from these bytes, and fail.
+	// Delete the partial layer. Every later pull, kubelet's too, would try to resume from these bytes, and fail.
 	return errors.Join(err, store.Abort(writing, ref))
 }
 
@@ -101,16 +103,16 @@ func (t *transfer) advance(to int64) {
 }
 
 func (t *transfer) copy(ctx context.Context, to io.Writer) error {
-	release, err := t.limit.takeLayer(ctx, t.place, len(t.parts) > 1, t.gathering)
+	release, err := t.limit.takeLayer(ctx, t.place, len(t.parts) > 1, t.gatherDelay)
 	if err != nil {
 		return err
 	}
 	defer release()
 	ctx, stop := context.WithCancel(ctx)
-	helpers := t.help(ctx, release)
+	helpers := t.startRanges(ctx, release)
 	defer func() {
 		stop()
-		t.closeOwn()
+		t.closeMain()
 		helpers.Wait()
 	}()
 	buffer := make([]byte, min(writeSize, t.Size))
@@ -126,8 +128,8 @@ func (t *transfer) copy(ctx context.Context, to io.Writer) error {
 				return readErr
 			}
 		}
-		if t.drop(p); t.own != nil && t.own.ends {
-			t.closeOwn()
+		if t.drop(p); t.mainStream != nil && t.mainStream.ends {
+			t.closeMain()
 		}
 	}
 	return nil
@@ -139,7 +141,7 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 		next := buffer[filled:]
 		n, err := t.readSpooled(ctx, p, next)
 		if n == 0 && err == nil {
-			n, err = t.readOwn(ctx, p, next[:min(readSize, len(next))], failures > 0)
+			n, err = t.readMain(ctx, p, next[:min(readSize, len(next))], failures > 0)
 		}
 		filled += n
 		if t.advance(t.offset.Load() + int64(n)); n > 0 {
@@ -148,7 +150,7 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 		if err == nil {
 			continue
 		}
-		if t.closeOwn(); !t.limit.heed(err) {
+		if t.closeMain(); !t.limit.throttle(err) {
 			failures++
 		}
 		if failures == streamTries || !background.Sleep(ctx, 200*time.Millisecond) {
@@ -158,33 +160,33 @@ func (t *transfer) read(ctx context.Context, p *part, buffer []byte) (filled int
 	return filled, nil
 }
 
-func (t *transfer) readOwn(ctx context.Context, p *part, into []byte, again bool) (int, error) {
-	opening := t.own == nil
+func (t *transfer) readMain(ctx context.Context, p *part, into []byte, again bool) (int, error) {
+	opening := t.mainStream == nil
 	if opening {
 		release, err := t.limit.takeStream(ctx, t.placeAt(t.offset.Load()))
 		if err != nil {
 			return 0, err
 		}
-		own, err := t.repository.whole(ctx, t.Descriptor, t.offset.Load(), p.until, t.limit.hasFastRanges)
+		mainStream, err := t.repository.whole(ctx, t.Descriptor, t.offset.Load(), p.until, t.limit.hasFastRanges)
 		if err != nil {
 			release()
 			return 0, err
 		}
-		own.again = again
-		// The ranges start as soon as it is known which host has the layer.
-		t.own, t.releaseOwn, into = own, release, into[:1]
+		mainStream.again = again
+		// Read a single byte first, so that the ranges can start as soon as it is known which host has the layer.
+		t.mainStream, t.releaseMain, into = mainStream, release, into[:1]
 	}
-	n, err := t.own.Read(into)
+	n, err := t.mainStream.Read(into)
 	if opening && err == nil {
-		t.Change(func() { t.source = source{t.own.host, t.own.location} })
+		t.Change(func() { t.source = source{t.mainStream.host, t.mainStream.location} })
 	}
 	return n, err
 }
 
-func (t *transfer) closeOwn() {
-	if t.own != nil {
-		t.own.Close()
-		t.releaseOwn()
-		t.own = nil
+func (t *transfer) closeMain() {
+	if t.mainStream != nil {
+		t.mainStream.Close()
+		t.releaseMain()
+		t.mainStream = nil
 	}
 }

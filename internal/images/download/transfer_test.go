@@ -187,8 +187,8 @@ func TestAnImageCostsAFewTimesContainerdsRequests(t *testing.T) {
 			layers[i].Size = c.megabytes << 20
 		}
 		requests := 4 + int(c.layers)*len(newLayer(layers[0].Descriptor, rangeSize(layers, false)).parts)
-		if own := 3 + int(c.layers); requests > 5*own {
-			t.Errorf("%+v: %d requests, against containerd's %d", c, requests, own)
+		if mainStream := 3 + int(c.layers); requests > 5*mainStream {
+			t.Errorf("%+v: %d requests, against containerd's %d", c, requests, mainStream)
 		}
 	}
 }

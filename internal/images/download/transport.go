@@ -13,25 +13,28 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 )
 
-// errNoRanges is a host's answer to a range that is not that range.
+// errNoRanges means that a host has answered a range request with something other than that range.
 var errNoRanges = errors.New("it does not serve ranges")
 
-// An exchange passes through containerd's fetcher in a context, to tell the transport what to ask for and to learn how it was answered.
+// An exchange travels through containerd's fetcher in a context. It tells the transport what to request, and records how the
+// request was answered.
 type exchange struct {
-	// isRange accepts only the bytes up to until. Any other request is left as containerd makes it, unless mayEnd says so for the host.
+	// isRange marks a range request, which must be answered with exactly the bytes up to until. Any other request stays as
+	// containerd's fetcher made it, unless mayEnd returns true for the host: then it also ends at until.
 	isRange bool
 	until   int64
 	mayEnd  func(host string) bool
-	// again says that the last try has failed, so that any error may be one that the host gives for a range alone.
+	// again is true if the last try has failed. Any error may then be caused by the Range header, so the header is dropped.
 	again bool
-	// ends says that the answer ends at until.
+	// ends is true if the response ends at until.
 	ends bool
-	// host is the last that was asked, and location where it redirected to. A range goes straight to a location that is given.
+	// host is the last host that was asked, and location is the URL that it redirected to. If location is set beforehand, a
+	// range request goes straight there.
 	host     *docker.RegistryHost
 	location string
 	// throttled is set if that host asked for fewer requests.
 	throttled *Throttled
-	// authorization is what the host itself was sent.
+	// authorization is the Authorization header that was sent to the host itself, before any redirect.
 	authorization string
 }
 
@@ -41,7 +44,8 @@ func (x *exchange) in(ctx context.Context) context.Context {
 	return context.WithValue(ctx, exchangeKey{}, x)
 }
 
-// cause prefers the last host's 429 to the fetcher's error, which is the first host's.
+// cause returns the last host's 429 if there was one, and otherwise err. The fetcher itself reports only the first host's
+// error.
 func (x *exchange) cause(err error) error {
 	if err != nil && x.throttled != nil {
 		return x.throttled
@@ -49,7 +53,8 @@ func (x *exchange) cause(err error) error {
 	return err
 }
 
-// A transport adds to containerd's requests to one host what the fetcher lacks.
+// A transport wraps containerd's requests to one host. It adds what the fetcher lacks: bounded ranges, reuse of redirects,
+// and Retry-After.
 type transport struct {
 	next       http.RoundTripper
 	repository *repository
@@ -69,7 +74,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		x.location = request.URL.String()
 		if request.URL.Host != t.host.Host {
 			t.repository.redirects.Store(true)
-			// Go would send the credentials to another port.
+			// On a redirect, net/http keeps the Authorization header if only the port differs.
 			if request.Header.Get("Authorization") == x.authorization {
 				request.Header.Del("Authorization")
 			}
@@ -92,12 +97,12 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	status := response.StatusCode
 	asAsked := status == http.StatusPartialContent && strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", from))
 	switch x.ends = bounded && asAsked; {
-	// S3 throttles with a 503. An error also keeps the fetcher from asking again at once.
+	// S3 throttles with a 503. Returning an error also keeps the fetcher from retrying at once.
 	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && x.isRange:
 		response.Body.Close()
 		x.throttled = &Throttled{request.URL.Host, retryAfter(response.Header.Get("Retry-After"), time.Now())}
-		// A range goes to one host, and a mirror's pause must not keep the registry behind it from being asked.
-		// Any other request goes on to the next host, so its 429 counts only if no host has served it.
+		// A range request goes to one host only. If that host is a mirror, its Retry-After must not pause requests to the
+		// registry behind it. Any other request moves on to the next host, so its 429 counts only if no host has served it.
 		if hosts := t.repository.hosts; x.isRange && t.host != &hosts[len(hosts)-1] {
 			x.throttled.RetryAfter = 0
 		}
@@ -115,7 +120,8 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	} else if x.isRange {
 		return nil, fmt.Errorf("%s answers %s", request.URL.Host, response.Status)
 	}
-	// The host cannot go on from an offset, but may serve the whole blob. The fetcher then skips what it has.
+	// The host cannot resume from an offset, but may serve the whole blob. The fetcher then skips the bytes that it already
+	// has.
 	request.Header.Del("Range")
 	return t.next.RoundTrip(request)
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// content reads the documents of one file, as kubectl does. A mistake in one spoils no other.
+// content reads the documents of one file, as kubectl does. A mistake in one document does not affect the others.
 func (r *reader) content(in source, data []byte) {
-	// The reader finds --- only after a line feed, and files that were joined with cat have a byte order mark each.
+	// The YAML reader finds --- only after a line feed, and files that were joined with cat each have a byte order mark.
 	text := []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(input.UTF8(data))))
 	if bytes.IndexByte(text, 0) >= 0 {
 		r.fail(in.path, "it is not text; unpack it, or save it as UTF-8")
@@ -56,7 +56,7 @@ func (r *reader) document(file string, line int, doc []byte) {
 	}
 	if len(values) == 0 || len(bytes.TrimSpace(doc[stream.InputOffset():])) > 0 {
 		value, err := toJSON(doc)
-		// The YAML library would read the first value, and pass over the rest.
+		// The YAML library would read the first JSON value, and silently ignore the rest.
 		if rest := bytes.TrimSpace(doc[stream.InputOffset():]); len(values) > 1 || len(values) == 1 && rest[0] == '{' {
 			err = errors.New("what follows the last whole JSON value is broken")
 		}
@@ -73,7 +73,8 @@ func (r *reader) document(file string, line int, doc []byte) {
 	}
 }
 
-// toJSON takes a repeated key as kubectl does, since charts have them. A repeated kind is two objects, of which the first would be lost.
+// toJSON accepts repeated keys, as kubectl does, because Helm charts contain them. A repeated kind is refused: it means that
+// a --- is missing between two objects, and the first object would be lost.
 func toJSON(doc []byte) ([]byte, error) {
 	if len(kindLine.FindAllIndex(doc, 2)) > 1 {
 		return kubeyaml.YAMLToJSONStrict(doc)
@@ -84,13 +85,14 @@ func toJSON(doc []byte) ([]byte, error) {
 var (
 	kindLine  = regexp.MustCompile(`\nkind:|^kind:`)
 	errorLine = regexp.MustCompile(`line (\d+): ([^:\n` + "`" + `]*)`)
-	// An action at the start of a line or of a value, unlike one in a quoted string, is never meant as YAML.
+	// templateAction matches a template's {{ or {% outside comments and quoted strings, where it is never meant as YAML.
 	templateAction = regexp.MustCompile(`(?m)^[^#"'\n]*(\{\{|\{%)`)
 )
 
 const renderFix = "this is a template; render it first, as with helm template"
 
-// failSyntax restates an error of the YAML library, whose line counts from the document, and whose end may quote a value.
+// failSyntax reports an error of the YAML library. It converts the line number from the document's to the file's, and drops
+// the end of the message, which may quote a value.
 func (r *reader) failSyntax(file string, line int, doc []byte, err error) {
 	if found := templateAction.FindIndex(doc); found != nil {
 		r.fail(fmt.Sprint(file, ":", line+bytes.Count(doc[:found[0]], []byte("\n"))), renderFix)

@@ -20,13 +20,14 @@ const pipeTimeout = time.Minute
 
 var errTooLarge = fmt.Errorf("the manifests come to more than %d MiB; give only those that hold DaemonSets", maxSize>>20)
 
-// input is a file to read, which was named outright or else found, or standard input.
+// A source is a file to read, or standard input. named is true if the user named it directly, and false if it was found in a
+// directory or by a glob.
 type source struct {
 	path         string
 	named, stdin bool
 }
 
-// pattern lists a path, or what it matches if nothing has that very name.
+// pattern adds a path to the files to read. If no file has exactly that name, the path is expanded as a glob.
 func (r *reader) pattern(path string) {
 	if _, err := os.Lstat(path); err == nil || !strings.ContainsAny(path, "*?[") {
 		r.path(path, true)
@@ -45,12 +46,12 @@ func (r *reader) pattern(path string) {
 	}
 }
 
-// path lists a file or directory that was named outright, or else found.
+// path adds a file, or the manifests in a directory, to the files to read. named is as in source.
 func (r *reader) path(path string, named bool) {
 	switch info, err := os.Stat(path); {
 	case r.stopped:
 		return
-	case err != nil: // Reading it will say so.
+	case err != nil: // load reports the error later.
 	case info.IsDir():
 		r.directory(path)
 		return
@@ -63,7 +64,8 @@ func (r *reader) path(path string, named bool) {
 	r.found = append(r.found, source{path: path, named: named})
 }
 
-// directory follows links, of which a mounted ConfigMap is made. Their targets are hidden, so each is read once.
+// directory adds the manifests below a directory. It follows symbolic links, because a mounted ConfigMap consists of links.
+// Their targets are in a hidden directory, so each file is read once.
 func (r *reader) directory(path string) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err == nil && r.directories[resolved] {
@@ -93,7 +95,7 @@ func (r *reader) list(directory string) (paths []string) {
 
 func hidden(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
 
-// load returns a file's bytes. Only one that was named outright may be a pipe.
+// load returns a file's bytes. Only a file that the user named directly may be a pipe.
 func (r *reader) load(in source, stdin io.Reader) ([]byte, error) {
 	if in.stdin && stdin == nil {
 		return nil, errors.New(`there is none here; name a file in place of "-"`)
@@ -101,7 +103,7 @@ func (r *reader) load(in source, stdin io.Reader) ([]byte, error) {
 		// No deadline: a person may be typing, or helm may be fetching a chart.
 		return r.readAll(stdin)
 	}
-	// Merely opening a device can set it off, so look first.
+	// Opening a device can have side effects, so check the file's type first.
 	info, err := os.Stat(in.path)
 	if err != nil {
 		return nil, unreadable(err)
@@ -116,7 +118,7 @@ func (r *reader) load(in source, stdin io.Reader) ([]byte, error) {
 		return nil, unreadable(err)
 	}
 	defer f.Close()
-	_ = f.SetReadDeadline(time.Now().Add(pipeTimeout)) // A regular file takes none.
+	_ = f.SetReadDeadline(time.Now().Add(pipeTimeout)) // This fails for a regular file, which needs no deadline.
 	data, err := r.readAll(f)
 	if err == nil && pipe && len(data) == 0 {
 		return nil, errors.New("nothing was written to this pipe; start its writer first, or use standard input")

@@ -17,12 +17,12 @@ import (
 	kubejson "sigs.k8s.io/json"
 )
 
-// kruiseGroup's DaemonSet has the template of Kubernetes' own.
+// kruiseGroup is OpenKruise's API group. Its DaemonSet has the same pod template as Kubernetes' DaemonSet.
 const kruiseGroup = "apps.kruise.io"
 
 var wantedKinds = []string{"DaemonSet", "Pod", "List", "DaemonSetList", "PodList", "RuntimeClass"}
 
-// value reads an object, or a list of them. implied is the kind of an item that names none.
+// value reads an object, or a list of objects. implied is the kind to assume for an item that has no kind.
 func (r *reader) value(at string, value json.RawMessage, implied string) {
 	var items []json.RawMessage
 	switch {
@@ -47,7 +47,7 @@ func (r *reader) object(at string, value json.RawMessage, implied string) {
 	err := kubejson.UnmarshalCaseSensitivePreserveInts(value, &head)
 	kind := cmp.Or(head.Kind, implied)
 	if kind == "" && head.Metadata == nil && head.Items == nil {
-		// A chart's values, a patch, or a line of Helm's own.
+		// The document is not a Kubernetes object. It may be a chart's values, a patch, or a message that Helm printed.
 		r.others++
 		return
 	}
@@ -86,10 +86,10 @@ func (r *reader) object(at string, value json.RawMessage, implied string) {
 	}
 }
 
-// workload reports whether the kind is one.
+// workload reads a Deployment, StatefulSet, Job or CronJob. It returns false for any other kind.
 func (r *reader) workload(at string, value json.RawMessage, kind string) bool {
 	add := func(object any, meta *metav1.ObjectMeta, spec *corev1.PodSpec) {
-		// A chart's hook runs once, when that is installed.
+		// A Helm hook is skipped, because it runs only once, when the chart is installed.
 		if r.decode(at, value, object, meta, spec) && meta.Annotations["helm.sh/hook"] == "" {
 			r.set.Workloads = append(r.set.Workloads, spec)
 		}
@@ -124,7 +124,8 @@ func put[T metav1.Object](all []T, index map[string]int, object T) []T {
 	return append(all, object)
 }
 
-// decode fills an object, of which meta and spec, if it has one, are parts.
+// decode fills object, and reports whether it is usable. meta and spec point into object; spec is nil if the kind has no pod
+// spec.
 func (r *reader) decode(at string, value json.RawMessage, object any, meta *metav1.ObjectMeta, spec *corev1.PodSpec) bool {
 	unknown, err := kubejson.UnmarshalStrict(value, object, kubejson.DisallowUnknownFields)
 	delete(meta.Annotations, corev1.LastAppliedConfigAnnotation)

@@ -31,15 +31,14 @@ type Set struct {
 	Warnings  []string
 }
 
-// Read reads files, directories, globs and, for "-", stdin. Directories are searched at any depth for .yaml,
-// .yml and .json files that are not hidden. Other kinds of object are skipped, and a later copy of an
-// object replaces an earlier one. With an error it still returns all that could be read, which is
-// nothing if the files come to too much.
+// Read reads files, directories, globs and, for "-", stdin. Directories are searched at any depth for .yaml, .yml and .json
+// files that are not hidden. Other kinds of object are skipped, and a later copy of an object replaces an earlier one. With
+// an error, Read still returns all that could be read, unless the files together exceed maxSize.
 func Read(stdin io.Reader, paths ...string) (Set, error) {
 	return ReadIn(corev1.NamespaceDefault, stdin, paths...)
 }
 
-// ReadIn is Read, with the namespace of the objects that name none.
+// ReadIn is like Read, but puts objects that have no namespace in the given namespace.
 func ReadIn(namespace string, stdin io.Reader, paths ...string) (Set, error) {
 	return newReader(namespace).readPaths(stdin, paths)
 }
@@ -90,7 +89,7 @@ type reader struct {
 	set     Set
 	errs    []error
 	stopped bool
-	// namespace is that of objects that name none.
+	// namespace is given to objects that have no namespace.
 	namespace string
 	// static reads only the first object of each file, as kubelet does.
 	static    bool
@@ -98,12 +97,13 @@ type reader struct {
 	classes   []*nodev1.RuntimeClass
 	// daemonSets and pods hold each object's index in the set.
 	daemonSets, pods map[string]int
-	// directories holds the real paths of those that have been walked.
+	// directories holds the real paths of the directories that have been walked.
 	directories map[string]bool
-	// found is listed in full before any of it is read, so that too much is refused at once. Its sizes come to listed.
+	// found lists all files before any is read, so that input that is too large is refused at once. listed is the sum of
+	// their sizes, and read is the number of bytes read so far.
 	found        []source
 	listed, read int64
-	// objects counts those of every kind, and others the documents that are none.
+	// objects counts Kubernetes objects of every kind, and others counts the documents that are not objects.
 	objects, others int
 }
 
@@ -125,7 +125,7 @@ func (r *reader) readFound(stdin io.Reader) (Set, error) {
 	return r.set, errors.Join(r.errs...)
 }
 
-// fail takes a place: a file, with a line if there is one.
+// fail records an error. at is a file's name, with a line number if that is known.
 func (r *reader) fail(at, format string, args ...any) {
 	if r.stopped {
 		return
