@@ -18,7 +18,8 @@ func (k *Kubelet) StartContainerd(ctx context.Context) error {
 }
 
 func (k *Kubelet) containerd(ctx context.Context, platforms platform.Set) (c observed.Containerd) {
-	// The directory stays when containerd stops, and whoever has stopped it must be able to rely on that.
+	// The directory outlives containerd, so containerd has run in this boot. If someone has stopped it, nodeinit must not
+	// start it again.
 	if _, err := os.Stat("/run/containerd"); err == nil {
 		return c
 	}

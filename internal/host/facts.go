@@ -17,7 +17,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
-// Configured is how kubelet is set up, without what nodeinit adds.
+// Configured returns kubelet's own settings, without the flags that nodeinit adds.
 func Configured(s kubelet.Settings) observed.Configured {
 	return observed.Configured{
 		NodeName: s.NodeName, Labels: s.Labels, Taints: s.Taints,
@@ -25,13 +25,14 @@ func Configured(s kubelet.Settings) observed.Configured {
 	}
 }
 
-// Facts is what the machine's files and kubelet's settings show.
+// Facts returns what the machine's files and kubelet's settings show about the platform.
 func Facts(s kubelet.Settings) observed.Facts {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: s.Labels}, Spec: corev1.NodeSpec{Taints: s.Taints, ProviderID: s.ProviderID}}
 	return observed.Facts{Platforms: platform.OfNode(node) | platform.OfMachine(os.DirFS("/"))}
 }
 
-// AllFacts is Facts, with those that take time to find: from kubelet's binary, and from systemd. With an error, it has as many as were found.
+// AllFacts is like Facts, but adds the facts that are slow to find: kubelet's version, and the side effects of restarting
+// its unit. With an error, it still returns the facts that it found.
 func AllFacts(ctx context.Context, s kubelet.Settings, unit string) (observed.Facts, error) {
 	facts := Facts(s)
 	var versionErr, effectErr error
@@ -43,7 +44,7 @@ func AllFacts(ctx context.Context, s kubelet.Settings, unit string) (observed.Fa
 }
 
 func restartEffect(ctx context.Context, unit string) (string, error) {
-	// Kubelet's start waits for this, and systemd answers nothing while it reloads.
+	// The timeout is short, because kubelet's start waits for this call, and systemd does not answer while it reloads.
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	manager, err := systemd.Connect(ctx)

@@ -32,13 +32,14 @@ func nextProcess(file systemd.UnitFile) (next kubelet.Process, err error) {
 	if err != nil {
 		return next, err
 	}
-	// nodeinit's own environment stands in for what systemd gives every service.
+	// nodeinit's own environment approximates the variables that systemd gives every service.
 	next.Env = append(os.Environ(), file.Environment()...)
 	next.Settings, err = kubelet.Resolve(argv)
 	return next, err
 }
 
-// LookUpKubelet returns as much as is known of this machine's kubelet. Without systemd, the unit's files still say how it starts.
+// LookUpKubelet connects to systemd and calls FindKubelet. If systemd cannot be reached, the settings come from the unit's
+// files.
 func LookUpKubelet(ctx context.Context, unit string) (kubelet.Process, error) {
 	manager, err := systemd.Connect(ctx)
 	if err == nil {

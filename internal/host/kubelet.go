@@ -28,7 +28,7 @@ const systemdTimeout = 20 * time.Second
 
 // Kubelet is kubelet's unit and process.
 type Kubelet struct {
-	// ReadOnly keeps it from reloading systemd to load the hook.
+	// ReadOnly prevents the systemd reload that would load the hook's drop-in.
 	ReadOnly bool
 
 	unit    string
@@ -38,7 +38,7 @@ type Kubelet struct {
 
 	// reloadedFor is the drop-in that systemd was last asked to load.
 	reloadedFor string
-	// lastEnv is that of the last kubelet that was seen running.
+	// lastEnv is the environment of the last kubelet that was seen running.
 	lastEnv []string
 
 	mu   sync.Mutex
@@ -48,7 +48,8 @@ type Kubelet struct {
 // KubeletState is kubelet at one moment.
 type KubeletState struct {
 	observed.Kubelet
-	// Process is the running kubelet. Without one it has no PID, and the settings of the next start as far as they are known.
+	// Process is the running kubelet. If kubelet is not running, Process has no PID, and holds the settings of the next
+	// start as far as they are known.
 	Process kubelet.Process
 }
 
@@ -78,10 +79,10 @@ func (k *Kubelet) Restart(ctx context.Context) error {
 	return k.manager.Restart(ctx, k.unit)
 }
 
-// Watch takes a first look, and then keeps Seen up to date until ctx ends.
+// Watch reads kubelet's state once before it returns, and then keeps Seen up to date until ctx ends.
 func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 	changes := k.manager.Changes(ctx, k.unit)
-	began, hurried := time.Now(), 0
+	began, fastPolls := time.Now(), 0
 	look := func() (again <-chan time.Time) {
 		seen, err := k.look(ctx)
 		k.mu.Lock()
@@ -91,12 +92,13 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 		if !same {
 			changed()
 		}
-		if hurried++; !errors.Is(err, kubelet.ErrStarting) {
-			hurried = 0
+		if fastPolls++; !errors.Is(err, kubelet.ErrStarting) {
+			fastPolls = 0
 		}
 		switch {
-		// A process that is stuck in the kernel as it dies looks the same, but for ever.
-		case hurried > 0 && hurried < 200:
+		// Kubelet is between fork and exec, so poll fast. The count is limited, because a dying process that is stuck in the
+		// kernel looks the same, and can stay that way.
+		case fastPolls > 0 && fastPolls < 200:
 			return time.After(5 * time.Millisecond)
 		case seen.Running && err == nil:
 			return nil
@@ -110,7 +112,7 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 	}
 
 	again := look()
-	// A kubelet that is between fork and exec must not pass for one that is down.
+	// Wait briefly for a kubelet that is between fork and exec, so that it is not reported as down.
 	for wait := 0; wait < 20 && k.Seen().Down == starting; wait++ {
 		<-again
 		again = look()
@@ -130,7 +132,7 @@ func (k *Kubelet) Watch(ctx context.Context, changed func()) {
 
 var starting = api.Problem{Reason: "is starting"}
 
-// look returns an error if what it found is incomplete.
+// look reads kubelet's state. It returns an error if that state is incomplete.
 func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
@@ -144,7 +146,7 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 	seen := KubeletState{}
 	platforms := platform.OfMachine(os.DirFS("/"))
 	seen.Bootstrapper = platforms.Bootstrapper()
-	// The hook treats an unreadable record as doubt, and says so.
+	// The error is ignored, because the hook reports an unreadable record, and then does not reduce maxPods.
 	seen.Record, _ = k.store.Record()
 	if unit.Loaded && !unit.Hooked {
 		seen.NoHook = k.loadHook(ctx)
@@ -167,13 +169,13 @@ func (k *Kubelet) look(ctx context.Context) (KubeletState, error) {
 		if !seen.Hooked {
 			seen.Unhooked = cmp.Or(last.Unhooked, seen.NoHook, k.whyUnhooked(unit))
 		}
-		// The host's name may have changed since kubelet took it.
+		// The host name may have changed since kubelet started, so the name that the hook recorded is used.
 		if seen.Hooked && seen.Record.NodeName != "" {
 			seen.Process.Settings.NodeName = seen.Record.NodeName
 		}
 	} else {
 		seen.Process, seen.Startable, seen.Down = k.next(unit, seen.Bootstrapper)
-		// Between two starts, the running kubelet's environment is the best guess at the next one's.
+		// While kubelet is down, its last environment is the best guess at its next.
 		if k.lastEnv != nil {
 			seen.Process.Env = k.lastEnv
 		}
@@ -210,7 +212,7 @@ func (k *Kubelet) next(unit systemd.UnitState, bootstrapper string) (next kubele
 	default:
 		down = api.Problem{Reason: "is " + cmp.Or(unit.Active, "not loaded"), Fix: journal}
 	}
-	// What nodeinit cannot make sense of, kubelet may: it is started all the same.
+	// Kubelet counts as startable even if nodeinit cannot parse its settings, because kubelet itself may accept them.
 	return next, true, down
 }
 
@@ -228,7 +230,8 @@ func (k *Kubelet) whyUnhooked(unit systemd.UnitState) string {
 	return "the hook failed, or systemd had not loaded it yet"
 }
 
-// loadHook fixes a unit that systemd has loaded since the generator last ran. It returns why it cannot, if so.
+// loadHook reloads systemd, so that the generator adds the drop-in to a unit that has appeared since the last reload. It
+// returns the reason if the hook cannot be loaded, and otherwise "".
 func (k *Kubelet) loadHook(ctx context.Context) string {
 	dropIn, err := DropIn(k.unit)
 	switch {
@@ -246,7 +249,7 @@ func (k *Kubelet) loadHook(ctx context.Context) string {
 	return ""
 }
 
-// DropIn returns the hook that the generator writes for the unit.
+// DropIn returns the drop-in that the generator writes for the unit.
 func DropIn(unit string) ([]byte, error) {
 	installation, installed, err := systemd.Installed("/")
 	if err == nil && !installed {

@@ -21,7 +21,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// Store returns this machine's state in this boot.
+// Store returns the store for the state of this machine and this boot.
 func Store() (state.Store, error) {
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
@@ -37,7 +37,7 @@ func Store() (state.Store, error) {
 	}, nil
 }
 
-// Now reads the boot clock. Unlike Go's monotonic clock, it means the same in every process.
+// Now reads the boot clock. Unlike Go's monotonic clock, its readings can be compared between processes.
 func Now() observed.Instant {
 	var ts unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts); err != nil {
@@ -46,17 +46,18 @@ func Now() observed.Instant {
 	return observed.Instant(ts.Nano())
 }
 
-// A Machine is this machine, as one command sees it.
+// A Machine is what every command that runs on a node needs: the version, the config, the saved state and somewhere to
+// report.
 type Machine struct {
 	Version string
 	Config  config.File
 	Store   state.Store
 	Log     *slog.Logger
-	// Note tells the user of something beside the command's result.
+	// Note prints a remark for the user, apart from the command's result.
 	Note func(format string, args ...any)
 }
 
-// Status is the service's last report, which needs neither root nor the API server.
+// Status returns the agent's last report. Reading it needs neither root nor the API server.
 func (m Machine) Status() (api.Status, error) {
 	status, err := m.Store.ReadStatus()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -79,7 +80,8 @@ func (m Machine) Credentials(kubeconfig string, env []string) kube.Credentials {
 	return kube.Kubeconfig(kubeconfig, env, m.UserAgent())
 }
 
-// Client speaks to the API server as this kubelet does, and changes taints as the config says.
+// Client returns an API client with kubelet's credentials. With taint.liftedBy: kubeconfig, the client changes taints with
+// that kubeconfig.
 func (m Machine) Client(p kubelet.Process, cfg config.Config) *kube.Client {
 	client := kube.New(p.Settings.NodeName, m.Credentials(p.Settings.Kubeconfig, p.StableEnv()), kube.NewRateLimit())
 	if cfg.Taint.LiftedBy == config.ByKubeconfig {

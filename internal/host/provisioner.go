@@ -12,10 +12,11 @@ import (
 
 func awaitedPath(store state.Store) string { return filepath.Join(store.RunDir, "awaited") }
 
-// NoteAwaited is for a command that waits for the node's release. If user data runs it,
-// that will not finish before kubelet has started, so kubelet's start must not wait for it.
+// NoteAwaited is called by a command that waits for the node's release. If user data runs that command, the user data cannot
+// finish before kubelet has started. NoteAwaited then leaves a file that tells the agent to start kubelet without waiting
+// for the user data.
 func NoteAwaited(store state.Store) error {
-	cgroups, _ := os.ReadFile("/proc/self/cgroup") // Without it, this is no unit's process.
+	cgroups, _ := os.ReadFile("/proc/self/cgroup") // If the file is unreadable, no provisioner matches.
 	for _, p := range platform.Provisioners() {
 		if bytes.Contains(cgroups, []byte(p.Cgroup)) {
 			return state.WriteFile(awaitedPath(store), nil, 0o644)
@@ -24,7 +25,8 @@ func NoteAwaited(store state.Store) error {
 	return nil
 }
 
-// provisioner names the one that is running or yet to run in this boot, if any.
+// provisioner returns the name of the provisioner, such as cloud-init, that is running or has yet to run in this boot, or
+// "".
 func (k *Kubelet) provisioner(ctx context.Context) string {
 	if _, err := os.Stat(awaitedPath(k.store)); err == nil {
 		return ""

@@ -11,7 +11,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 )
 
-// Pulls adds to a list of images what it takes to pull them as this kubelet would.
+// Pulls combines a list of images with kubelet's credential sources and disk thresholds.
 func Pulls(pulls prepull.List, images config.Images, p kubelet.Process) pull.Want {
 	sources := credentials.Sources{
 		ProviderConfig: cmp.Or(p.Settings.CredentialProviderConfig, images.CredentialProviders.Config),

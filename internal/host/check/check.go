@@ -15,8 +15,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
-// A Checker makes one attempt a call. Nil is a pass. An error's text is the reason: one
-// line, which stays the same for as long as the fault does.
+// A Checker makes one attempt for each call of Check. A nil error is a pass. Otherwise the error's text is the reason: one
+// line, which stays the same for as long as the fault lasts.
 type Checker interface {
 	Check(ctx context.Context) error
 }
@@ -26,7 +26,8 @@ type Env struct {
 	Systemd Units
 	// Cluster is nil where there are no credentials.
 	Cluster Cluster
-	// DiskWriter is a program and its arguments. Given a directory as one more, it must call ServeDiskWrites.
+	// DiskWriter is the command line of a program that calls ServeDiskWrites. The directory is appended as its last
+	// argument.
 	DiskWriter []string
 }
 
@@ -35,24 +36,24 @@ type Units interface {
 	State(ctx context.Context, unit string) (systemd.UnitState, error)
 }
 
-// Cluster is what the API server says of this node. Any error makes an attempt unknown.
+// Cluster reads this node's objects from the API server. Any error makes an attempt's result unknown.
 type Cluster interface {
-	// Node is called at each attempt, so it should answer from a cache. The result is not changed.
+	// Node is called at each attempt, so it should answer from a cache. Callers do not modify the result.
 	Node(ctx context.Context) (*corev1.Node, error)
 	// CSINode makes a request, so it is called sparingly.
 	CSINode(ctx context.Context) (*storagev1.CSINode, error)
 }
 
-// New returns the Checker for a valid check. It returns by c.Timeout, whatever hangs, and is safe for
-// concurrent use. It is also an io.Closer, and is to be closed.
+// New returns the Checker for a valid check. Its Check returns within c.Timeout, even if the attempt hangs, and is safe for
+// concurrent use. The Checker is also an io.Closer, and the caller must close it.
 func New(c config.Check, env Env) Checker {
 	return &bounded{kind: newKind(c, env), timeout: c.Timeout, turn: make(chan struct{}, 1)}
 }
 
-// A kind makes attempts, never two at once. An attempt may hang in a system call.
+// A kind implements one kind of check. attempt is never called concurrently, and may hang in a system call.
 type kind interface {
 	attempt(ctx context.Context) error
-	// late is the result of an attempt that has not ended within the timeout.
+	// late returns the result for an attempt that has not ended within the timeout.
 	late(timeout time.Duration) error
 }
 
@@ -81,7 +82,7 @@ func newKind(c config.Check, env Env) kind {
 	return unusable("this is not a check of the host")
 }
 
-// unusable stands in for a check that lacks something that it needs.
+// unusable replaces a check that cannot run here. Its result is always unknown, with this text as the reason.
 type unusable string
 
 func (u unusable) attempt(context.Context) error { return unknownf("%s", string(u)) }
@@ -99,11 +100,11 @@ func (e unknownError) Unwrap() error { return e.error }
 
 func unknownf(format string, args ...any) error { return unknownError{fmt.Errorf(format, args...)} }
 
-// bounded gives a kind its timeout and makes its reasons fit to publish.
+// bounded wraps a kind, enforces its timeout, and makes its reasons safe to publish.
 type bounded struct {
 	kind    kind
 	timeout time.Duration
-	// turn is held for as long as an attempt runs. So one that is stuck in the kernel costs one thread, not one a call.
+	// turn is held while an attempt runs, so an attempt that is stuck in the kernel costs one thread, not one for each call.
 	turn chan struct{}
 }
 
@@ -117,7 +118,7 @@ func (b *bounded) Check(ctx context.Context) error {
 	case expired(ctx):
 		err = unknownf("the check was interrupted")
 	case expired(limited):
-		// What a library says of a deadline depends on where it was at the time.
+		// A library's timeout error depends on which step was interrupted, so it is replaced with a stable reason.
 		err = b.kind.late(b.timeout)
 	}
 	return reasonError{err}
@@ -142,7 +143,8 @@ func (b *bounded) run(ctx context.Context) error {
 	}
 }
 
-// expired also reads the clock, because a socket's deadline can fire before the context's own timer.
+// expired reports whether ctx has ended. It also reads the clock, because a socket's deadline can fire before the context's
+// timer.
 func expired(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || (ok && !time.Now().Before(deadline))
@@ -150,7 +152,7 @@ func expired(ctx context.Context) bool {
 
 // Close ends the child process, if the check has one.
 func (b *bounded) Close() error {
-	// An attempt that was given up may still be killing its processes, and the program may be about to exit.
+	// Wait briefly: an attempt that timed out may still be killing its processes, and nodeinit may be about to exit.
 	select {
 	case b.turn <- struct{}{}:
 		<-b.turn

@@ -21,11 +21,12 @@ import (
 type csiCheck struct {
 	config.CSICheck
 	server endpoint
-	words  quoter
+	output quoter
 	// socket is the file on which the last probe passed.
 	socket       fs.FileInfo
 	registration registration
-	// probed says that the attempt has gone on to the API server, whose silence is not the driver's fault.
+	// probed is true once the driver has passed and the attempt is asking the API server. A timeout is then not the driver's
+	// fault.
 	probed atomic.Bool
 }
 
@@ -51,7 +52,8 @@ func (c *csiCheck) attempt(ctx context.Context) error {
 		return err
 	}
 	c.socket = socket
-	// A new socket often gets the old one's inode.
+	// A new socket means that the driver has restarted. The new socket often reuses the inode, so the times are compared
+	// too.
 	if before == nil || !os.SameFile(before, socket) || !before.ModTime().Equal(socket.ModTime()) {
 		c.registration.forget()
 	}
@@ -68,13 +70,13 @@ func (c *csiCheck) probe(ctx context.Context) error {
 	case refusal.Code() == codes.Unimplemented:
 		return fmt.Errorf("%s does not serve CSI; name the driver's own socket, not its registrar's", c.Socket)
 	case refusal.Code() == codes.FailedPrecondition:
-		return fmt.Errorf("the driver at %s is unhealthy%s", c.Socket, c.words.quote(refusal.Message()))
+		return fmt.Errorf("the driver at %s is unhealthy%s", c.Socket, c.output.quote(refusal.Message()))
 	case refusal != nil:
-		return fmt.Errorf("the driver at %s answered its probe with %s%s", c.Socket, refusal.Code(), c.words.quote(refusal.Message()))
+		return fmt.Errorf("the driver at %s answered its probe with %s%s", c.Socket, refusal.Code(), c.output.quote(refusal.Message()))
 	case answer.GetReady() != nil && !answer.GetReady().GetValue(): // Unset means ready.
 		return fmt.Errorf("the driver at %s is still starting", c.Socket)
 	}
-	c.words.forget()
+	c.output.forget()
 	return nil
 }
 
@@ -86,15 +88,16 @@ func (c *csiCheck) late(timeout time.Duration) error {
 }
 
 const (
-	// registeredFor is how long a listed driver is believed to stay listed.
+	// registeredFor is how long a driver that the CSINode lists is assumed to stay listed.
 	registeredFor = 10 * time.Minute
-	// The bounds of the pause between requests while it is not listed.
+	// shortestPoll and longestPoll bound the pause between requests while the CSINode does not list the driver.
 	shortestPoll, longestPoll = 150 * time.Millisecond, 30 * time.Second
 	// nodeIDs is the annotation that kubelet changes just before it changes the CSINode's drivers.
 	nodeIDs = "csi.volume.kubernetes.io/nodeid"
 )
 
-// registration tells whether kubelet has registered a driver. A node may not watch its CSINode, so this polls, and sparingly.
+// registration tracks whether kubelet has registered a driver. A node has no permission to watch its CSINode, so this polls,
+// as seldom as it can.
 type registration struct {
 	cluster    Cluster
 	driver     string
@@ -103,7 +106,7 @@ type registration struct {
 	result      error
 	until       time.Time // when result is out of date
 	absentSince time.Time
-	hint        string // what the Node showed at the last attempt
+	hint        string // the Node's UID and nodeIDs annotation at the last attempt
 }
 
 func (r *registration) forget() { r.until, r.absentSince = time.Time{}, time.Time{} }
@@ -133,7 +136,7 @@ func (r *registration) check(ctx context.Context) error {
 	if r.absentSince.IsZero() {
 		r.absentSince = now
 	}
-	// The pause grows with the wait, and so never adds much to it.
+	// The pause is a third of the time waited so far, so it never adds much to the wait.
 	r.until = now.Add(wait.Jitter(min(max(now.Sub(r.absentSince)/3, shortestPoll), longestPoll), 0.1))
 	return r.result
 }
@@ -159,7 +162,7 @@ func (r *registration) ask(ctx context.Context) error {
 
 func clusterSilent() error { return offline(errors.New("the API server did not answer in time")) }
 
-// offlineError is an unknown result that is the API server's doing, and so the whole fleet's.
+// offlineError is an unknown result that is caused by the API server, and so probably affects every node.
 type offlineError struct{ error }
 
 func (e offlineError) Unwrap() error { return e.error }

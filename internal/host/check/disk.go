@@ -26,12 +26,12 @@ func newDisk(c config.DiskCheck, writer []string) kind {
 	return diskCheck{c, &diskWriter{argv: append(slices.Clone(writer), c.Path)}}
 }
 
-// attempt writes last, and so never to the disk beneath a missing mount.
+// attempt does the write last, so that it never writes to the underlying disk when a mount is missing.
 func (c diskCheck) attempt(ctx context.Context) error {
-	// First, because it also sets off an automount.
+	// Statfs comes first, because it also triggers an automount.
 	var fs unix.Statfs_t
 	err := unix.Statfs(c.Path, &fs)
-	for errors.Is(err, unix.EINTR) { // Network file systems can be interrupted by the runtime's own signals.
+	for errors.Is(err, unix.EINTR) { // On network file systems, the Go runtime's own signals can interrupt the call.
 		err = unix.Statfs(c.Path, &fs)
 	}
 	if err != nil {
@@ -60,12 +60,12 @@ func (c diskCheck) attempt(ctx context.Context) error {
 	return nil
 }
 
-// room counts as kubelet does: the blocks that are reserved for root are not free.
+// room checks the free space and inodes. As in kubelet, the blocks that are reserved for root do not count as free.
 func (c diskCheck) room(fs *unix.Statfs_t) error {
 	switch block := uint64(fs.Frsize); {
 	case !c.MinFree.Met(fs.Bavail*block, fs.Blocks*block):
 		return fmt.Errorf("%s has less than %s of free space; see df -h %[1]s", c.Path, c.MinFree)
-	case fs.Files > 0 && !c.MinFreeInodes.Met(fs.Ffree, fs.Files): // btrfs has no fixed number, and says 0.
+	case fs.Files > 0 && !c.MinFreeInodes.Met(fs.Ffree, fs.Files): // btrfs has no fixed number of inodes, and reports 0.
 		return fmt.Errorf("%s has less than %s of free inodes; see df -i %[1]s", c.Path, c.MinFreeInodes)
 	}
 	return nil

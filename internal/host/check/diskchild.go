@@ -39,7 +39,7 @@ func writeAndSync(dir string) error {
 	if err != nil {
 		return err
 	}
-	// A whole block, since some file systems keep less than that in the inode.
+	// Write a whole block, because some file systems keep smaller files in the inode.
 	if _, err = f.Write(make([]byte, 4096)); err == nil {
 		err = f.Sync()
 	}
@@ -55,8 +55,8 @@ func openNameless(dir string) (*os.File, error) {
 	return openAndUnlink(dir)
 }
 
-// openAndUnlink is for NFS and the other file systems that lack O_TMPFILE. The name is fixed, so that
-// a writer clears up after one that was killed, and has the host's in it, since nodes may share a directory.
+// openAndUnlink is for NFS and other file systems that lack O_TMPFILE. The file's name is fixed, so that a writer removes
+// the file of an earlier writer that was killed. The name includes the host name, because nodes may share a directory.
 func openAndUnlink(dir string) (f *os.File, err error) {
 	host, _ := os.Hostname()
 	name := filepath.Join(dir, ".nodeinit-check-"+host)

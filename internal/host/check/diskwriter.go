@@ -11,8 +11,9 @@ import (
 	"sync"
 )
 
-// diskWriter writes through a child process. A thread that writes to a frozen disk survives SIGKILL, and so
-// would keep nodeinit from restarting. The child is kept between attempts, since starting it costs far more than a write.
+// diskWriter writes through a child process. A thread that writes to a frozen disk survives SIGKILL, so writing from
+// nodeinit's own process could keep nodeinit from restarting. The child is kept between attempts, because starting it costs
+// far more than a write.
 type diskWriter struct {
 	argv []string
 
@@ -28,7 +29,8 @@ type writerProcess struct {
 	reaped   chan struct{}
 }
 
-// write returns the kernel's refusal, if any. When ctx ends it kills the child, and returns only once that has died.
+// write has the child write once, and returns the kernel's error, if any, as refusal. When ctx ends, write kills the child,
+// and returns only after the child has died.
 func (w *diskWriter) write(ctx context.Context) (refusal string, err error) {
 	// The first try may find that the child has died since the last attempt.
 	for range 2 {
@@ -56,7 +58,7 @@ func (w *diskWriter) process() (*writerProcess, error) {
 	if w.current != nil && w.current.alive() {
 		return w.current, nil
 	}
-	// It gets none of nodeinit's own output, which a stuck child would keep open for whoever reads that.
+	// The child does not inherit nodeinit's stdout or stderr. A stuck child would keep them open, and so block their reader.
 	cmd := child(w.argv)
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
 	requests, err := cmd.StdinPipe()
@@ -89,7 +91,7 @@ func (w *diskWriter) close() {
 }
 
 func (p *writerProcess) ask(ctx context.Context) (string, error) {
-	// A wait for NFS does end at SIGKILL, which lets the next attempt see a mount that has been replaced.
+	// SIGKILL does interrupt a wait for NFS, so killing the child lets the next attempt see a mount that has been replaced.
 	defer context.AfterFunc(ctx, p.kill)()
 	if _, err := p.requests.Write([]byte{'\n'}); err == nil {
 		if answer, err := p.answers.ReadString('\n'); err == nil {
@@ -97,7 +99,7 @@ func (p *writerProcess) ask(ctx context.Context) (string, error) {
 		}
 	}
 	p.kill()
-	<-p.reaped // No deadline: there must never be two.
+	<-p.reaped // There is no deadline, so that stuck children cannot pile up.
 	return "", fmt.Errorf("it ended with %s", p.cmd.ProcessState)
 }
 
@@ -112,5 +114,6 @@ func (p *writerProcess) alive() bool {
 	}
 }
 
-// DiskWriterCommand names this very program, even after an upgrade has replaced its file.
+// DiskWriterCommand returns the command line that starts the running nodeinit binary as the disk writer, even after an
+// upgrade has replaced its file.
 func DiskWriterCommand() []string { return []string{"/proc/self/exe", "disk-write", "--"} }

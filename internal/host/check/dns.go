@@ -26,7 +26,8 @@ func (c dnsCheck) attempt(ctx context.Context) error {
 	return err
 }
 
-// lookupProblem leaves out the server, which may rotate, and the local port.
+// lookupProblem returns a reason that stays the same between attempts. It leaves out the server, which may rotate, and the
+// local port.
 func lookupProblem(err *net.DNSError) error {
 	if err.IsNotFound {
 		return fmt.Errorf("cannot resolve %s: no such name", err.Name)
@@ -34,7 +35,7 @@ func lookupProblem(err *net.DNSError) error {
 	return fmt.Errorf("cannot resolve %s: the name servers in /etc/resolv.conf fail or do not answer", err.Name)
 }
 
-// askServer does without net.Resolver, which would pass on a line in /etc/hosts though the server were down.
+// askServer queries the configured server directly. net.Resolver would answer from /etc/hosts even if the server were down.
 func (c dnsCheck) askServer(ctx context.Context) error {
 	for _, record := range []uint16{dns.TypeA, dns.TypeAAAA} {
 		query := new(dns.Msg).SetQuestion(dns.Fqdn(c.Name), record)
@@ -55,7 +56,7 @@ func (c dnsCheck) askServer(ctx context.Context) error {
 }
 
 func (c dnsCheck) exchange(ctx context.Context, network string, query *dns.Msg) (*dns.Msg, error) {
-	// The library's own timeout is 2 s, whatever the check's.
+	// Without Timeout, the library gives up after 2 s, whatever the check's timeout is.
 	deadline, _ := ctx.Deadline()
 	answer, _, err := (&dns.Client{Net: network, Timeout: time.Until(deadline), UDPSize: dns.DefaultMsgSize}).ExchangeContext(ctx, query, c.Address())
 	return answer, err

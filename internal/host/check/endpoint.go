@@ -22,7 +22,7 @@ const userAgent = "nodeinit"
 // An endpoint is where a server listens. Each attempt connects afresh, and never through a proxy.
 type endpoint struct{ network, address string }
 
-// endpointOf prefers the socket, if there is one.
+// endpointOf returns the Unix socket if one is given, and otherwise the TCP address.
 func endpointOf(address, socket string) endpoint {
 	if socket != "" {
 		return endpoint{"unix", socket}
@@ -54,7 +54,7 @@ func (e endpoint) missing() error {
 	return fmt.Errorf("the socket %s does not exist: its server has not started, or listens elsewhere", e.address)
 }
 
-// dialTLS expects a certificate for host, unless trust names another.
+// dialTLS connects with TLS. It expects a certificate for host, unless trust sets another server name.
 func (e endpoint) dialTLS(ctx context.Context, host string, trust config.Trust, protocol string) (net.Conn, error) {
 	settings := &tls.Config{
 		ServerName:         cmp.Or(trust.ServerName, host),
@@ -79,7 +79,7 @@ func (e endpoint) dialTLS(ctx context.Context, host string, trust config.Trust, 
 	return secured, nil
 }
 
-// readAuthorities is called at each attempt, since the file may come late or be renewed.
+// readAuthorities reads a CA bundle. It is called at each attempt, because the file may appear late or be renewed.
 func readAuthorities(path string) (*x509.CertPool, error) {
 	const maxBundle = 1 << 20
 	f, err := os.Open(path)
@@ -99,7 +99,7 @@ func readAuthorities(path string) (*x509.CertPool, error) {
 }
 
 func handshakeProblem(err error) string {
-	// Go's own words for this one hold the current time.
+	// Go's message for this error contains the current time, so the reason would change at each attempt.
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return fmt.Sprintf("its certificate is valid only from %s to %s; renew it, or check the clock",
 			invalid.Cert.NotBefore.Format(time.RFC3339), invalid.Cert.NotAfter.Format(time.RFC3339))
@@ -119,7 +119,8 @@ func handshakeProblem(err error) string {
 	return cause(err).Error()
 }
 
-// hungUp is true of each error that a closed connection can give. Which one it gives is a race.
+// hungUp reports whether err is any of the errors that a closed connection can cause. Which of them occurs depends on
+// timing.
 func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)

@@ -21,7 +21,7 @@ const maxOutput = 4096 // bytes kept of each of stdout and stderr
 
 type execCheck struct {
 	config.ExecCheck
-	words quoter
+	output quoter
 }
 
 func (c *execCheck) attempt(ctx context.Context) error {
@@ -32,10 +32,10 @@ func (c *execCheck) attempt(ctx context.Context) error {
 		return c.abnormal("cannot run %s: %w", program, err)
 	}
 	if state.Success() {
-		c.words.forget()
+		c.output.forget()
 		return nil
 	}
-	output := c.words.quote(cmp.Or(strings.TrimSpace(string(stdout)), string(stderr)))
+	output := c.output.quote(cmp.Or(strings.TrimSpace(string(stdout)), string(stderr)))
 	switch code := state.ExitCode(); code {
 	case 1:
 		return fmt.Errorf("%s failed%s", program, output)
@@ -50,7 +50,8 @@ func (c *execCheck) late(timeout time.Duration) error {
 	return c.abnormal("%s did not finish within %s", c.Command[0], timeout)
 }
 
-// abnormal is any outcome but exit 0 or 1. It fails a Kubernetes probe, and is unknown to node-problem-detector.
+// abnormal returns the error for any outcome other than exit code 0 or 1. A Kubernetes probe counts such an outcome as a
+// failure, and node-problem-detector counts it as unknown.
 func (c *execCheck) abnormal(format string, args ...any) error {
 	if c.ExitCodes == config.DetectorExitCodes {
 		return unknownf(format, args...)
@@ -58,7 +59,7 @@ func (c *execCheck) abnormal(format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
-// runGroup runs a program in a process group of its own, and kills what is left of that when the program or ctx ends.
+// runGroup runs a program in its own process group, and kills the rest of the group when the program or ctx ends.
 func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.ProcessState, error) {
 	if err := reachable(argv[0]); err != nil {
 		return nil, err
@@ -76,7 +77,8 @@ func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.Pro
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
-		// Until it is reaped, no other process can be given its id, which is also the group's.
+		// WNOWAIT leaves the process unreaped, so that its ID, which is also the group's ID, cannot be reused before the
+		// kill.
 		for errors.Is(unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
 		}
 	}()
@@ -85,8 +87,8 @@ func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.Pro
 	case <-ctx.Done():
 	}
 	_ = syscall.Kill(-pid, syscall.SIGKILL)
-	_ = cmd.Process.Kill() // It may have joined another group.
-	// No deadline: while the kernel holds on to the process, the check must not start another.
+	_ = cmd.Process.Kill() // The program itself may have joined another process group.
+	// There is no deadline: while the process is stuck in the kernel, the check must not start another.
 	<-exited
 	if err := cmd.Wait(); cmd.ProcessState == nil {
 		return nil, err
@@ -94,7 +96,7 @@ func runGroup(ctx context.Context, argv []string, stdout, stderr *head) (*os.Pro
 	return cmd.ProcessState, nil
 }
 
-// startProblem explains the kernel's words for a program that exists, which mislead.
+// startProblem rewords the errors of exec for a program that exists, because the kernel's messages for those are misleading.
 func startProblem(err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOENT):
@@ -105,8 +107,8 @@ func startProblem(err error) error {
 	return cause(err)
 }
 
-// reachable opens the program, so that on a dead mount it is this call that hangs. Go starts a process
-// with vfork, and one that hangs before its exec would stop all of nodeinit at the next garbage collection.
+// reachable opens the program before it is started, so that on a hung mount only this goroutine blocks. Go starts a process
+// with vfork, and a child that hangs before its exec would stop all of nodeinit at the next garbage collection.
 func reachable(program string) error {
 	path, err := exec.LookPath(program)
 	if errors.Is(err, exec.ErrNotFound) {
@@ -120,7 +122,7 @@ func reachable(program string) error {
 	return nil
 }
 
-// child prepares a process that holds no mount busy, and does not speak to systemd in nodeinit's name.
+// child prepares a process that keeps no mount busy, and cannot send notifications to systemd in nodeinit's name.
 func child(argv []string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir = "/"
@@ -131,7 +133,7 @@ func child(argv []string) *exec.Cmd {
 	return cmd
 }
 
-// head keeps the start of what is written to it. It takes the rest too, so that the writer is not blocked.
+// head keeps the first maxOutput bytes that are written to it. It discards the rest, so that the writer is not blocked.
 type head []byte
 
 func (h *head) Write(p []byte) (int, error) {

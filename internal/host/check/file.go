@@ -26,7 +26,7 @@ func (c fileCheck) attempt(context.Context) error {
 	}
 	problem := fmt.Errorf("nothing matches %s", c.Path)
 	for _, path := range paths {
-		// Stat follows links, so one that leads nowhere does not count.
+		// Stat follows symbolic links, so a dangling link does not count.
 		switch info, err := os.Stat(path); {
 		case err != nil:
 		case c.NotEmpty && info.Mode().IsRegular() && info.Size() == 0:

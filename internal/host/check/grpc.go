@@ -23,7 +23,7 @@ import (
 type grpcCheck struct {
 	config.GRPCCheck
 	server endpoint
-	words  quoter
+	output quoter
 }
 
 func newGRPC(c config.GRPCCheck) *grpcCheck {
@@ -45,9 +45,9 @@ func (c *grpcCheck) attempt(ctx context.Context) error {
 	case refusal.Code() == codes.NotFound:
 		return fmt.Errorf("%s does not know the service %q", name, c.Service)
 	case refusal != nil:
-		return fmt.Errorf("%s answered %s%s", name, refusal.Code(), c.words.quote(refusal.Message()))
+		return fmt.Errorf("%s answered %s%s", name, refusal.Code(), c.output.quote(refusal.Message()))
 	case answer.GetStatus() == health.HealthCheckResponse_SERVING:
-		c.words.forget()
+		c.output.forget()
 		return nil
 	case c.Service != "":
 		return fmt.Errorf("%s says that %q is %s", name, c.Service, answer.GetStatus())
@@ -58,8 +58,9 @@ func (c *grpcCheck) attempt(ctx context.Context) error {
 
 func (c *grpcCheck) late(timeout time.Duration) error { return noAnswer(c.server.address, timeout) }
 
-// call makes one gRPC call, over TLS if given trust. The status is the server's, if it refused; the error says that it
-// gave no answer. The connection is made here, because gRPC reduces such errors to text and backs off between tries.
+// call makes one gRPC call, over TLS if trust is not nil. It returns a status if the server refused the call, and an error
+// if the server did not answer. call dials the connection itself, because gRPC reduces connection errors to text and backs
+// off between tries.
 func (e endpoint) call(ctx context.Context, trust *config.Trust, method string, request, answer any) (*status.Status, error) {
 	var (
 		conn     net.Conn
@@ -105,7 +106,7 @@ func (e endpoint) call(ctx context.Context, trust *config.Trust, method string, 
 	return status.Convert(err), nil
 }
 
-// alreadyTLS leaves a connection as it is, and makes gRPC name https as the scheme.
+// alreadyTLS is for a connection on which TLS is already set up. It adds nothing, but makes gRPC send https as the scheme.
 type alreadyTLS struct {
 	credentials.TransportCredentials
 }

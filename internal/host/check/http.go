@@ -21,7 +21,8 @@ const (
 	maxRedirects = 10
 )
 
-// httpCheck quotes nothing that a server sends: that may differ each time, or repeat a secret header.
+// httpCheck never quotes the server's response in a reason, because the response may differ each time, or echo a secret
+// header.
 type httpCheck struct {
 	config.HTTPCheck
 	body *regexp.Regexp
@@ -63,7 +64,8 @@ func (c httpCheck) attempt(ctx context.Context) error {
 	if code := response.StatusCode; !c.Status.Allow(code) {
 		return fmt.Errorf("%s answered %s, not %s", c.name, strings.TrimSpace(fmt.Sprint(code, " ", http.StatusText(code))), c.Status)
 	}
-	// Read even when nothing is to match, or the server would log a reset at each attempt.
+	// The body is read even if there is no pattern to match. Otherwise the server would log a connection reset at each
+	// attempt.
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
 	switch {
 	case err != nil:
@@ -74,7 +76,8 @@ func (c httpCheck) attempt(ctx context.Context) error {
 	return nil
 }
 
-// transport dials under the attempt's context. The one that it is handed outlives a request that is given up.
+// transport returns a transport that dials with the attempt's context. The context that net/http passes to a dialer outlives
+// a cancelled request.
 func (c httpCheck) transport(ctx context.Context) *http.Transport {
 	return &http.Transport{
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
@@ -90,12 +93,12 @@ func (c httpCheck) transport(ctx context.Context) *http.Transport {
 	}
 }
 
-// redirect stays on the host, as kubelet does, and stops at a status that the config asks for.
+// redirect follows redirects only on the same host, as kubelet does, and stops at a status that the check accepts.
 func (c httpCheck) redirect(next *http.Request, via []*http.Request) error {
 	switch {
 	case next.URL.Hostname() != via[0].URL.Hostname(), len(c.Status) > 0 && c.Status.Allow(next.Response.StatusCode):
 		return http.ErrUseLastResponse
-	case via[0].URL.Scheme == "https" && next.URL.Scheme != "https": // The headers would go along in the clear.
+	case via[0].URL.Scheme == "https" && next.URL.Scheme != "https": // The headers would be sent unencrypted.
 		return errors.New("it redirects from https to http")
 	case len(via) >= maxRedirects:
 		return errors.New("it redirects without end")
@@ -114,7 +117,7 @@ func (c httpCheck) problem(err error) error {
 	if hungUp(err) || strings.Contains(err.Error(), "server closed idle connection") {
 		return fmt.Errorf("%s closed the connection without a full answer", c.name)
 	}
-	// What follows a quotation mark is the server's.
+	// Text after a quotation mark was sent by the server, so it is cut off.
 	text, _, _ := strings.Cut(cause(err).Error(), `"`)
 	return fmt.Errorf("cannot get %s: %s", c.name, strings.TrimRight(text, ": "))
 }

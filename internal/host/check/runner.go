@@ -17,8 +17,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 )
 
-// rest is the least time between attempts, so that a slow check does not keep a core to itself.
-const rest = 50 * time.Millisecond
+// minPause is the shortest time between two attempts, so that a slow check does not occupy a core.
+const minPause = 50 * time.Millisecond
 
 // A Runner repeats checks, each at its own pace, and keeps their latest results.
 type Runner struct {
@@ -50,8 +50,9 @@ func (r *Runner) Follow(ctx context.Context, schedule decision.Schedule) {
 	}
 }
 
-// reschedule reports whether a result already answers a new Again. It may have come after the caller's
-// look at the results, when it was no news, and then nothing else would tell of it.
+// reschedule applies a schedule. It reports whether an existing result already satisfies a new schedule.Again, the time from
+// which fresh results are needed. That result may have arrived just after the caller read the results, and without a call of
+// changed, so the caller would otherwise miss it.
 func (r *Runner) reschedule(ctx context.Context, schedule decision.Schedule) (answered bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,7 +77,7 @@ func (r *Runner) reschedule(ctx context.Context, schedule decision.Schedule) (an
 	return answered
 }
 
-// KeepOnly stops each check that is not exactly one of these, and forgets its result.
+// KeepOnly stops each running check that is not equal to one of checks, and forgets its result.
 func (r *Runner) KeepOnly(checks []config.Check) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -135,7 +136,7 @@ func (r *Runner) untilNext(c config.Check, last observed.CheckResult) time.Durat
 	if last.Began == 0 {
 		return 0
 	}
-	next := max(last.Began.Add(interval), last.Ended.Add(rest))
+	next := max(last.Began.Add(interval), last.Ended.Add(minPause))
 	if last.Began < r.schedule.Again {
 		next = min(next, r.schedule.Again)
 	}
@@ -154,7 +155,8 @@ func tally(last observed.CheckResult, err error) observed.CheckResult {
 	return observed.CheckResult{Attempts: last.Add(outcome), Reason: err.Error(), Offline: offline}
 }
 
-// record reports whether the result is news. One more of the same, past its threshold, is not.
+// record stores a result, and reports whether it could change a decision. A repeat of the last result cannot, once the
+// threshold has been reached, unless the schedule has asked for a fresh result.
 func (r *Runner) record(ctx context.Context, c config.Check, last, result observed.CheckResult) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

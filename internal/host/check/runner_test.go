@@ -161,7 +161,7 @@ func TestResultsAreNewsUpToTheirThreshold(t *testing.T) {
 
 func TestASlowCheckHasOneAttemptAtATime(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
-		r.takes = time.Second - rest
+		r.takes = time.Second - minPause
 		r.follow(true, 0)
 		r.after(9500*time.Millisecond, 10, 1)
 		// The attempt under way began too early to count, so another follows it.

@@ -12,13 +12,14 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
-// settle is how long a unit that systemd has restarted must stay up. One of Type=simple is active from each fork to its crash.
+// settle is how long a unit must stay up after systemd has restarted it. A crashing unit of Type=simple is active from each
+// fork until its crash.
 const settle = 5 * time.Second
 
 type systemdCheck struct {
 	unit    string
 	systemd Units
-	// last is the state at the attempt before, if there was one.
+	// last is the unit's state at the previous attempt, or nil.
 	last *systemd.UnitState
 }
 
@@ -51,7 +52,7 @@ func (c *systemdCheck) attempt(ctx context.Context) error {
 	case !state.Loaded:
 		return fmt.Errorf("%s does not exist; install it, and run systemctl daemon-reload", unit)
 	case state.Oneshot && state.Active != "inactive":
-		// A timer may run it again, which is no fault.
+		// The result is unknown and not a failure, because a timer may be running the unit again.
 		return unknownf("%s has not finished; see journalctl -u %[1]s", unit)
 	case state.Active == "activating":
 		return fmt.Errorf("%s is still starting; see journalctl -u %[1]s", unit)
@@ -70,7 +71,8 @@ func isUp(state systemd.UnitState) bool {
 	return state.Active == "active" || state.Active == "reloading" || state.Active == "refreshing"
 }
 
-// looping is true at each point of a restart loop, so that the reason stays the same throughout.
+// looping reports whether the unit is in a restart loop. It is true in every phase of the loop, so that the reason stays the
+// same.
 func (c *systemdCheck) looping(state systemd.UnitState) bool {
 	switch {
 	case strings.HasPrefix(state.Sub, "auto-restart"):
@@ -78,7 +80,7 @@ func (c *systemdCheck) looping(state systemd.UnitState) bool {
 	case state.Restarts == 0:
 		return false
 	case isUp(state):
-		// The count shows a loop whose turns are longer than settle.
+		// The restart count reveals a loop in which each run lasts longer than settle.
 		return monotonic()-state.ActiveSince < settle || (c.last != nil && state.Restarts > c.last.Restarts)
 	default:
 		return state.Active == "activating" || (state.Active == "deactivating" && state.Result != "success")

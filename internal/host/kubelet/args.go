@@ -19,8 +19,8 @@ const ArgsVariable = "NODEINIT_KUBELET_ARGS"
 func Args(s Settings, taint *corev1.Taint, maxPods int) []string {
 	var args []string
 	if taint != nil {
-		// The flag replaces every earlier list, and kubelet refuses to start if
-		// it repeats a key and effect. Kubelet's own value is the one that stays.
+		// The flag replaces every earlier list of taints, and kubelet refuses to start if a key and effect appear twice. For
+		// such a duplicate, kubelet's own taint is kept.
 		var specs []string
 		seen := map[corev1.Taint]bool{}
 		for _, t := range append(slices.Clone(s.Taints), *taint) {
@@ -37,8 +37,9 @@ func Args(s Settings, taint *corev1.Taint, maxPods int) []string {
 	return args
 }
 
-// ParallelPullArgs keeps a pod whose image has been pre-pulled from waiting in kubelet's queue behind one whose
-// image has not. Past the burst, a pull would fail rather than wait. Kubelet's own setting is left as it is.
+// ParallelPullArgs returns the flags that let kubelet pull images in parallel, or nil if kubelet has its own setting for
+// that. With serial pulls, a pod whose image is pre-pulled can wait behind a pod whose image is not. The burst is raised
+// because a parallel pull beyond the burst fails instead of waiting.
 func ParallelPullArgs(s Settings) []string {
 	if s.PullsTuned {
 		return nil
@@ -73,8 +74,8 @@ func (s *Settings) setTaints(list string) error {
 	return nil
 }
 
-// checkTaints refuses taints that Args could not repeat. A config file may leave
-// out an effect, but the same taint in a flag would stop kubelet.
+// checkTaints refuses taints that Args could not write as a flag. A config file may omit a taint's effect, but the same
+// taint in a flag would keep kubelet from starting.
 func checkTaints(taints []corev1.Taint) error {
 	for _, t := range taints {
 		switch t.Effect {

@@ -11,16 +11,16 @@ import (
 	"strings"
 )
 
-// A flag that reaches another program can keep the node from joining, and one that reaches a script can override what that
-// script gives kubelet. So flags are added only where the command line is known to be kubelet's own, and whole.
+// A flag that reaches another program can keep the node from joining, and a flag that reaches a script can override what the
+// script passes to kubelet. So nodeinit adds flags only to a command line that is known to be kubelet's own, and complete.
 
 // mainPackage is in the build information of every kubelet, whoever has built it.
 const mainPackage = "k8s.io/kubernetes/cmd/kubelet"
 
 var (
-	// wrappers become the program that they are given, with the same arguments, files and environment.
+	// wrappers are programs that exec the program that they are given, with the same arguments, files and environment.
 	wrappers = []string{"chrt", "env", "ionice", "nice", "numactl", "taskset"}
-	// wrapperSetting is an option of theirs, or a value for one. env may only set variables.
+	// wrapperSetting matches a wrapper's option, or an option's value. env is only allowed to set variables.
 	wrapperSetting = regexp.MustCompile(`^[-0-9][^$]*$`)
 	assignment     = regexp.MustCompile(`^\w+=`)
 )
@@ -28,7 +28,8 @@ var (
 // ErrUnknownCommand is for a command line to which no flag may be added.
 var ErrUnknownCommand = errors.New("make ExecStart run kubelet's binary itself, and move other steps to ExecStartPre and EnvironmentFile")
 
-// Program returns the index of kubelet in a command line, going by the words alone. It fails unless added flags are sure to reach it.
+// Program returns the index of kubelet in a command line, without reading any file. It fails unless appended flags are
+// certain to reach kubelet.
 func Program(argv []string) (int, error) {
 	var wrapper string
 	for i, word := range argv {
@@ -47,7 +48,8 @@ func Program(argv []string) (int, error) {
 	return 0, fmt.Errorf("does not name kubelet; %w", ErrUnknownCommand)
 }
 
-// CheckBinary tells kubelet from a script or a launcher of that name. The error is fs.ErrNotExist if there is no such file.
+// CheckBinary fails if the file is not kubelet's binary, but a script or a launcher of the same name. The error is
+// fs.ErrNotExist if there is no such file.
 func CheckBinary(path string) error {
 	info, err := buildinfo.ReadFile(path)
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {

@@ -40,8 +40,8 @@ func (s *Settings) readConfig(file, dir string) error {
 	if err != nil {
 		return err
 	}
-	// Kubelet anchors a relative path at the main file before it merges, so one
-	// from a drop-in is left relative to the working directory.
+	// Kubelet resolves a relative path against the main file's directory before it merges the drop-ins. So a relative path
+	// from a drop-in stays relative to the working directory.
 	anchor := filepath.Dir(file)
 	for _, path := range dropIns {
 		doc, c, err := readDocument(path)
@@ -96,7 +96,7 @@ func evictionOf(c kubeletconfig.KubeletConfiguration) Eviction {
 	return Eviction{c.EvictionHard, c.EvictionSoft, c.MergeDefaultEvictionSettings != nil && *c.MergeDefaultEvictionSettings}
 }
 
-// decode is as kubelet's: the case of a key counts, and one that is not known is passed over.
+// decode decodes a config as kubelet does: keys are case-sensitive, and unknown keys are ignored.
 func decode(data []byte) (c kubeletconfig.KubeletConfiguration, err error) {
 	err = kubejson.UnmarshalCaseSensitivePreserveInts(data, &c)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {

@@ -18,7 +18,7 @@ func (s Settings) PodsOnDisk() (int, error) {
 	}
 	n := 0
 	for _, entry := range entries {
-		// A pods directory that is a disk of its own has a lost+found.
+		// If the pods directory is a mount point, it contains lost+found.
 		if entry.IsDir() && entry.Name() != "lost+found" {
 			n++
 		}
@@ -32,7 +32,7 @@ func (s Settings) StaticPods() int {
 	if isManifest(s.StaticPodPath) {
 		return 1
 	}
-	entries, _ := os.ReadDir(s.StaticPodPath) // what cannot be listed starts no pod
+	entries, _ := os.ReadDir(s.StaticPodPath) // Kubelet starts no pod from a directory that cannot be listed.
 	n := 0
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), ".") && isManifest(filepath.Join(s.StaticPodPath, entry.Name())) {

@@ -12,14 +12,15 @@ import (
 
 // Eviction has kubelet's thresholds by signal, such as "imagefs.available": "15%".
 type Eviction struct {
-	// Hard is nil for kubelet's defaults. Naming one signal drops the others' defaults, unless MergeDefaults is set.
+	// Hard is nil if kubelet uses its defaults. Setting one signal drops the defaults of the other signals, unless
+	// MergeDefaults is set.
 	Hard          map[string]string `json:"hard,omitempty"`
 	Soft          map[string]string `json:"soft,omitempty"`
 	MergeDefaults bool              `json:"mergeDefaults,omitempty"`
 }
 
-// DiskLimit says how full the image disk can get before kubelet removes images or evicts pods: up to so many percent,
-// and while so many bytes are free. The thresholds of kubelet's own disk count too, since it is usually the same one.
+// DiskLimit returns how full the image disk can get before kubelet removes images or evicts pods: the highest percentage
+// used, and the fewest bytes free. The nodefs thresholds count too, because nodefs is usually the same disk.
 func (s Settings) DiskLimit() (percent int, free int64) {
 	percent, free = s.firstThreshold(map[string]string{"imagefs.available": "15%", "nodefs.available": "10%"})
 	return min(percent, cmp.Or(s.ImageGCHighPercent, defaultImageGCHigh)), free
@@ -37,7 +38,8 @@ func (s Settings) firstThreshold(defaults map[string]string) (percent int, free 
 		if !set && (s.Eviction.Hard == nil || s.Eviction.MergeDefaults) {
 			hard = byDefault
 		}
-		// Kubelet takes 100% for no threshold, and does not start with one that it cannot read.
+		// Kubelet treats 100% as no threshold. It does not start with an invalid threshold, so such a threshold is ignored
+		// here.
 		for _, threshold := range []string{hard, s.Eviction.Soft[signal]} {
 			number, relative := strings.CutSuffix(threshold, "%")
 			if share, err := strconv.ParseFloat(number, 64); relative && err == nil && share > 0 && share < 100 {
@@ -50,7 +52,7 @@ func (s Settings) firstThreshold(defaults map[string]string) (percent int, free 
 	return percent, free
 }
 
-// merge applies a drop-in, which kubelet does by key, after it has filled in the defaults.
+// merge applies a drop-in as kubelet does: key by key, after the defaults have been filled in.
 func (e *Eviction) merge(dropIn Eviction) {
 	e.MergeDefaults = e.MergeDefaults || (e.Hard == nil && dropIn.Hard != nil)
 	e.Hard, e.Soft = mergeThresholds(e.Hard, dropIn.Hard), mergeThresholds(e.Soft, dropIn.Soft)

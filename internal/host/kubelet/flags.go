@@ -22,9 +22,8 @@ func (l flagList) last(name string) string {
 	return ""
 }
 
-// parseFlags picks out the flags that Settings follows. The others need no
-// table of which are booleans: kubelet takes no positional arguments, so a word
-// without dashes can only be some flag's value.
+// parseFlags picks out the flags that Settings needs. It skips the other flags without knowing which are booleans: kubelet
+// takes no positional arguments, so a word without dashes can only be a flag's value.
 func parseFlags(args []string) (flagList, error) {
 	known := new(Settings).setters()
 	var flags flagList
@@ -35,7 +34,7 @@ func parseFlags(args []string) (flagList, error) {
 		if !isFlag || known[name] == nil {
 			continue
 		}
-		if !hasValue && name != "serialize-image-pulls" { // The only boolean among them.
+		if !hasValue && name != "serialize-image-pulls" { // That is the only boolean among the known flags.
 			if i++; i == len(args) {
 				return flags, fmt.Errorf("cannot read kubelet's flag --%s: it has no value", name)
 			}

@@ -31,16 +31,15 @@ type Process struct {
 	Dir            string
 }
 
-// Inspect reads what a kubelet was started with. If only its config files are at
-// fault, it returns the error beside a Process that lacks their settings.
+// Inspect reads what a kubelet was started with. If only kubelet's config files cannot be read, Inspect returns both the
+// error and a Process that lacks the settings from those files.
 func Inspect(pid int) (Process, error) {
 	return inspect("/proc", pid)
 }
 
 func inspect(proc string, pid int) (Process, error) {
 	dir := filepath.Join(proc, strconv.Itoa(pid))
-	// In this order: once the program is no longer systemd's, nothing read
-	// afterwards can be from before the exec.
+	// exe is read first. Once exe is no longer systemd's binary, everything that is read afterwards is from after the exec.
 	exe, exeErr := os.Readlink(filepath.Join(dir, "exe"))
 	argv, argvErr := readList(filepath.Join(dir, "cmdline"))
 	cwd, cwdErr := os.Readlink(filepath.Join(dir, "cwd"))
@@ -68,7 +67,8 @@ func inspect(proc string, pid int) (Process, error) {
 	return p, err
 }
 
-// StableEnv is Env without what differs at each start of kubelet, and so would spoil a cache or speak to systemd in its name.
+// StableEnv returns Env without the variables that differ at each start of kubelet. Those would invalidate the credential
+// cache, or let a plugin notify systemd in kubelet's name.
 func (p Process) StableEnv() []string {
 	return slices.DeleteFunc(slices.Clone(p.Env), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
@@ -81,8 +81,8 @@ func isSystemd(exe string) bool {
 	return name == "systemd" || name == "systemd-executor"
 }
 
-// withoutOurs removes the hook's arguments from argv, and returns the maxPods among
-// them. They come last, unless a wrapper added its own or did not pass them on.
+// withoutOurs removes the hook's arguments from argv, and returns the value of --max-pods among them. The hook's arguments
+// come last, unless a wrapper has appended more or has dropped them.
 func withoutOurs(argv, ours []string) (configured []string, maxPods int) {
 	for i := len(argv) - len(ours); i > 0; i-- {
 		if slices.Equal(argv[i:i+len(ours)], ours) {
@@ -103,9 +103,10 @@ func readList(path string) ([]string, error) {
 	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00"), nil
 }
 
-// readStart reads the 22nd field of a process's stat file. The second is a name in brackets, which may hold anything.
+// readStart returns a process's start time, which is the 22nd field of its stat file. The second field is a name in
+// parentheses that may contain any character, so fields are counted from the last ")".
 func readStart(path string) (time.Duration, error) {
-	const field, tick = 22 - 3, 10 * time.Millisecond // USER_HZ is 100 on all that Go supports.
+	const field, tick = 22 - 3, 10 * time.Millisecond // USER_HZ is 100 on every architecture that Go supports.
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return 0, err

@@ -46,18 +46,18 @@ type Settings struct {
 	CredentialProviderBinDir string   `json:"credentialProviderBinDir,omitempty"`
 	ImageGCHighPercent       int      `json:"imageGCHighPercent"`
 	Eviction                 Eviction `json:"eviction,omitzero"`
-	// PullsTuned says that kubelet has a setting for how many images kubelet pulls at a time.
+	// PullsTuned is true if kubelet has its own setting for the concurrency or the rate of image pulls.
 	PullsTuned bool `json:"pullsTuned,omitempty"`
 
 	// Missing lists what kubelet needs to start and does not exist yet.
 	Missing []string `json:"missing,omitempty"`
 }
 
-// Resolve works out the settings of a kubelet that is started as argv, in this
-// process's working directory. Flags beat --config-dir, which beats --config.
+// Resolve works out the settings of a kubelet that is started as argv, in this process's working directory. Flags override
+// --config-dir, which overrides --config.
 //
-// With an error it returns what the rest of the input gave. That is enough to
-// find kubelet's credentials, but its taints and maxPods may be wrong.
+// With an error, Resolve still returns the settings that it could read. Those are enough to find kubelet's credentials, but
+// the taints and maxPods may be wrong.
 func Resolve(argv []string) (Settings, error) {
 	dir, err := os.Getwd()
 	if err != nil {
@@ -76,7 +76,7 @@ func resolve(argv []string, dir string) (Settings, error) {
 	if len(argv) == 0 {
 		return s, errors.New("cannot work out kubelet's settings: its command line is empty")
 	}
-	at, _ := Program(argv) // Another program's flags may still lead to kubelet's credentials.
+	at, _ := Program(argv) // Even if a script starts kubelet, the script's flags may name kubelet's credentials.
 	argv = argv[at:]
 	s.Program = argv[0]
 	flags, flagsErr := parseFlags(argv[1:])
@@ -109,8 +109,8 @@ func (s *Settings) findNodeName() (err error) {
 	return nil
 }
 
-// missingKubeconfigs returns nothing if one exists: kubelet writes its own
-// kubeconfig from the bootstrap one, which kubeadm then deletes.
+// missingKubeconfigs returns the paths if none of them exists. One is enough: kubelet writes its kubeconfig from the
+// bootstrap kubeconfig, which kubeadm then deletes.
 func missingKubeconfigs(paths ...string) (missing []string) {
 	for _, path := range paths {
 		if path == "" {
@@ -131,7 +131,7 @@ func absolute(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-// Capacity is the number of pods that the Node reports on a machine with so many cores.
+// Capacity returns the pod capacity that the Node reports on a machine with this number of cores.
 func (s Settings) Capacity(cores int) int {
 	if s.PodsPerCore > 0 {
 		return min(s.MaxPods, s.PodsPerCore*cores)

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// versionTimeout allows for a cloud disk that has yet to load the binary.
+// versionTimeout is long because a cloud disk that is restored lazily may not have loaded the binary yet.
 const versionTimeout = 8 * time.Second
 
 // Version asks kubelet's binary for its version.

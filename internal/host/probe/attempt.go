@@ -12,7 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// userAgent is kubelet's, by which servers tell probes from traffic. The version is that of the API whose probes are known here.
+// userAgent is kubelet's, because servers use it to tell probes from real traffic. The version is that of the Kubernetes API
+// whose probes this package implements.
 const userAgent = "kube-probe/1.37"
 
 // A target is a runnable probe with its host and port worked out.
@@ -22,7 +23,7 @@ type target struct {
 	port  int
 }
 
-// attempt probes once. No connection outlives it.
+// attempt runs a probe once, and closes its connections before it returns.
 func attempt(ctx context.Context, t target) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

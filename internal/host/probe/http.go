@@ -30,7 +30,7 @@ func getHTTP(ctx context.Context, address string, action *corev1.HTTPGetAction) 
 	request.Host = request.Header.Get("Host")
 
 	client := http.Client{CheckRedirect: redirect, Transport: &http.Transport{
-		// The context that the dialer is handed outlives a request that is given up.
+		// The context that net/http passes to the dialer outlives a cancelled request, so the attempt's context is used.
 		DialContext:        func(_ context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
 		TLSClientConfig:    &tls.Config{InsecureSkipVerify: true},
 		ForceAttemptHTTP2:  true,
@@ -52,7 +52,8 @@ func getHTTP(ctx context.Context, address string, action *corev1.HTTPGetAction) 
 	return nil
 }
 
-// urlOf lets the path carry a query, but never choose the host. One that does not parse is escaped whole.
+// urlOf builds the probe's URL. The path may carry a query, but cannot change the host. A path that does not parse is
+// escaped as a whole.
 func urlOf(address string, action *corev1.HTTPGetAction) string {
 	u, err := url.Parse(action.Path)
 	if err != nil {
@@ -62,7 +63,8 @@ func urlOf(address string, action *corev1.HTTPGetAction) string {
 	return u.String()
 }
 
-// headerOf drops a default that the probe sets to nothing. For User-Agent, net/http does that itself.
+// headerOf returns the probe's headers with kubelet's defaults. An empty Accept removes that header; net/http does the same
+// for an empty User-Agent.
 func headerOf(action *corev1.HTTPGetAction) http.Header {
 	header := http.Header{}
 	for _, h := range action.HTTPHeaders {
@@ -79,7 +81,7 @@ func headerOf(action *corev1.HTTPGetAction) http.Header {
 	return header
 }
 
-// redirect stays on the host. One that leads elsewhere is the answer, and so a pass.
+// redirect follows redirects only on the same host. A redirect to another host is the final response, and counts as a pass.
 func redirect(next *http.Request, via []*http.Request) error {
 	switch {
 	case next.URL.Hostname() != via[0].URL.Hostname():

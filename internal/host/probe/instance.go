@@ -13,14 +13,14 @@ import (
 // An instance is one run of a container, and what its probes have shown.
 type instance struct {
 	Container
-	// spec stays as first seen: the API lets nobody change a pod's probes, hooks or ports.
+	// spec is never updated, because a pod's probes, hooks and ports are immutable.
 	spec *corev1.Container
 	ctx  context.Context
 	stop context.CancelFunc
-	// starting ends once the container has started, or with ctx.
+	// starting is cancelled once the container has passed its startup probe, or when ctx ends.
 	starting    context.Context
 	endStarting context.CancelFunc
-	// sandboxIP belongs to the goroutine that probes.
+	// sandboxIP is used only by the goroutine that probes, so it needs no lock.
 	sandboxIP string
 
 	// The Prober's lock guards the rest.
@@ -35,13 +35,14 @@ func newInstance(ctx context.Context, running Container, spec *corev1.Container)
 	}
 	in.ctx, in.stop = context.WithCancel(ctx)
 	in.starting, in.endStarting = context.WithCancel(in.ctx)
-	if spec.StartupProbe == nil && !hooked(spec) {
+	if spec.StartupProbe == nil && !hasPostStart(spec) {
 		in.start()
 	}
 	return in
 }
 
-// follow takes kubelet's word that the container has started: a startup probe that has passed may never pass again.
+// follow stores the latest pod. It trusts kubelet's status if that shows the container as started, because a startup probe
+// that has passed once may never pass again.
 func (in *instance) follow(pod *corev1.Pod) {
 	in.pod = pod
 	if status := statusOf(pod, in.ID); status != nil && status.Started != nil && *status.Started {
@@ -67,10 +68,11 @@ func (in *instance) ready() bool {
 	return status != nil && status.Ready
 }
 
-// run makes all of an instance's attempts, so that no two overlap.
+// run makes all of an instance's attempts in one goroutine, so that they never overlap.
 func (p *Prober) run(in *instance) {
-	// Only kubelet knows when a postStart hook has ended, and it probes nothing before.
-	if probe := in.spec.StartupProbe; runnable(probe) && !hooked(in.spec) {
+	// Only kubelet knows when a postStart hook has ended, and it runs no probe before that. So such a container waits for
+	// kubelet's status.
+	if probe := in.spec.StartupProbe; runnable(probe) && !hasPostStart(in.spec) {
 		p.repeat(in.starting, in, probe, func(bool) { in.start() })
 	}
 	<-in.starting.Done()
@@ -79,8 +81,9 @@ func (p *Prober) run(in *instance) {
 	}
 }
 
-// repeat probes until ctx ends. It calls turned, under the lock, each time the verdict turns; the first turn is to passing.
-func (p *Prober) repeat(ctx context.Context, in *instance, probe *corev1.Probe, turned func(passing bool)) {
+// repeat probes until ctx ends. It calls onChange, with p.mu held, each time the verdict changes. The verdict starts as
+// failing.
+func (p *Prober) repeat(ctx context.Context, in *instance, probe *corev1.Probe, onChange func(passing bool)) {
 	delay := time.Duration(probe.InitialDelaySeconds) * time.Second
 	threshold := max(probe.SuccessThreshold, 1)
 	var passes int32
@@ -93,9 +96,9 @@ func (p *Prober) repeat(ctx context.Context, in *instance, probe *corev1.Probe, 
 			passes = 0
 		}
 		if passing := passes == threshold; passing != wasPassing {
-			p.update(func() { turned(passing) })
+			p.update(func() { onChange(passing) })
 		}
-		wait = max(interval-time.Since(began), rest)
+		wait = max(interval-time.Since(began), minPause)
 	}
 }
 
@@ -113,7 +116,8 @@ func (p *Prober) try(ctx context.Context, in *instance, probe *corev1.Probe) err
 	return p.attempt(ctx, target{probe, host, number})
 }
 
-// podIP is never empty without an error: an empty host would mean this machine.
+// podIP returns the pod's address. It never returns "" without an error, because dialing an empty host would probe the node
+// itself.
 func (p *Prober) podIP(ctx context.Context, in *instance) (string, error) {
 	p.mu.Lock()
 	pod, runtime := in.pod, p.runtime
@@ -132,7 +136,7 @@ func (p *Prober) podIP(ctx context.Context, in *instance) (string, error) {
 	case pod.Spec.HostNetwork:
 		ip = cmp.Or(pod.Status.PodIP, pod.Status.HostIP)
 	case otherFamily(ip, pod.Status.HostIP):
-		// Of a dual-stack pod's addresses kubelet probes the one in the node's family, which the runtime may not list first.
+		// For a dual-stack pod, kubelet probes the address in the node's IP family, which the runtime may not list first.
 		if ip = ""; statusOf(pod, in.ID) != nil {
 			ip = pod.Status.PodIP
 		}

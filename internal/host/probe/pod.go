@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// lasting lists the containers that a Ready pod runs: its sidecars and its regular ones.
-func lasting(pod *corev1.Pod) []*corev1.Container {
+// longRunning lists the containers that a Ready pod runs: its sidecars and its regular containers.
+func longRunning(pod *corev1.Pod) []*corev1.Container {
 	var specs []*corev1.Container
 	for i := range pod.Spec.InitContainers {
 		if spec := &pod.Spec.InitContainers[i]; spec.RestartPolicy != nil && *spec.RestartPolicy == corev1.ContainerRestartPolicyAlways {
@@ -24,7 +24,7 @@ func lasting(pod *corev1.Pod) []*corev1.Container {
 	return specs
 }
 
-// statusOf is nil unless the pod's status names this very container.
+// statusOf returns the status of the container with this ID, or nil if the pod's status does not name that ID.
 func statusOf(pod *corev1.Pod, id string) *corev1.ContainerStatus {
 	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
 		for i := range statuses {
@@ -36,12 +36,12 @@ func statusOf(pod *corev1.Pod, id string) *corev1.ContainerStatus {
 	return nil
 }
 
-func hooked(spec *corev1.Container) bool {
+func hasPostStart(spec *corev1.Container) bool {
 	return spec.Lifecycle != nil && spec.Lifecycle.PostStart != nil
 }
 
-// runnable reports whether the probe can be judged as kubelet would. What kubelet makes
-// of HTTP/2 in the clear and of gRPC over TLS depends on its feature gates.
+// runnable reports whether nodeinit can run the probe with the same result as kubelet. How kubelet treats unencrypted HTTP/2
+// and gRPC over TLS depends on its feature gates.
 func runnable(probe *corev1.Probe) bool {
 	switch {
 	case probe == nil, probe.Exec != nil:
@@ -56,7 +56,7 @@ func runnable(probe *corev1.Probe) bool {
 	return false
 }
 
-// endpointOf takes a runnable probe. An empty host stands for the pod's address.
+// endpointOf returns the host and port of a runnable probe. An empty host stands for the pod's address.
 func endpointOf(probe *corev1.Probe) (host string, port intstr.IntOrString) {
 	switch {
 	case probe.HTTPGet != nil:
@@ -67,7 +67,7 @@ func endpointOf(probe *corev1.Probe) (host string, port intstr.IntOrString) {
 	return "", intstr.FromInt32(probe.GRPC.Port)
 }
 
-// portNumber looks for a name among the container's own ports only, as kubelet does.
+// portNumber resolves a port. As in kubelet, a name is looked up only among the container's own ports.
 func portNumber(port intstr.IntOrString, spec *corev1.Container) (int, error) {
 	text := port.String()
 	if i := slices.IndexFunc(spec.Ports, func(p corev1.ContainerPort) bool { return p.Name == text }); i >= 0 {

@@ -1,5 +1,5 @@
-// Package probe runs pods' own startup and readiness probes as kubelet would, without waiting out their periods.
-// It only ever opens connections: what would take running a command is left to kubelet.
+// Package probe runs pods' own startup and readiness probes as kubelet would, without waiting for their periods. It only
+// opens connections. Probes that run a command are left to kubelet.
 package probe
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 )
 
-// A Prober probes the containers of the pods that it follows, and keeps which pods are serving.
+// A Prober probes the containers of the pods that it follows, and tracks which pods are serving.
 type Prober struct {
 	attempt func(context.Context, target) error
 	changed func()
@@ -32,7 +32,8 @@ func New(changed func()) *Prober {
 	return &Prober{attempt: attempt, changed: changed}
 }
 
-// Follow starts and stops probes to fit the pods, which it keeps and only reads. They run until ctx ends at the latest.
+// Follow starts and stops probes to match the pods. It keeps the pods, and does not modify them. All probes stop when ctx
+// ends.
 func (p *Prober) Follow(ctx context.Context, runtime Runtime, latest []*corev1.Pod) {
 	live := slices.DeleteFunc(slices.Clone(latest), func(pod *corev1.Pod) bool {
 		return pod.DeletionTimestamp != nil || !pods.Active(pod)
@@ -61,7 +62,7 @@ func (p *Prober) Serving() map[types.UID][]string {
 	return serving
 }
 
-// update makes a change under the lock, and draws all that follows from it.
+// update runs change with p.mu held, then starts and stops instances, and calls changed if the set of serving pods differs.
 func (p *Prober) update(change func()) {
 	p.mu.Lock()
 	change()
@@ -70,10 +71,10 @@ func (p *Prober) update(change func()) {
 		p.reconcile(w)
 		serving = w.serving(p.pods)
 	}
-	news := !maps.EqualFunc(serving, p.serving, slices.Equal)
+	differs := !maps.EqualFunc(serving, p.serving, slices.Equal)
 	p.serving = serving
 	p.mu.Unlock()
-	if news {
+	if differs {
 		p.changed()
 	}
 }
@@ -83,7 +84,7 @@ func (p *Prober) reconcile(w *watch) {
 	kept := make(map[slot]*instance, len(w.instances))
 	w.missing = false
 	for _, pod := range p.pods {
-		for _, spec := range lasting(pod) {
+		for _, spec := range longRunning(pod) {
 			at := slot{pod.UID, spec.Name}
 			if len(w.running[at]) != 1 {
 				w.missing = true
@@ -92,7 +93,7 @@ func (p *Prober) reconcile(w *watch) {
 			in := w.instances[at]
 			if running := w.running[at][0]; in == nil || in.ID != running.ID {
 				in = newInstance(w.ctx, running, spec)
-				go p.run(in) // It reads the pod under the lock, so not before follow.
+				go p.run(in) // run reads in.pod only under p.mu, so not before follow has set it.
 			}
 			in.follow(pod)
 			kept[at] = in

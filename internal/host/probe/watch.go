@@ -14,11 +14,11 @@ import (
 
 const (
 	interval = 250 * time.Millisecond
-	// eagerInterval is the pace of the poll while a container is missing.
-	eagerInterval = 100 * time.Millisecond
-	// rest is the least time between two tries, so that a slow server is not kept busy.
-	rest = 50 * time.Millisecond
-	// runtimeTimeout is how long the runtime's last answer stands while it owes the next.
+	// fastInterval is the poll interval while a pod's container is not running yet.
+	fastInterval = 100 * time.Millisecond
+	// minPause is the shortest time between two attempts, so that a slow server is not kept busy.
+	minPause = 50 * time.Millisecond
+	// runtimeTimeout is how long a request to the runtime may take before the previous answer counts as stale.
 	runtimeTimeout = time.Second
 )
 
@@ -28,7 +28,7 @@ type Container struct {
 	StartedAt                   time.Time
 }
 
-// Starts has each container's start on the boot clock, by its ID.
+// Starts returns each container's start time on the boot clock, by container ID.
 func Starts(containers []Container, now observed.Instant) map[string]observed.Instant {
 	starts := make(map[string]observed.Instant, len(containers))
 	for _, c := range containers {
@@ -37,7 +37,7 @@ func Starts(containers []Container, now observed.Instant) map[string]observed.In
 	return starts
 }
 
-// A Runtime tells what runs, a second or two before a pod's status does.
+// A Runtime lists the running containers. It knows of a container a second or two before the pod's status does.
 type Runtime interface {
 	// Containers lists the running containers.
 	Containers(ctx context.Context) ([]Container, error)
@@ -45,18 +45,20 @@ type Runtime interface {
 	SandboxIP(ctx context.Context, sandboxID string) (string, error)
 }
 
-// A slot is a container of a pod's spec, which one instance after another fills.
+// A slot identifies a container in a pod's spec. Each restart of the container puts a new instance in the slot.
 type slot struct {
 	pod  types.UID
 	name string
 }
 
-// A watch is all that is learned from the first pod on, until there is none. A late answer goes to a watch that nobody reads.
+// A watch holds the Prober's state from the first followed pod until no pod is left. The watch is then dropped, so a late
+// answer from the runtime changes nothing.
 type watch struct {
 	ctx  context.Context
 	stop context.CancelFunc
 
-	// running outlasts a failed poll, so that a startup probe need not pass twice; current does not.
+	// running is the runtime's last successful answer. It is kept after a failed poll, so that a startup probe need not pass
+	// twice. current is false after a failed poll. missing is true while some container is not running.
 	running   map[slot][]Container
 	current   bool
 	missing   bool
@@ -81,11 +83,12 @@ func (w *watch) serving(all []*corev1.Pod) map[types.UID][]string {
 	return serving
 }
 
-// readyIDs is empty unless all of the pod's containers are ready in one sandbox. With two, kubelet is replacing the pod's.
+// readyIDs returns the IDs of the pod's containers if all are ready and in the same sandbox. Two sandboxes mean that kubelet
+// is replacing the pod's sandbox.
 func (w *watch) readyIDs(pod *corev1.Pod) []string {
 	var ids []string
 	var sandbox string
-	for i, spec := range lasting(pod) {
+	for i, spec := range longRunning(pod) {
 		in := w.instances[slot{pod.UID, spec.Name}]
 		if in == nil || !in.ready() || i > 0 && in.SandboxID != sandbox {
 			return nil
@@ -109,14 +112,15 @@ func (p *Prober) poll(w *watch) {
 		})
 		p.mu.Lock()
 		if w.missing {
-			pace = eagerInterval
+			pace = fastInterval
 		}
 		p.mu.Unlock()
-		wait = max(pace-time.Since(began), rest)
+		wait = max(pace-time.Since(began), minPause)
 	}
 }
 
-// list ends all serving at its deadline, even if the runtime takes longer to give up.
+// list asks the runtime for its containers. At runtimeTimeout no pod counts as serving any more, even if the call has not
+// returned.
 func (p *Prober) list(w *watch) ([]Container, error) {
 	p.mu.Lock()
 	runtime := p.runtime
@@ -140,7 +144,7 @@ func bySlot(containers []Container) map[slot][]Container {
 	return slots
 }
 
-// sleep reports whether ctx outlasted the wait.
+// sleep waits, and returns false if ctx has ended.
 func sleep(ctx context.Context, wait time.Duration) bool {
 	select {
 	case <-time.After(wait):

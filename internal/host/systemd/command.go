@@ -100,8 +100,7 @@ func (u UnitFile) Environment() (entries []string) {
 	return entries
 }
 
-// variables returns the unit's environment. Files beat Environment=, whatever
-// the order of the lines.
+// variables returns the unit's environment. EnvironmentFile= overrides Environment=, whatever the order of the lines.
 func (u UnitFile) variables() (map[string]string, error) {
 	env := map[string]string{}
 	for _, assignment := range u.wordsOf(u.environment) {
@@ -123,7 +122,7 @@ func (u UnitFile) variables() (map[string]string, error) {
 	return env, nil
 }
 
-// wordsOf splits lists of words. What is malformed is passed over, as in systemd.
+// wordsOf splits the settings into words. Malformed words are skipped, as in systemd.
 func (u UnitFile) wordsOf(settings []setting) (texts []string) {
 	for _, s := range settings {
 		words, _ := syntax.Words(s.value)
@@ -162,7 +161,7 @@ func (u UnitFile) readEnvFiles(pattern string, env map[string]string) error {
 	return err
 }
 
-// specifiers replaces %n and its like.
+// specifiers expands systemd's specifiers, such as %n.
 func (u UnitFile) specifiers(text string) (string, error) {
 	var b strings.Builder
 	for {

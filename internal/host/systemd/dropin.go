@@ -20,10 +20,12 @@ const (
 	hookTimeout  = 20 * time.Second
 )
 
-// Every line guards kubelet's start. After= would let a hanging nodeinit block
-// it. "-" forgives a failure but not a hang, hence timeout. The last start's file
-// goes first, because its maxPods would get pods rejected. "+" is root, which the hook needs even where
-// kubelet does not. Both tools are at these paths whether or not /usr is merged.
+// dropInFormat is written so that nodeinit can never keep kubelet from starting:
+//   - There is no After=, because a hanging nodeinit would then block kubelet.
+//   - The prefix "-" ignores a failure but not a hang, so the hook runs under timeout.
+//   - The previous start's file is removed first, because its reduced maxPods would get pods rejected.
+//   - The prefix "+" runs the hook as root, even if kubelet runs as another user.
+//   - rm and timeout are at these paths whether or not /usr is merged.
 const dropInFormat = dropInHeader + `
 [Unit]
 Wants=` + Unit + `
@@ -54,20 +56,21 @@ func DropIn(u UnitFile, in Installation) ([]byte, error) {
 	if u.startTimeout > 0 {
 		timeout = max(min(timeout, u.startTimeout/2), time.Millisecond)
 	}
-	// ":" turns variables off, ours too; render escapes the unit's instead.
+	// The prefix ":" turns off variable expansion, also for ArgsVariable. So the prefix is dropped, and render escapes the
+	// unit's own "$".
 	prefix := strings.ReplaceAll(e.prefix, ":", "")
 	return fmt.Appendf(nil, dropInFormat, timeout.Seconds(), in.commandLine(hookCommand),
 		e.render("", e.args), e.render(prefix, slices.Concat(e.argv0, e.args))), nil
 }
 
-// render writes the command again, each argument as the unit has it.
+// render returns the command line with each argument spelled as in the unit.
 func (e execLine) render(prefix string, args []syntax.Word) string {
 	words := []string{syntax.Quote(prefix + e.program)}
 	for _, w := range args {
 		switch {
 		case e.has(":"):
 			words = append(words, syntax.Quote(strings.ReplaceAll(w.Text, "$", "$$")))
-		case syntax.Continues(w.Raw): // it would swallow what follows
+		case syntax.Continues(w.Raw): // A trailing backslash would join the next word.
 			words = append(words, syntax.Quote(w.Text))
 		default:
 			words = append(words, w.Raw)
@@ -76,7 +79,8 @@ func (e execLine) render(prefix string, args []syntax.Word) string {
 	return strings.Join(words, " ")
 }
 
-// checkHookable refuses a unit in which appended flags might not reach kubelet, might stop it from starting, or might be worked out from the wrong files.
+// checkHookable refuses a unit in which appended flags might not reach kubelet, might keep kubelet from starting, or might
+// be computed from other files than kubelet reads.
 func (u UnitFile) checkHookable(e execLine) error {
 	if len(u.otherRoot) > 0 {
 		return fmt.Errorf("%s: kubelet sees other files than the host has, so its settings cannot be known; remove that line", u.otherRoot[0].place)
@@ -101,7 +105,8 @@ func (u UnitFile) checkHookable(e execLine) error {
 	return nil
 }
 
-// checkBinary accepts one that a bootstrapper has yet to download. The hook looks again at each start.
+// checkBinary fails if the program is not kubelet. A missing file is accepted, because a bootstrapper may download it later,
+// and the hook checks again at each start.
 func (u UnitFile) checkBinary(program string) error {
 	paths := []string{program}
 	if !filepath.IsAbs(program) {
@@ -134,12 +139,13 @@ func Generate(root, outDir, kubeletUnit string, in Installation) error {
 	if err != nil {
 		return err
 	}
-	// A later drop-in could replace ExecStart, and one of the same name hide ours.
+	// nodeinit's drop-in must sort last. A later drop-in could replace ExecStart, and a drop-in of the same name would hide
+	// nodeinit's.
 	name := dropInName
 	if n := len(u.DropIns); n > 0 && filepath.Base(u.DropIns[n-1]) >= name {
 		name = filepath.Base(u.DropIns[n-1]) + "-nodeinit.conf"
 	}
-	// Half a drop-in could leave kubelet with no ExecStart, so this is atomic too.
+	// The write is atomic, because half a drop-in could leave kubelet with no ExecStart.
 	f := File{Path: filepath.Join("/", kubeletUnit+".d", name), Content: string(content)}
 	if _, err := f.apply(outDir); err != nil {
 		return fmt.Errorf("cannot write the drop-in for %s: %w", kubeletUnit, err)

@@ -2,13 +2,12 @@ package systemd
 
 import (
 	"cmp"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	rootfs "github.com/containerd/continuity/fs"
+	"github.com/google/renameio/v2"
 )
 
 const maxFileSize = 1 << 20
@@ -19,7 +18,7 @@ type File struct {
 	Program             bool
 }
 
-// apply puts f in place in one step, unless it is there already.
+// apply writes f atomically below root, unless it already has the right content.
 func (f File) apply(root string) (changed bool, err error) {
 	name, err := entryPath(root, f.Path)
 	if err != nil || f.isAt(name) {
@@ -28,18 +27,11 @@ func (f File) apply(root string) (changed bool, err error) {
 	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return false, err
 	}
-	// systemd passes over hidden files, so it never sees a half-written one.
-	temp := filepath.Join(filepath.Dir(name), ".nodeinit-"+rand.Text())
+	// renameio's temporary files are hidden, and systemd ignores hidden files, so it never reads a half-written file.
 	if f.Link != "" {
-		err = os.Symlink(f.Link, temp)
+		err = renameio.Symlink(f.Link, name)
 	} else {
-		err = f.writeSynced(temp)
-	}
-	if err == nil {
-		err = os.Rename(temp, name)
-	}
-	if err != nil {
-		_ = os.Remove(temp) // it may never have been made
+		err = f.write(name)
 	}
 	return err == nil, err
 }
@@ -52,17 +44,21 @@ func (f File) isAt(name string) bool {
 	return err == nil && content == f.Content
 }
 
-func (f File) writeSynced(name string) error {
+// write does not use renameio.WriteFile, which would keep the mode of the file that it replaces.
+func (f File) write(name string) error {
 	mode := os.FileMode(0o644)
 	if f.Program {
 		mode = 0o755
 	}
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := renameio.NewPendingFile(name, renameio.WithTempDir(filepath.Dir(name)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(f.Content)
-	return errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
+	defer func() { _ = file.Cleanup() }() // After the rename, there is nothing to clean up.
+	if _, err := file.WriteString(f.Content); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
 }
 
 // targetPath follows path's links as if root were "/". An image's absolute
@@ -86,7 +82,8 @@ func readBelow(root, path string) (string, error) {
 	return readSmall(name)
 }
 
-// readSmall refuses a pipe or a huge file: all of boot waits for a generator.
+// readSmall reads a regular file of limited size. It refuses a pipe or a huge file, because the whole boot waits for a
+// generator.
 func readSmall(name string) (string, error) {
 	info, err := os.Stat(name)
 	if err != nil {

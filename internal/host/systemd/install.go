@@ -1,7 +1,7 @@
-// Package systemd is nodeinit's side of systemd: its own unit, the generator
-// that hooks kubelet's, jobs and signals over D-Bus, and the notify socket.
+// Package systemd has everything that nodeinit does with systemd: its own unit, the generator that adds the hook to
+// kubelet's unit, jobs and signals over D-Bus, and the notify socket.
 //
-// Whatever takes a root reads and writes only below it; "" means "/".
+// A function that takes a root reads and writes only below that directory. An empty root means "/".
 package systemd
 
 import (
@@ -29,8 +29,8 @@ const (
 )
 
 const (
-	// An installation is below one of these.
-	lasting, thisBoot = "/etc", "/run"
+	// An installation is below persistent, or below thisBoot if it should be gone after a reboot.
+	persistent, thisBoot = "/etc", "/run"
 
 	unitPath      = "/systemd/system/" + Unit
 	wantsPath     = "/systemd/system/multi-user.target.wants/" + Unit
@@ -55,7 +55,7 @@ func (in Installation) check() error {
 	return nil
 }
 
-// commandLine writes one of nodeinit's commands for a unit.
+// commandLine returns one of nodeinit's commands, quoted for a unit file.
 func (in Installation) commandLine(command string) string {
 	line := syntax.Literal(in.Binary) + " " + command
 	if in.Config != "" {
@@ -81,8 +81,8 @@ func Render(in Installation) ([]File, error) {
 		}
 		unit.WriteString(line)
 	}
-	// The generator is last, since it taints nodes that the service must release.
-	top := lasting
+	// The generator is written last, because its hook taints the node, and only the service can remove that taint.
+	top := persistent
 	if in.ThisBoot {
 		top = thisBoot
 	}
@@ -115,7 +115,7 @@ func Install(root string, in Installation) (changed bool, err error) {
 
 // InstallBinary puts a program at path.
 func InstallBinary(root, path string, program []byte) error {
-	// A link such as /bin would be replaced.
+	// Without this check, the file would replace a link to a directory, such as /bin.
 	if name, err := targetPath(root, path); err == nil {
 		if info, err := os.Stat(name); err == nil && info.IsDir() {
 			return input.Invalidf("%s is a directory; name the file, as in %s", path, filepath.Join(path, "nodeinit"))
@@ -136,7 +136,7 @@ func Booted() bool {
 // Uninstall removes what Install wrote.
 func Uninstall(root string) (changed bool, err error) {
 	for _, path := range []string{
-		thisBoot + generatorPath, lasting + generatorPath, thisBoot + wantsPath, lasting + wantsPath, thisBoot + unitPath, lasting + unitPath,
+		thisBoot + generatorPath, persistent + generatorPath, thisBoot + wantsPath, persistent + wantsPath, thisBoot + unitPath, persistent + unitPath,
 	} {
 		name, err := entryPath(root, path)
 		if err == nil {
@@ -150,9 +150,9 @@ func Uninstall(root string) (changed bool, err error) {
 	return changed, nil
 }
 
-// InstalledAt is when nodeinit was installed, or the zero time if it is not.
+// InstalledAt returns when nodeinit was installed, or the zero time if it is not installed.
 func InstalledAt() time.Time {
-	for _, top := range []string{lasting, thisBoot} {
+	for _, top := range []string{persistent, thisBoot} {
 		if info, err := os.Lstat(top + generatorPath); err == nil {
 			return info.ModTime()
 		}
@@ -160,8 +160,8 @@ func InstalledAt() time.Time {
 	return time.Time{}
 }
 
-// Installed reads the installation back from the unit, an operator's drop-ins
-// included. A masked unit counts as not installed: it would remove no taint.
+// Installed reads the installation back from nodeinit's unit and its drop-ins. A masked unit counts as not installed,
+// because it could not remove a taint.
 func Installed(root string) (Installation, bool, error) {
 	u, err := ReadUnit(root, Unit)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrMasked) {

@@ -20,7 +20,7 @@ func TestInstallAndUninstall(t *testing.T) {
 		if got, ok, err := Installed(root); err != nil || !ok || got != step.in {
 			t.Errorf("step %d: read back %+v, %v, %v", i, got, ok, err)
 		}
-		for path, want := range map[string]string{lasting + generatorPath: step.in.Binary, lasting + wantsPath: etc + Unit} {
+		for path, want := range map[string]string{persistent + generatorPath: step.in.Binary, persistent + wantsPath: etc + Unit} {
 			if got, err := os.Readlink(root + path); got != want {
 				t.Errorf("step %d: %s links to %q, %v", i, path, got, err)
 			}
@@ -57,7 +57,7 @@ func TestInstallRefuses(t *testing.T) {
 		_, err := Install(t.TempDir(), in)
 		wantError(t, err, "absolute path")
 	}
-	masked := newRoot(t, files{lasting + unitPath: "-> /dev/null"})
+	masked := newRoot(t, files{persistent + unitPath: "-> /dev/null"})
 	_, err := Install(masked, usual())
 	wantError(t, err, "systemctl unmask nodeinit.service")
 	if _, ok, err := Installed(masked); ok || err != nil {
@@ -66,7 +66,7 @@ func TestInstallRefuses(t *testing.T) {
 }
 
 func TestInstalledFollowsADropIn(t *testing.T) {
-	root := newRoot(t, files{lasting + unitPath + ".d/override.conf": section("ExecStart=", "ExecStart=/bin/nice /opt/nodeinit run --config=/c")})
+	root := newRoot(t, files{persistent + unitPath + ".d/override.conf": section("ExecStart=", "ExecStart=/bin/nice /opt/nodeinit run --config=/c")})
 	_, err := Install(root, usual())
 	must(t, err)
 	if got, _, err := Installed(root); got != (Installation{Binary: "/opt/nodeinit", Config: "/c"}) {

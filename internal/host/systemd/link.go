@@ -38,8 +38,8 @@ type Manager struct {
 
 	mu       sync.Mutex
 	link     *link
-	replaced chan struct{}            // closed when link is
-	watchers map[chan struct{}]string // to the unit that each watches
+	replaced chan struct{}            // closed when link is replaced
+	watchers map[chan struct{}]string // maps each channel to the unit that it watches
 }
 
 // link is one connection, from its dial until systemd drops it.
@@ -51,7 +51,7 @@ type link struct {
 	end     context.CancelFunc
 }
 
-// Connect connects to systemd. ctx bounds only that; Close ends the connection.
+// Connect connects to systemd. ctx bounds only the connecting; Close ends the connection.
 func Connect(ctx context.Context) (*Manager, error) {
 	return connect(ctx, privateSocket)
 }
@@ -108,10 +108,10 @@ func handshake(life context.Context, socket string) (*dbus.Conn, error) {
 	if err := bus.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))}); err != nil {
 		return nil, err
 	}
-	// A call that arrives in one read with the end of the handshake can lie in
-	// systemd's buffer until more follows. Ping until something is answered.
-	for patience := 2 * time.Millisecond; ; patience = min(2*patience, 100*time.Millisecond) {
-		ctx, cancel := context.WithTimeout(life, patience)
+	// If systemd receives a call in the same read as the end of the handshake, the call can stay in its buffer until more
+	// data arrives. So ping until systemd answers.
+	for timeout := 2 * time.Millisecond; ; timeout = min(2*timeout, 100*time.Millisecond) {
+		ctx, cancel := context.WithTimeout(life, timeout)
 		err := bus.Object(busName, managerPath).CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
@@ -136,7 +136,7 @@ func (m *Manager) serve(l *link) {
 	}
 }
 
-// redial tries until Close: a running host never stays without its PID 1.
+// redial retries until Close. It needs no deadline, because systemd is PID 1, and always comes back on a running host.
 func (m *Manager) redial() *link {
 	for delay := 20 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		select {
@@ -223,8 +223,8 @@ func (l *link) concerns(signal *dbus.Signal, unit string) bool {
 	case managerIface + ".Reloading", managerIface + ".UnitFilesChanged":
 		return true
 	case managerIface + ".UnitNew":
-		// Asking about an absent or unused unit makes systemd load it, announce
-		// it and drop it again. Only a unit that stays is news.
+		// Asking about an absent or unused unit makes systemd load the unit, send UnitNew, and unload it again. Only a unit
+		// that stays loaded has changed.
 		return names && l.inMemory(unit)
 	}
 	return false

@@ -13,9 +13,9 @@ import (
 // ErrLocked means that another nodeinit holds the lock.
 var ErrLocked = errors.New("another nodeinit is running")
 
-// Lock takes the lock at path without waiting, and makes its directory if need be.
-// The kernel frees the lock if the process dies. Keep release until it is
-// called: the lock goes when the garbage collector closes its file.
+// Lock takes the lock at path without waiting, and creates its directory if necessary. The kernel frees the lock if the
+// process dies. The caller must keep a reference to release: otherwise the garbage collector closes the file, which frees
+// the lock.
 func Lock(path string) (release func(), err error) {
 	defer func() {
 		if err != nil {
@@ -25,7 +25,7 @@ func Lock(path string) (release func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	// The file is never removed, or two processes could lock two files of one name.
+	// The file is never removed. Otherwise two processes could each lock a different file of the same name.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func Lock(path string) (release func(), err error) {
 		release()
 		return nil, err
 	}
-	// The pid is only for that message, so a full disk must not fail the lock.
+	// The PID is only used in the error above, so a failure to write it, as on a full disk, is ignored.
 	if file.Truncate(0) == nil {
 		_, _ = fmt.Fprintln(file, os.Getpid())
 	}

@@ -18,7 +18,7 @@ type UnitState struct {
 	Loaded              bool
 	Active, Sub, Result string // such as "activating", "auto-restart", "exit-code"
 	MainPID             int
-	Restarts            int  // automatic ones
+	Restarts            int  // automatic restarts only
 	Hooked              bool // the next start will append nodeinit's arguments
 	HookStatus          int  // the hook's last exit status, as far as systemd remembers
 	NeedsReload         bool
@@ -28,7 +28,7 @@ type UnitState struct {
 	Unusable    string        // why a unit that exists is not Loaded, such as "masked" or "bad-setting"
 	ActiveSince time.Duration // when it last became active, on CLOCK_MONOTONIC
 	Oneshot     bool          // it ends as inactive when all goes well: Type=oneshot without RemainAfterExit
-	MayEnd      bool          // nothing in its settings shows it to be a daemon, and not a script that has yet to finish
+	MayEnd      bool          // it may be a script that has not finished yet: no setting shows it to be a daemon
 	Exited      bool          // its main process has run and ended, as far as systemd remembers
 	Skipped     bool          // its last start was skipped for a Condition
 }
@@ -47,7 +47,7 @@ func (m *Manager) call(ctx context.Context, timeout time.Duration, do func(conte
 // State reads a unit's state. A unit that does not exist is not Loaded.
 func (m *Manager) State(ctx context.Context, unit string) (state UnitState, err error) {
 	err = m.call(ctx, callTimeout, func(ctx context.Context, l *link) error {
-		// One call for all interfaces, so that the values belong together.
+		// One call reads all properties, so that the values are from the same moment.
 		properties, err := l.GetAllPropertiesContext(ctx, unit)
 		state = unitState(properties)
 		return err
@@ -95,7 +95,7 @@ func unitState(properties map[string]any) UnitState {
 	return state
 }
 
-// property is the zero value for a property that this systemd does not have.
+// property returns a unit's property, or the zero value if this version of systemd lacks it.
 func property[T any](properties map[string]any, name string) T {
 	value, _ := properties[name].(T)
 	return value
@@ -107,7 +107,7 @@ func (m *Manager) Start(ctx context.Context, unit string) error {
 	if err != nil {
 		return err
 	}
-	// A start would sit out RestartSec, which is 10 s under kubeadm.
+	// A start would wait for the rest of RestartSec, which is 10 s in kubeadm's unit. A restart does not wait.
 	if state.Sub == "auto-restart" {
 		return m.Restart(ctx, unit)
 	}
@@ -139,8 +139,8 @@ func (m *Manager) job(ctx context.Context, verb, unit string, result chan string
 		dropped = l.life.Done()
 		enqueue := l.StopUnitContext
 		if verb != "stop" {
-			// Requested starts count towards the start limit too. If the reset
-			// fails, the job that follows tells whether that mattered.
+			// Requested starts also count towards the unit's start limit, so the count is reset. If the reset fails and that
+			// matters, the job fails too.
 			_ = l.ResetFailedUnitContext(ctx, unit)
 			if enqueue = l.StartUnitContext; verb == "restart" {
 				enqueue = l.RestartUnitContext

@@ -21,7 +21,7 @@ type Notifier struct {
 	watchdog time.Duration
 
 	mu     sync.Mutex
-	status string // the last that was sent
+	status string // the last status that was sent
 }
 
 // NewNotifier takes systemd's variables out of the environment, so that no check
@@ -33,8 +33,8 @@ func NewNotifier() *Notifier {
 	return n
 }
 
-// Supervised reports whether systemd runs this very process as a service.
-// cloud-init hands its own socket down to the commands in user data.
+// Supervised reports whether systemd runs this process as a service. The socket alone does not show that, because the
+// commands in user data inherit cloud-init's NOTIFY_SOCKET.
 func (n *Notifier) Supervised() bool { return n.socket != "" && os.Getppid() == 1 }
 
 // Ready ends the unit's start-up, and starts its watchdog.
@@ -48,7 +48,7 @@ func (n *Notifier) Interval() time.Duration { return n.watchdog / 2 }
 
 // Status sets the line that systemctl status shows.
 func (n *Notifier) Status(line string) {
-	// After a line break, a check's output would be a command to systemd.
+	// The line may contain a check's output, and systemd would read any text after a line break as another command.
 	line = strings.Map(func(r rune) rune {
 		switch {
 		case unicode.IsSpace(r):

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// RestartEffect says what a restart of the service would do besides restarting its process, as in "run /usr/bin/pre-start again".
-// It is "" if that is known to be nothing that matters.
+// RestartEffect describes what a restart of the service would do besides restarting its process, as in "run
+// /usr/bin/pre-start again". It returns "" if a restart is known to have no side effect that matters.
 func (m *Manager) RestartEffect(ctx context.Context, unit string) (effect string, err error) {
 	var properties map[string]any
 	if err := m.call(ctx, callTimeout, func(ctx context.Context, l *link) (err error) {
@@ -21,7 +21,7 @@ func (m *Manager) RestartEffect(ctx context.Context, unit string) (effect string
 	if effect := ownEffect(properties); effect != "" {
 		return effect, nil
 	}
-	// Each start of a unit starts those that it needs, unless they are active.
+	// Each start of a unit also starts the units that it depends on, unless they are active.
 	for _, needed := range names(properties, "Requires", "Wants", "BindsTo") {
 		if !strings.HasSuffix(needed, ".service") || needed == Unit {
 			continue
@@ -82,7 +82,8 @@ func names(properties map[string]any, keys ...string) (all []string) {
 	return all
 }
 
-// commands returns the unexpanded words of each. systemd gives each as a path, its words, and figures of its last run.
+// commands returns the unexpanded arguments of each command in a property such as ExecStartPre. systemd sends each command
+// as a path, the arguments, and data about its last run.
 func commands(properties map[string]any, key string) (all [][]string) {
 	for _, command := range property[[][]any](properties, key) {
 		if len(command) > 1 {

@@ -29,7 +29,7 @@ type UnitFile struct {
 	environment  []setting
 	envFiles     []setting
 	unsetEnv     []setting
-	otherRoot    []setting     // those that change which files the service sees
+	otherRoot    []setting     // the settings that change which files the service sees
 	startTimeout time.Duration // 0 for none
 }
 
@@ -55,8 +55,8 @@ func searchPath() []string {
 	}
 }
 
-// ReadUnit reads a service and its drop-ins from the disk as systemd would, but
-// leaves out nodeinit's own. The error is fs.ErrNotExist if there is no such unit.
+// ReadUnit reads a service and its drop-ins from the disk as systemd would, but leaves out nodeinit's own drop-in. The error
+// is fs.ErrNotExist if there is no such unit.
 func ReadUnit(root, name string) (UnitFile, error) {
 	if !strings.HasSuffix(name, ".service") || strings.ContainsAny(name, "/ \t\r\n\x00") {
 		return UnitFile{}, fmt.Errorf("cannot read the unit %q: give a name such as kubelet.service", name)
@@ -114,8 +114,8 @@ func findUnit(root, name string) (main File, names []string, err error) {
 	if err != nil {
 		return main, nil, err
 	}
-	// A link to a unit of another name is an alias. systemd goes by that name,
-	// and so may find a different file than the one that the link points at.
+	// A link to a unit of another name is an alias. systemd looks that other name up in the search path, and so may find a
+	// different file than the link's target.
 	target, _ := targetPath(root, main.Path) // it has just been read
 	if other := filepath.Base(target); strings.HasSuffix(other, ".service") && other != filepath.Base(main.Path) {
 		if f, err := firstOnPath(root, other); err == nil {
@@ -197,7 +197,7 @@ func readDropIns(root string, dirs []string) ([]File, error) {
 	return files, nil
 }
 
-// listBelow lists a directory below root. One that is not there is empty.
+// listBelow lists a directory below root. A missing directory counts as empty.
 func listBelow(root, dir string) (entries []fs.DirEntry, err error) {
 	name, err := targetPath(root, dir)
 	if err == nil {
@@ -211,7 +211,7 @@ func listBelow(root, dir string) (entries []fs.DirEntry, err error) {
 
 // defaultStartTimeout is the limit for units that set none.
 func defaultStartTimeout(root string) time.Duration {
-	// Without its config files the manager has its built-in value.
+	// Errors are ignored, because systemd uses its built-in default if these files are missing.
 	main, _ := readBelow(root, "/etc/systemd/system.conf")
 	dropIns, _ := readDropIns(root, []string{
 		"/etc/systemd/system.conf.d", "/run/systemd/system.conf.d",

@@ -10,8 +10,8 @@ func Assignment(name, value string) string {
 	return name + `="` + backslash(value, escapable) + "\"\n"
 }
 
-// Environment reads an environment file. As in systemd, nothing is expanded,
-// and a line that is no assignment to a valid name is passed over.
+// Environment reads an environment file. As in systemd, nothing is expanded, and a line that is not an assignment to a valid
+// name is ignored.
 func Environment(text string) map[string]string {
 	env := map[string]string{}
 	for text = strings.TrimLeft(text, blanks); text != ""; text = strings.TrimLeft(text, blanks) {

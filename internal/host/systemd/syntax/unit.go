@@ -13,8 +13,7 @@ type Setting struct {
 	Line                int // where it begins
 }
 
-// Settings reads a unit file or a drop-in. As in systemd, a line that is not an
-// assignment is passed over.
+// Settings reads a unit file or a drop-in. As in systemd, a line that is not an assignment is ignored.
 func Settings(text string) []Setting {
 	text = strings.TrimPrefix(text, "\ufeff")
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\x00", "\n").Replace(text)
@@ -27,7 +26,7 @@ func Settings(text string) []Setting {
 	)
 	// The extra line ends a continuation that the file left open.
 	for i, line := range strings.Split(text+"\n", "\n") {
-		// A comment neither continues a line nor ends a continued one.
+		// A comment line is skipped, even in the middle of a continued line.
 		if t := strings.TrimLeft(line, blanks); t != "" && (t[0] == '#' || t[0] == ';') {
 			continue
 		}
@@ -49,12 +48,12 @@ func Settings(text string) []Setting {
 	return settings
 }
 
-// Continues reports whether a line that ends in s would take in the next one.
+// Continues reports whether a line that ends in s is continued on the next line, which an odd number of backslashes means.
 func Continues(s string) bool {
 	return (len(s)-len(strings.TrimRight(s, `\`)))%2 == 1
 }
 
-// Timespan reads a span such as "90", "1min 30s" or "infinity". No limit is 0.
+// Timespan parses a time span such as "90" or "1min 30s". It returns 0 for "infinity".
 func Timespan(s string) (span time.Duration, ok bool) {
 	if s == "infinity" {
 		return 0, true

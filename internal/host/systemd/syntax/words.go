@@ -32,8 +32,8 @@ func Words(line string) ([]Word, error) {
 	return words, nil
 }
 
-// SplitVariable splits a variable's value, as systemd does for a word $NAME.
-// A backslash only protects the next character, and an open quote is forgiven.
+// SplitVariable splits a variable's value, as systemd does for a word $NAME. A backslash only escapes the next character,
+// and an unclosed quote is accepted.
 func SplitVariable(value string) []string {
 	words, _ := split(value, func(s string) (string, int) {
 		n := min(len(s), 2)
@@ -109,8 +109,8 @@ func unescapeC(s string) (string, int) {
 	}
 }
 
-// Quote writes text as one word that Words reads back. Specifiers and variables
-// in it stay live; use Literal for text that must arrive unchanged.
+// Quote writes text as one word that Words reads back. systemd still expands specifiers and variables in that word; use
+// Literal for text that must arrive unchanged.
 func Quote(text string) string {
 	var b strings.Builder
 	valid := utf8.ValidString(text)
@@ -142,7 +142,7 @@ const (
 	perArgument = 9
 )
 
-// ExpandAll expands a command's words, unless they come to more than could be started.
+// ExpandAll expands the variables in a command's words. It fails if the result is longer than Linux can start.
 func ExpandAll(words []string, env map[string]string) ([]string, error) {
 	var args []string
 	size := 0
@@ -151,7 +151,7 @@ func ExpandAll(words []string, env map[string]string) ([]string, error) {
 		for _, arg := range expanded {
 			text += len(arg) + perArgument
 		}
-		// Blanks give no argument, but take as long to split.
+		// A variable full of blanks yields no argument, but its length counts too, to bound the time spent on splitting.
 		if name, ok := wholeVariable(word); ok {
 			text = max(text, len(env[name]))
 		}
