@@ -16,13 +16,13 @@ import (
 	kubeyaml "sigs.k8s.io/yaml"
 )
 
-// UTF8 goes by the byte order mark, if there is one. Bytes of another encoding become U+FFFD.
+// UTF8 converts text to UTF-8 according to its byte order mark, if it has one. Invalid bytes become U+FFFD.
 func UTF8(data []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data) // The decoders replace what they cannot read.
 	return text
 }
 
-// MaxFileSize bounds a file of kubelet's.
+// MaxFileSize is the size of the largest file that ReadFile reads.
 const MaxFileSize = 1 << 20
 
 // ReadFile returns a small regular file as UTF-8. Its errors leave out the path, for the caller to name.
@@ -38,7 +38,7 @@ func ReadFile(path string) ([]byte, error) {
 	return UTF8(data), WithoutPath(err)
 }
 
-// WithoutPath is the cause of a failed file operation.
+// WithoutPath returns the cause of a failed file operation, without the operation and the path.
 func WithoutPath(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err
@@ -46,9 +46,9 @@ func WithoutPath(err error) error {
 	return err
 }
 
-// FirstDocument converts the first YAML or JSON document that holds anything to JSON. With none, that is null.
+// FirstDocument converts the first YAML or JSON document that is not empty to JSON. If all are empty, it returns null.
 func FirstDocument(text []byte) ([]byte, error) {
-	// The whole text goes first, so that an error has the file's line numbers.
+	// The whole text is tried first, so that an error has the file's line numbers.
 	out, err := toJSON(text)
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for err == nil && string(out) == "null" {
@@ -61,7 +61,8 @@ func FirstDocument(text []byte) ([]byte, error) {
 	return out, err
 }
 
-// toJSON leaves JSON as it is, since the YAML library lacks two of its escapes.
+// toJSON converts YAML to JSON. JSON is returned unchanged, because the YAML library cannot read two of JSON's escapes: \/
+// and surrogate pairs.
 func toJSON(text []byte) ([]byte, error) {
 	if json.Valid(text) {
 		return text, nil
@@ -69,7 +70,7 @@ func toJSON(text []byte) ([]byte, error) {
 	return kubeyaml.YAMLToJSON(text)
 }
 
-// YAMLFix is the likely fix for a syntax error with this message.
+// YAMLFix returns the likely fix for a YAML syntax error with this message.
 func YAMLFix(text []byte, message string) string {
 	switch {
 	case bytes.HasPrefix(text, []byte("```")), bytes.Contains(text, []byte("\n```")):

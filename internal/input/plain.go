@@ -21,10 +21,10 @@ func Plain(text string) string {
 	}, escapes.ReplaceAllString(text, ""))
 }
 
-// LongestReason bounds, in bytes, the reason of a check.
+// LongestReason is the maximum length of a check's reason, in bytes.
 const LongestReason = 400
 
-// Line is Text with single spaces, cut to limit bytes.
+// Line is like Plain, but also collapses white space, and cuts the result to limit bytes.
 func Line(text string, limit int) string {
 	text = strings.Join(strings.Fields(Plain(strings.ToValidUTF8(text, "?"))), " ")
 	if len(text) > limit {
@@ -33,7 +33,8 @@ func Line(text string, limit int) string {
 	return text
 }
 
-// Tail keeps the end of a name, which tells images and DaemonSets apart.
+// Tail shortens a name to width characters. It keeps the end, because the names of images and DaemonSets often share their
+// start.
 func Tail(name string, width int) string {
 	if runes := []rune(name); len(runes) > width {
 		return "..." + string(runes[len(runes)-width+3:])

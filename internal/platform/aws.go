@@ -12,7 +12,7 @@ var ec2 = platform{
 	id: EC2, name: "EC2",
 	files: append([]file{
 		{"sys/class/dmi/id/sys_vendor", "amazon ec2"},
-		// Instances on Xen have no vendor of their own.
+		// EC2 instances on Xen do not name Amazon as their DMI vendor.
 		{"sys/hypervisor/uuid", "ec2"},
 		{"run/cloud-init/cloud-id", "aws"},
 		{path: "etc/eks"},
@@ -25,7 +25,7 @@ var ec2 = platform{
 		}
 		return strings.HasPrefix(node.Spec.ProviderID, "aws:")
 	},
-	// A number in maxPods.startup says that the cluster has another network plugin.
+	// By setting a number in maxPods.startup, the user says that the cluster has another network plugin.
 	whyKeepMaxPods: func(cfg config.Config) string {
 		if cfg.MaxPods.Startup != config.AutoMaxPods {
 			return ""

@@ -17,7 +17,8 @@ const karpenterPoolLabel = "karpenter.sh/nodepool"
 
 var karpenter = platform{
 	id: Karpenter, name: "Karpenter",
-	// Only Karpenter sets these two. Node groups that merely host it, or mimic its labels, use other keys with its prefix.
+	// Only Karpenter sets this label and this taint. Node groups that merely host Karpenter, or mimic its labels, use other
+	// keys under karpenter.sh.
 	node: func(node *corev1.Node) bool {
 		return node.Labels[karpenterPoolLabel] != "" || hasKey(node.Spec.Taints, KarpenterTaint)
 	},
@@ -25,7 +26,8 @@ var karpenter = platform{
 		return "Karpenter launched this node, and would take the reduced value for its size and launch more"
 	},
 	whyNoWindow: "Karpenter launched this node, and could take it for initialized while the taint's effect is changed",
-	// Karpenter gives kubelet the startup taints that the NodePool declares. From 1.13, it knows others by their prefix.
+	// Karpenter passes the NodePool's startupTaints to kubelet, so a taint that kubelet already has is declared. From
+	// version 1.13, Karpenter also accepts undeclared taints with api.ControllerTaintPrefix.
 	whyNoTaint: func(key string, kubeletTaints []corev1.Taint) string {
 		if hasKey(kubeletTaints, key) || strings.HasPrefix(key, api.ControllerTaintPrefix) {
 			return ""

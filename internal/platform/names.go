@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// The names in this file mean the same on any node, so they need no row in the table.
+// The names in this file mean the same on every node, so they are not part of the table of platforms.
 
 // CloudProviderTaint is on a Node until the cloud controller manager has initialized it.
 const CloudProviderTaint = "node.cloudprovider.kubernetes.io/uninitialized"
@@ -14,7 +14,8 @@ const CloudProviderTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 // ClusterAPITaint is on a Node until Cluster API has given it its labels.
 const ClusterAPITaint = "node.cluster.x-k8s.io/uninitialized"
 
-// SetUpTaints lists the keys with which kubelet registers, and which a platform's controller removes when it has set the Node up.
+// SetUpTaints lists the keys of the taints that kubelet registers with, and that a platform's controller removes once it has
+// set up the Node.
 func SetUpTaints() []string {
 	return []string{CloudProviderTaint, ClusterAPITaint, KarpenterTaint}
 }
@@ -29,7 +30,7 @@ func Pool(node *corev1.Node) string {
 // A Provisioner runs the machine's user data, which may write kubelet's settings until Unit has finished.
 type Provisioner struct {
 	Name, Unit string
-	// Cgroup starts the names of the units under which the user data itself runs.
+	// Cgroup is text that occurs in the cgroup path of each process that the user data runs.
 	Cgroup string
 }
 

@@ -14,7 +14,8 @@ var nodeadm = platform{
 	files: []file{{path: "etc/systemd/system/nodeadm-run.service"}, {path: "usr/bin/nodeadm"}, {path: "usr/local/bin/nodeadm"}},
 }
 
-// finalUnderNodeadm goes by the NodeConfig that nodeadm saves once it has written containerd's config, which is before cloud-init runs.
+// finalUnderNodeadm reports whether nodeadm has finished with containerd's config and disk. It reads the NodeConfig that
+// nodeadm saves after writing containerd's config, which happens before cloud-init runs.
 func finalUnderNodeadm(root fs.FS) (final bool, whyNot string) {
 	var saved struct {
 		Spec struct {
@@ -31,10 +32,10 @@ func finalUnderNodeadm(root fs.FS) (final bool, whyNot string) {
 		return false, ""
 	}
 	switch disks := saved.Spec.Instance.LocalStorage; {
-	// nodeadm copies all that has been pulled, and only then starts kubelet.
+	// nodeadm would copy every image that has been pulled to the instance store before it starts kubelet.
 	case strings.HasPrefix(disks.Strategy, "RAID") && !slices.Contains(disks.DisabledMounts, "Containerd") && len(glob(root, "dev/disk/by-id/*NVMe_Instance_Storage_*")) > 0:
 		return false, "nodeadm will move containerd's directory to the instance store"
-	// nodeadm gives up the join if its import of the sandbox image meets a containerd that is restarting.
+	// nodeadm gives up the join if containerd is restarting while nodeadm imports the sandbox image.
 	case saved.Spec.FeatureGates["FastImagePull"]:
 		return false, "the NodeConfig has FastImagePull"
 	case len(glob(root, "etc/eks/nodeadm.d/*")) > 0:
@@ -46,7 +47,8 @@ func finalUnderNodeadm(root fs.FS) (final bool, whyNot string) {
 	return true, ""
 }
 
-// pendingScript returns a file from which cloud-init may still run something. What that does cannot be known, since it can download more.
+// pendingScript returns a file from which cloud-init may still run something, or "". The file's content cannot show that it
+// is harmless, because a script can download more code.
 func pendingScript(root fs.FS) string {
 	const cloud = "var/lib/cloud/"
 	for _, path := range slices.Concat(glob(root, cloud+"instance/scripts/*"), glob(root, cloud+"instance/scripts/*/*"), glob(root, cloud+"scripts/*/*")) {
@@ -54,7 +56,8 @@ func pendingScript(root fs.FS) string {
 			return path
 		}
 	}
-	// Nearly any key of user data or vendor data can run a program or mount a disk. The image's own config always has keys, so there only runcmd counts.
+	// Nearly any key in user data or vendor data can run a program or mount a disk. The image's own cloud-init config always
+	// has keys, so only runcmd counts there.
 	return cmp.Or(
 		firstMatch(root, `(?m)^["\w]`, glob(root, cloud+"instance/*cloud-config.txt")),
 		firstMatch(root, `(?m)^runcmd:`, slices.Concat(glob(root, "etc/cloud/cloud.cfg"), glob(root, "etc/cloud/cloud.cfg.d/*.cfg"))),

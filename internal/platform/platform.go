@@ -1,7 +1,7 @@
-// Package platform has all that differs between the systems that launch and set up nodes.
+// Package platform has everything that differs between the systems that launch and set up nodes.
 //
 // Each platform is one row of a table: the signs by which nodeinit recognizes it, and what nodeinit does differently there.
-// The package does no I/O of its own, so the decision may use it. Callers pass in the machine's files.
+// The package does no I/O of its own, so package decision may use it. Callers pass in the machine's files.
 package platform
 
 import (
@@ -28,7 +28,7 @@ const (
 	AKS
 )
 
-// platforms is the table. Where several rows give a reason for the same thing, the first one's is shown.
+// platforms is the table. If several rows answer the same question, the first row's answer is used.
 var platforms = []platform{karpenter, ec2, vpcCNI, nodeadm, kops, aks}
 
 // A platform is a row of the table. It sets only the fields that apply.
@@ -42,7 +42,7 @@ type platform struct {
 	daemonSet string
 	image     string
 
-	// startsKubelet is set for a bootstrapper, which configures kubelet and starts it. nodeinit then never does.
+	// startsKubelet is set for a bootstrapper, which configures kubelet and starts it. nodeinit then never starts kubelet.
 	startsKubelet bool
 	// containerdFinal says whether the bootstrapper has finished with containerd's config and disk, so that nodeinit may start containerd early.
 	containerdFinal func(root fs.FS) (final bool, whyNot string)
@@ -56,7 +56,7 @@ type platform struct {
 	registration *Registration
 }
 
-// A file is a sign if it exists, and starts with prefix in any case.
+// A file is a sign of a platform if it exists and, ignoring case, its content starts with prefix.
 type file struct{ path, prefix string }
 
 func (f file) isIn(root fs.FS) bool {
@@ -68,9 +68,10 @@ func (f file) isIn(root fs.FS) bool {
 	return strings.HasPrefix(strings.ToLower(string(text)), f.prefix)
 }
 
-// A Registration is a controller's set-up of a new Node. It would put back a taint that nodeinit had removed before.
+// A Registration describes a controller that sets up a new Node. The release waits for that controller, because its write
+// would put back a taint that nodeinit had already removed.
 type Registration struct {
-	// Controller is the name that users know it by, and Fix says where to look if it does not act.
+	// Controller is the controller's name for users, and Fix says where to look if the controller does not act.
 	Controller, Fix string
 	// Taint is on the Node until the registration, and Label is "true" after it.
 	Taint, Label string
@@ -130,8 +131,8 @@ func (s Set) Bootstrapper() string {
 	})
 }
 
-// ContainerdFinal reports whether containerd's config and disk are known to be as they will be for kubelet.
-// whyNot is set if that will not be known before the bootstrapper starts containerd.
+// ContainerdFinal reports whether the bootstrapper has finished changing containerd's config and disk, so that nodeinit may
+// start containerd early. whyNot is set if that will stay unknown until the bootstrapper starts containerd itself.
 func (s Set) ContainerdFinal(root fs.FS) (final bool, whyNot string) {
 	for _, p := range platforms {
 		if s.Has(p.id) && p.containerdFinal != nil {
@@ -154,7 +155,8 @@ func (s Set) WhyKeepMaxPods(cfg config.Config) string {
 // WhyNoWindow returns why the node must get no cordon window, or "".
 func (s Set) WhyNoWindow() string { return first(s, func(p platform) string { return p.whyNoWindow }) }
 
-// WhyNoTaint returns why nodeinit may only observe the node, or "". key is the startup taint's, and kubeletTaints are kubelet's own.
+// WhyNoTaint returns why nodeinit may only observe the node, or "". key is the startup taint's key, and kubeletTaints are
+// kubelet's own taints.
 func (s Set) WhyNoTaint(key string, kubeletTaints []corev1.Taint) string {
 	return first(s, func(p platform) string {
 		if p.whyNoTaint == nil {
@@ -164,7 +166,7 @@ func (s Set) WhyNoTaint(key string, kubeletTaints []corev1.Taint) string {
 	})
 }
 
-// Registration returns the one that the release must wait for, or nil.
+// Registration returns the registration that the release must wait for, or nil.
 func (s Set) Registration() *Registration {
 	return first(s, func(p platform) *Registration { return p.registration })
 }

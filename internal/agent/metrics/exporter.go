@@ -1,5 +1,5 @@
-// Package metrics shows nodeinit's status to Prometheus, as a file for
-// node-exporter's textfile collector or on a listener. Nothing here can fail or block the loop.
+// Package metrics shows nodeinit's status to Prometheus, as a file for node-exporter's textfile collector or on a listener.
+// Nothing in this package can fail or block the agent's loop.
 package metrics
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// BeatEvery is the longest that a live loop may leave between beats.
+// BeatEvery is the longest time that the agent may let pass between two calls of Beat.
 const BeatEvery = 30 * time.Second
 
 const (
@@ -39,11 +39,11 @@ type Exporter struct {
 	latest snapshot
 }
 
-// A snapshot is all that the metrics are made from.
+// A snapshot holds everything that the metrics are computed from.
 type snapshot struct {
 	// status is nil until the first update, and is never changed in place.
 	status *api.Status
-	// beat is when the loop last showed that it was alive.
+	// beat is when the agent's loop last showed that it was alive.
 	beat time.Time
 }
 
@@ -71,7 +71,7 @@ func start(ctx context.Context, cfg config.Metrics, log *slog.Logger, listenAgai
 
 func (e *Exporter) off() bool { return e.stop == nil }
 
-// Update replaces the status, and counts as a beat. It never blocks.
+// Update replaces the status, and also counts as a call of Beat. It never blocks.
 func (e *Exporter) Update(status api.Status) {
 	if e.off() {
 		return
@@ -85,7 +85,7 @@ func (e *Exporter) Update(status api.Status) {
 	background.Signal(e.updates)
 }
 
-// Beat shows that the loop is alive. Only the loop may call it: the heartbeat must stop when that hangs.
+// Beat advances the heartbeat metric. Only the agent's loop may call it, so that the heartbeat stops if the loop hangs.
 func (e *Exporter) Beat() {
 	if e.off() {
 		return
@@ -96,7 +96,8 @@ func (e *Exporter) Beat() {
 	background.Signal(e.beats)
 }
 
-// Close frees the address and writes the last update. The file stays, so that its heartbeat goes stale.
+// Close frees the address and writes the last update. The file is left in place, so that an alert can see its heartbeat go
+// stale.
 func (e *Exporter) Close() {
 	if e.off() {
 		return

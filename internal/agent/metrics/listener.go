@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// mostConnections keeps clients from using up the file descriptors that the loop needs.
-	mostConnections = 16
-	requestTimeout  = 5 * time.Second
-	contentType     = "text/plain; version=0.0.4; charset=utf-8"
+	// maxConnections keeps clients from using up the file descriptors that the agent needs.
+	maxConnections = 16
+	requestTimeout = 5 * time.Second
+	contentType    = "text/plain; version=0.0.4; charset=utf-8"
 )
 
-// keepListening tries for as long as nodeinit runs: the port may come free, and the address may not be up yet.
+// keepListening serves the metrics, and retries for as long as nodeinit runs: the port may become free, and the address may
+// not be up yet.
 func (e *Exporter) keepListening(ctx context.Context, address string, again time.Duration) {
 	for warned := false; ; {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -43,13 +44,13 @@ func (e *Exporter) serve(ctx context.Context, listener net.Listener) error {
 	mux.HandleFunc("GET /metrics", e.answer)
 	server := &http.Server{
 		Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, MaxHeaderBytes: 16 << 10,
-		// What clients get wrong must not fill the journal.
+		// Clients' errors are logged at debug level, so that they cannot fill the journal.
 		ErrorLog: slog.NewLogLogger(e.log.Handler(), slog.LevelDebug),
 	}
-	// An idle connection would hold one of the few places.
+	// An idle connection would count against maxConnections.
 	server.SetKeepAlivesEnabled(false)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	return server.Serve(netutil.LimitListener(listener, mostConnections))
+	return server.Serve(netutil.LimitListener(listener, maxConnections))
 }
 
 func (e *Exporter) answer(w http.ResponseWriter, _ *http.Request) {
@@ -59,5 +60,5 @@ func (e *Exporter) answer(w http.ResponseWriter, _ *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", contentType)
-	_, _ = w.Write(render(s)) // The client has gone, and its scrape has failed.
+	_, _ = w.Write(render(s)) // An error means that the client has gone.
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 )
 
-// mostWaits bounds the series that one node makes from the names of a cluster's DaemonSets.
-const mostWaits = 20
+// maxWaits bounds the number of series that are labelled with the name of a wait, such as a DaemonSet's name.
+const maxWaits = 20
 
 // render returns the text format. The names and labels are a public interface: see docs/reference/metrics.md.
 // It uses client_golang's encoder without its registry, which would slow every start of the hook.
@@ -38,8 +38,8 @@ func render(s snapshot) []byte {
 		gauge("nodeinit_pod_cap", "The reduced maxPods that kubelet runs with, or 0.", float64(status.MaxPods)),
 
 		gauges("nodeinit_release_cause", "1 for the cause of the release, else 0.", "cause", causesOf(status)),
-		gauge("nodeinit_tainted", "1 if the Node has one of nodeinit's taints, else 0.", one(status.Tainted)),
-		gauge("nodeinit_draining", "1 while nodeinit evicts the node's pods, else 0.", one(status.Draining)),
+		gauge("nodeinit_tainted", "1 if the Node has one of nodeinit's taints, else 0.", oneIf(status.Tainted)),
+		gauge("nodeinit_draining", "1 while nodeinit evicts the node's pods, else 0.", oneIf(status.Draining)),
 
 		gauges("nodeinit_wait_duration_seconds", "Time spent on each wait in this boot.", "wait", waitTimes(s)),
 		gauge("nodeinit_waits", "How many things the node is waiting for.", float64(len(waits))),
@@ -50,13 +50,15 @@ func render(s snapshot) []byte {
 		gauge("nodeinit_pull_duration_seconds", "Time during which at least one pre-pull was under way.", seconds(pulling)),
 		gauge("nodeinit_slowest_pull_duration_seconds", "The longest time that one pre-pull has taken.", seconds(slowest)),
 	} {
-		// A buffer takes every write. The one error left is for a family with no series, which is rightly left out.
+		// A buffer accepts every write. The only other error is for a family with no series, which should be left out
+		// anyway.
 		_, _ = expfmt.MetricFamilyToText(&text, family)
 	}
 	return text.Bytes()
 }
 
-// series has a value for each value of one label. A repeated series would make the collector refuse the file.
+// series maps each value of one label to a sample. A map rules out duplicate series, for which the collector would refuse
+// the file.
 type series map[string]float64
 
 type phases struct {
@@ -64,7 +66,7 @@ type phases struct {
 	began            time.Time
 }
 
-// phasesOf names every phase, so that no series comes or goes at a change.
+// phasesOf returns a series for every phase, so that no series appears or disappears when the phase changes.
 func phasesOf(s snapshot) phases {
 	p := phases{current: series{}, seconds: series{}, began: s.status.BootTime}
 	for _, phase := range api.Phases() {
@@ -107,12 +109,12 @@ func waitTimes(s snapshot) series {
 func causesOf(status *api.Status) series {
 	causes := series{}
 	for _, cause := range api.ReleaseCauses() {
-		causes[string(cause)] = one(cause == status.ReleaseCause)
+		causes[string(cause)] = oneIf(cause == status.ReleaseCause)
 	}
 	return causes
 }
 
-func one(is bool) float64 {
+func oneIf(is bool) float64 {
 	if is {
 		return 1
 	}
@@ -130,13 +132,13 @@ func waitsOf(status *api.Status) series {
 	return waits
 }
 
-// first keeps the mostWaits series whose values come first.
+// first returns the maxWaits series that sort first by their values.
 func first(all series, order func(a, b float64) int) series {
 	names := slices.SortedFunc(maps.Keys(all), func(a, b string) int {
 		return cmp.Or(order(all[a], all[b]), cmp.Compare(a, b))
 	})
 	kept := series{}
-	for _, name := range names[:min(mostWaits, len(names))] {
+	for _, name := range names[:min(maxWaits, len(names))] {
 		kept[name] = all[name]
 	}
 	return kept
@@ -145,7 +147,7 @@ func first(all series, order func(a, b float64) int) series {
 func checksOf(status *api.Status) series {
 	checks := series{}
 	for _, c := range status.Checks {
-		checks[labelValue(c.Name)] = one(c.Healthy)
+		checks[labelValue(c.Name)] = oneIf(c.Healthy)
 	}
 	return checks
 }
@@ -156,7 +158,7 @@ func pullStates(status *api.Status) series {
 		counts[string(state)] = 0
 	}
 	for _, p := range status.Pulls {
-		// A workload's image that is missing is no fault of the node.
+		// Workloads' images are left out, because a missing one does not mean that the node has a problem.
 		if !p.Reason.ForWorkload() {
 			counts[string(p.State)]++
 		}
@@ -164,7 +166,8 @@ func pullStates(status *api.Status) series {
 	return counts
 }
 
-// pullTimes counts time in which pulls overlap once. A pull lasts from its first attempt to its last.
+// pullTimes returns the time during which at least one pull was running, and the duration of the slowest pull. A pull lasts
+// from its first attempt to its last.
 func pullTimes(s snapshot) (pulling, slowest time.Duration) {
 	var counted time.Time
 	for _, p := range slices.SortedFunc(slices.Values(s.status.Pulls), func(a, b api.Pull) int { return a.Started.Compare(b.Started) }) {
@@ -191,7 +194,7 @@ func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 
 
 func unix(t time.Time) float64 { return float64(t.UnixMilli()) / 1000 }
 
-// labelValue fixes what the encoder passes on and Prometheus refuses.
+// labelValue replaces invalid UTF-8, which the encoder would pass on and Prometheus would refuse.
 func labelValue(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 func gauge(name, help string, value float64) *dto.MetricFamily {

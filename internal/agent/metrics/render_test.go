@@ -152,7 +152,7 @@ func TestOnlyTheOldestWaitsAreNamed(t *testing.T) {
 		name := fmt.Sprintf("DaemonSet x/%d", i)
 		status.Waiting = append(status.Waiting, api.Wait{Name: name, Since: at(i + 500)}, api.Wait{Name: name, Since: at(i)})
 		status.Timeline = append(status.Timeline, api.Span{Kind: api.WaitSpan, Name: name, Start: float64(i)})
-		if i < mostWaits {
+		if i < maxWaits {
 			want["nodeinit_wait_duration_seconds wait="+name] = float64(600 - i)
 			want["nodeinit_wait_start_timestamp_seconds wait="+name] = float64(at(i).Unix())
 		}

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// changeGap is the least time between two writes. A booting node's status changes far more often.
+	// changeGap is the shortest time between two writes. A booting node's status changes far more often.
 	changeGap = time.Second
-	// beatGap is the least time before a write that only moves the heartbeat, or repeats one that failed.
+	// beatGap is the shortest time before a write that only advances the heartbeat, or that retries a failed write.
 	beatGap = 30 * time.Second
 )
 
@@ -22,14 +22,15 @@ type textfile struct {
 	path string
 	log  *slog.Logger
 
-	// last is what the latest write was given, and failed whether it failed.
+	// last is the snapshot of the latest write, and failed is true if that write failed.
 	last   snapshot
 	failed bool
 }
 
-// keepFile has no deadline: with no beat the file must stay as it is.
+// keepFile rewrites the file after updates and beats. Without a beat it leaves a written file alone, so that the heartbeat
+// goes stale.
 func (e *Exporter) keepFile(ctx context.Context) {
-	// Beats are not listened for while the pause lasts, so a flood of them wakes nobody.
+	// beats is nil during the pause, so that frequent beats do not wake this goroutine.
 	var beats <-chan struct{}
 	var pause <-chan time.Time
 	for {
@@ -46,7 +47,7 @@ func (e *Exporter) keepFile(ctx context.Context) {
 				continue
 			}
 		}
-		// This write covers every beat so far.
+		// Drop a pending beat, because this write includes it.
 		select {
 		case <-e.beats:
 		default:
@@ -59,12 +60,13 @@ func (e *Exporter) keepFile(ctx context.Context) {
 	}
 }
 
-// outdated reports whether more has changed than the time. Most updates change only words, which no metric shows.
+// outdated reports whether any metric has changed other than through the passing of time. Most updates change only messages,
+// which no metric shows.
 func (f *textfile) outdated(now snapshot) bool {
 	return f.last.status == nil || !bytes.Equal(render(f.last), render(snapshot{now.status, f.last.beat}))
 }
 
-// write replaces the file by a rename. The temporary name does not end in .prom, so the collector passes over it.
+// write replaces the file atomically. The temporary file's name does not end in .prom, so the collector ignores it.
 func (f *textfile) write(s snapshot) {
 	if s.status == nil {
 		return

@@ -12,8 +12,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// Chart returns the files of a Helm chart, by path. Helm's templates are Go's too, so it has the very ones that Render executes.
-// reference is the manual's folder that has the alert rules and the dashboard.
+// Chart returns the files of the Helm chart, by path. Helm also uses Go templates, so the chart contains the same templates
+// that Render executes. reference is the docs directory that has the alert rules and the dashboard.
 func Chart(version string, reference fs.FS) (map[string][]byte, error) {
 	var defines strings.Builder
 	names, err := fs.Glob(templates, "templates/*")

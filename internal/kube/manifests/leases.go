@@ -6,7 +6,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 )
 
-// The pools' default sizes, and the limit to each.
+// The default sizes of the two pools of Leases that form the disruption limit, and the largest size of either pool.
 const (
 	DefaultMaxTainted  = 20
 	DefaultMaxDraining = 3
@@ -17,11 +17,11 @@ const (
 type lease struct {
 	Name string
 	Pool api.Pool
-	// Size is empty on all but the first.
+	// Size is the pool's size on its first Lease, and empty on the others.
 	Size string
 }
 
-// leasesOf has a first Lease even for a size of 0, to record it.
+// leasesOf returns a pool's Leases. Even a pool of size 0 has a first Lease, because that Lease records the size.
 func leasesOf(p api.Pool, size int) []lease {
 	leases := make([]lease, max(size, 1))
 	for i := range leases {

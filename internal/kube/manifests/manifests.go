@@ -15,26 +15,27 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// DefaultPauseImage is what the token's pod runs.
+// DefaultPauseImage is the image of nodeinit's DaemonSet, whose pod exists only so that kubelet can request a token for it.
 const DefaultPauseImage = "registry.k8s.io/pause:3.10"
 
-// Options are the parts that differ between clusters. An empty text means its default. Its JSON is a stored format.
+// Options are the settings that differ between clusters. An empty string means the default. The JSON form is stored in the
+// cluster, so it must stay compatible.
 type Options struct {
 	TaintKey   string          `json:"taintKey"`
 	LiftedBy   config.LiftedBy `json:"liftedBy"`
 	PauseImage string          `json:"pauseImage"`
-	// ConfigMaps are those that nodes may read, besides the one that has nodeinit's name.
+	// ConfigMaps are the ConfigMaps that nodes may read, besides kube-system/nodeinit.
 	ConfigMaps []string `json:"configMaps"`
 	// MaxTainted and MaxDraining are how many nodes may act on a failing check at a time.
 	MaxTainted  int `json:"maxTainted"`
 	MaxDraining int `json:"maxDraining"`
 	// PendingPods lets the token list the pods of all namespaces.
 	PendingPods bool `json:"pendingPods"`
-	// NoGrant leaves out the role bindings that only the policies make safe.
+	// NoGrant leaves out the role bindings, which are safe only once the admission policies are in force.
 	NoGrant bool `json:"-"`
 }
 
-// Size is how many Leases the pool has.
+// Size returns the number of Leases in the pool.
 func (o Options) Size(pool api.Pool) int {
 	return min(max(map[api.Pool]int{api.TaintPool: o.MaxTainted, api.DrainPool: o.MaxDraining}[pool], 0), LargestPool)
 }
@@ -46,7 +47,7 @@ var templates embed.FS
 func Render(o Options) ([]byte, error) {
 	o.TaintKey = cmp.Or(o.TaintKey, api.DefaultTaintKey)
 	o.PauseImage = cmp.Or(o.PauseImage, DefaultPauseImage)
-	// These checks leave only ASCII with no quote, backslash or space, which Go, YAML and CEL quote alike.
+	// These checks allow only ASCII without quotes, backslashes or spaces, so Go's quoting is also valid in YAML and CEL.
 	if err := config.CheckTaintKey(o.TaintKey); err != nil {
 		return nil, fmt.Errorf("cannot use the taint key: %w", err)
 	}
@@ -93,7 +94,8 @@ func (o Options) parts() []string {
 	return []string{"taints.yaml", "list.yaml", "config.yaml", "leases.yaml", "grants.yaml", "daemonset.yaml"}
 }
 
-// Keys are those of the taints that nodes may have. One that cannot read its configuration registers with the default key.
+// Keys returns the keys of the taints that nodes may change. The default key is always included, because a node that cannot
+// read its config registers with that key.
 func (o Options) Keys() []string {
 	return slices.Compact([]string{cmp.Or(o.TaintKey, api.DefaultTaintKey), api.DefaultTaintKey, api.StatusTaintKey})
 }
