@@ -53,7 +53,7 @@ func validateCommand() *cli.Command {
 	}
 }
 
-// validated returns the last file that it has read, and the config that results.
+// validated loads the config that validate was given. It returns the last file that it read, and the resulting config.
 func validated(c *cli.Context) (file config.File, cfg config.Config, written []byte, err error) {
 	file, under := configOf(c), config.Default()
 	if c.Args().Present() && namedConfig(c) != "" {
@@ -69,7 +69,8 @@ func validated(c *cli.Context) (file config.File, cfg config.Config, written []b
 		return file, cfg, written, err
 	}
 	file.Required = true
-	// A mistake is reported below, with those that only a cluster config can have.
+	// A mistake in the file is ignored here, because ParseCluster reports it below, together with the mistakes that only a
+	// cluster config can have.
 	if _, written, err = file.Load(); written == nil {
 		return file, cfg, nil, err
 	}
@@ -86,7 +87,7 @@ func schemaCommand() *cli.Command {
 		Usage: "print a JSON Schema of the config, for editors",
 		Description: described("It knows the keys, their types, choices and defaults. Only validate knows every rule.",
 			example{"Save the schema beside your configs", "nodeinit schema > nodeinit.schema.json"}),
-		Action: func(c *cli.Context) error { return done(c, nil, config.Schema) },
+		Action: func(c *cli.Context) error { return printIfOK(c, nil, config.Schema) },
 	}
 }
 
@@ -116,7 +117,7 @@ func cloudInitCommand() *cli.Command {
 			}
 			options.Config, options.KubeletUnit = written, cfg.Kubelet.Unit
 			text, err := userdata.Render(options)
-			return done(c, input.Invalid(err), string(text))
+			return printIfOK(c, input.Invalid(err), string(text))
 		},
 	}
 }

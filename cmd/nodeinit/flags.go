@@ -25,7 +25,8 @@ func namedConfig(c *cli.Context) string {
 	return ""
 }
 
-// configOf goes by the command line alone.
+// configOf returns the config file that the command line names. Unlike serviceConfig, it ignores the installed service's
+// flags.
 func configOf(c *cli.Context) config.File {
 	return config.FileAt(namedConfig(c), c.Bool("require-config"))
 }
@@ -47,7 +48,7 @@ func pathFlag(name, usage, defaultText string) cli.Flag {
 	}
 }
 
-// clusterFlags are kubectl's.
+// clusterFlags returns --kubeconfig and --context, which work as in kubectl.
 func clusterFlags() []cli.Flag {
 	return []cli.Flag{
 		pathFlag("kubeconfig", "use the cluster of the kubeconfig `FILE`", "$KUBECONFIG or ~/.kube/config"),
@@ -74,7 +75,7 @@ func clusterOf(c *cli.Context) (fleet.Cluster, error) {
 	return fleet.Connect(c.Context, user), nil
 }
 
-// chosenNodes are those that the arguments name, or else those that -l selects.
+// chosenNodes returns the nodes that the arguments name, or else the nodes that -l selects.
 func chosenNodes(c *cli.Context) (target fleet.Cluster, nodes []fleet.Node, err error) {
 	if target, err = clusterOf(c); err != nil {
 		return target, nil, err
@@ -91,7 +92,7 @@ func watchFlag(usage string) cli.Flag {
 	return &cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Usage: usage, DisableDefaultText: true}
 }
 
-// flagsFirst moves a command's flags in front of its arguments. The library would take "release NODE --dry-run" for two nodes.
+// flagsFirst moves a command's flags in front of its arguments. urfave/cli would read "release NODE --dry-run" as two nodes.
 func flagsFirst(app *cli.App, args []string) []string {
 	at := 1
 	for at < len(args) && strings.HasPrefix(args[at], "-") {
@@ -109,10 +110,10 @@ func flagsFirst(app *cli.App, args []string) []string {
 			return slices.Concat(ordered, rest[:1], arguments, rest[1:])
 		case len(rest[0]) < 2 || rest[0][0] != '-':
 			arguments = append(arguments, rest[0])
-		// kubectl's -ojson.
+		// Split a short flag from its attached value, as in kubectl's -ojson.
 		case rest[0][1] != '-' && len(rest[0]) > 2 && rest[0][2] != '=' && flagLength(flags, rest[0][:2]) == 2 && flagLength(flags, strings.Split(rest[0], "=")[0]) == 1:
 			ordered = append(ordered, rest[0][:2], rest[0][2:])
-		case flagLength(flags, rest[0]) > len(rest): // Its value is missing, and must not be taken from the arguments.
+		case flagLength(flags, rest[0]) > len(rest): // The flag lacks its value, and must not take an argument in its place.
 			return append(ordered, rest[0])
 		default:
 			n = flagLength(flags, rest[0])
@@ -123,7 +124,7 @@ func flagsFirst(app *cli.App, args []string) []string {
 	return append(ordered, arguments...)
 }
 
-// flagLength is how many words a flag takes up.
+// flagLength returns how many words a flag takes up: 2 if it has a separate value, and otherwise 1.
 func flagLength(flags []cli.Flag, word string) int {
 	for _, flag := range flags {
 		if _, isSwitch := flag.(*cli.BoolFlag); !isSwitch && slices.Contains(flag.Names(), strings.TrimLeft(word, "-")) {
@@ -142,7 +143,7 @@ func requireConfigFlag() cli.Flag {
 	return switchFlag("require-config", "keep workloads off the node if there is no config file")
 }
 
-// outputFlag takes text, json, yaml, and any more.
+// outputFlag returns -o, which accepts text, json, yaml and the given formats.
 func outputFlag(more ...string) cli.Flag {
 	formats := append([]string{"text", "json", "yaml"}, more...)
 	choices := strings.Join(formats[:len(formats)-1], ", ") + " or " + formats[len(formats)-1]
@@ -161,7 +162,7 @@ func outputFlag(more ...string) cli.Flag {
 func output[T any](c *cli.Context, result T, text string) error {
 	if c.String("output") == "yaml" {
 		document, err := yaml.Marshal(result)
-		return done(c, err, string(document))
+		return printIfOK(c, err, string(document))
 	}
 	if !printsData(c) {
 		_, err := fmt.Fprint(c.App.Writer, text)
@@ -178,15 +179,15 @@ func printsData(c *cli.Context) bool {
 	return c.String("output") == "json" || c.String("output") == "yaml"
 }
 
-// done prints text, unless the work has failed.
-func done(c *cli.Context, err error, text string) error {
+// printIfOK prints text if err is nil, and otherwise returns err.
+func printIfOK(c *cli.Context, err error, text string) error {
 	if err == nil {
 		_, err = fmt.Fprint(c.App.Writer, text)
 	}
 	return err
 }
 
-// answer is the exit status of a question.
+// answer returns the error that makes a command exit with 0 for yes, and 1 for no.
 func answer(yes bool) error {
 	if !yes {
 		return errNo

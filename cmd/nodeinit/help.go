@@ -23,7 +23,8 @@ func described(text string, examples ...example) string {
 	return strings.TrimSpace(text)
 }
 
-// documented prepares for the library's man page and Markdown, which show a UsageText verbatim, and leave out a command's Description.
+// documented prepares the app for urfave/cli's man page and Markdown. Those show a command's UsageText verbatim, and leave
+// out its Description.
 func documented(app *cli.App) *cli.App {
 	app.UsageText, app.Description = "nodeinit [--config FILE] COMMAND [OPTION]... [ARGUMENT]...\n\n"+app.Description, ""
 	app.Commands = slices.DeleteFunc(app.VisibleCommands(), func(command *cli.Command) bool { return command.Name == "help" })
@@ -43,12 +44,13 @@ func manCommand() *cli.Command {
 			example{"Install it", "nodeinit man > /usr/local/share/man/man8/nodeinit.8"}),
 		Action: func(c *cli.Context) error {
 			page, err := documented(c.App).ToMan()
-			return done(c, err, page)
+			return printIfOK(c, err, page)
 		},
 	}
 }
 
-// These ask nodeinit for its commands or, after a dash, for the command's flags. They pass on no other word, so a line is never run.
+// These scripts ask nodeinit for its commands or, after a dash, for a command's flags. They pass no other word of the
+// command line, so completing a line can never run it.
 const (
 	bashCompletion = `_nodeinit() {
 	local word=${COMP_WORDS[COMP_CWORD]} command=()
@@ -83,12 +85,12 @@ func completionCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			switch shell := strings.Join(c.Args().Slice(), " "); shell {
 			case "bash":
-				return done(c, nil, bashCompletion)
+				return printIfOK(c, nil, bashCompletion)
 			case "zsh":
-				return done(c, nil, zshCompletion)
+				return printIfOK(c, nil, zshCompletion)
 			case "fish":
 				script, err := c.App.ToFishCompletion()
-				return done(c, err, script)
+				return printIfOK(c, err, script)
 			default:
 				return input.Invalidf("completion takes one shell, but got %q; use bash, zsh or fish", shell)
 			}

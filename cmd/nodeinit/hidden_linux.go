@@ -51,7 +51,7 @@ func hiddenCommands() []*cli.Command {
 		Action: func(c *cli.Context) error {
 			defer catchSignals(c)()
 			advice, err := install.PackageInstalled(c.Context)
-			return done(c, err, advice)
+			return printIfOK(c, err, advice)
 		},
 	}, {
 		Name:  "package-removing",
@@ -82,7 +82,8 @@ func needArguments(c *cli.Context) error {
 	return nil
 }
 
-// localReload checks the file first, because a signal cannot make systemctl reload fail.
+// localReload signals the service to reload. It validates the config first, because a signal alone cannot make systemctl
+// reload fail.
 func localReload(c *cli.Context) error {
 	return withConfig(func(*cli.Context, host.Machine, config.Config, []byte) error {
 		pid, err := strconv.Atoi(os.Getenv("MAINPID"))

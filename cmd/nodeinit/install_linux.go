@@ -34,13 +34,13 @@ func installCommand() *cli.Command {
 			switch root := c.String("root"); {
 			case root == "" || filepath.Clean(root) == "/":
 				return asRoot(func(c *cli.Context, m host.Machine) error {
-					return done(c, install.OnMachine(c.Context, m, installFlags(c), c.Bool("start")), "Installed "+systemd.Unit+".\n")
+					return printIfOK(c, install.OnMachine(c.Context, m, installFlags(c), c.Bool("start")), "Installed "+systemd.Unit+".\n")
 				})(c)
 			case c.Bool("start"):
 				return input.Invalidf("--start cannot go with --root: an image is not running")
 			default:
 				defer catchSignals(c)()
-				return done(c, install.InImage(root, installFlags(c)), fmt.Sprintf("Installed %s and %s in %s.\n", cmp.Or(c.String("binary-path"), install.BinaryInImage), systemd.Unit, root))
+				return printIfOK(c, install.InImage(root, installFlags(c)), fmt.Sprintf("Installed %s and %s in %s.\n", cmp.Or(c.String("binary-path"), install.BinaryInImage), systemd.Unit, root))
 			}
 		},
 	}
@@ -74,7 +74,7 @@ func uninstallCommand() *cli.Command {
 			switchFlag("force", "uninstall even if that fails, which may leave a taint on the Node"),
 		},
 		Action: asRoot(func(c *cli.Context, m host.Machine) error {
-			return done(c, install.Uninstall(c.Context, m, c.Duration("timeout"), c.Bool("force")), "Uninstalled.\n")
+			return printIfOK(c, install.Uninstall(c.Context, m, c.Duration("timeout"), c.Bool("force")), "Uninstalled.\n")
 		}),
 	}
 }

@@ -1,6 +1,6 @@
 // Nodeinit brings a new Kubernetes node up in the right order: node services first, workloads after.
 //
-// This package only parses flags and prints. Packages node and remote do the work.
+// This package only parses flags and prints. The packages below internal/cli do the work.
 package main
 
 import (
@@ -42,8 +42,9 @@ func main() {
 	os.Exit(execute(context.Background(), os.Args, os.Stdout, os.Stderr))
 }
 
-// catchSignals makes SIGINT and SIGTERM end the command's context instead of the process, for work that must tidy up
-// or say how it leaves things. A command reads its input first: no context ends a read from a terminal or a pipe.
+// catchSignals makes SIGINT and SIGTERM cancel the command's context instead of ending the process, for work that must clean
+// up or report where it stopped. Call it after reading the input, because a context cannot interrupt a read from a terminal
+// or a pipe.
 func catchSignals(c *cli.Context) (stop func()) {
 	c.Context, stop = signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	return stop
@@ -61,8 +62,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if !errors.Is(err, errNo) {
 		printLines(stderr, "nodeinit: "+err.Error())
 	}
-	// The library's own kind of error is for help on a command that does not exist.
-	if _, noHelp := err.(cli.ExitCoder); noHelp || input.IsInvalid(err) { //nolint:errorlint // A wrapped one is a child process's.
+	// urfave/cli returns an ExitCoder when help is requested for a command that does not exist.
+	if _, noHelp := err.(cli.ExitCoder); noHelp || input.IsInvalid(err) { //nolint:errorlint // A wrapped ExitCoder comes from a child process.
 		return statusInvalid
 	}
 	return statusNo
@@ -70,7 +71,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 const pluginName = "kubectl nodeinit"
 
-// asPlugin leaves out what would act on this machine.
+// asPlugin turns the app into the kubectl plugin, which lacks the commands that act on this machine.
 func asPlugin(app *cli.App) {
 	app.Name, app.HelpName = pluginName, pluginName
 	for _, own := range append(nodeCommands(), completionCommand(), manCommand()) {
@@ -78,7 +79,7 @@ func asPlugin(app *cli.App) {
 	}
 }
 
-// printLines is for text that may quote a file, a pod or a server.
+// printLines prints text without escape sequences, for text that may quote a file, a pod or a server.
 func printLines(w io.Writer, text string) {
 	for line := range strings.Lines(text) {
 		fmt.Fprintln(w, input.Plain(strings.TrimSuffix(line, "\n")))

@@ -45,7 +45,7 @@ func runManifests(c *cli.Context) error {
 		if written != nil {
 			o.TaintKey, o.LiftedBy = cfg.Taint.Key, cfg.Taint.LiftedBy
 		}
-		// Each pool may have a ConfigMap of its own.
+		// Add to the list instead of replacing it, because each node pool may have its own ConfigMap.
 		if key := cfg.ConfigFrom.ConfigMap; key != "" && !slices.Contains(o.ConfigMaps, key) {
 			o.ConfigMaps = append(slices.Clip(o.ConfigMaps), key)
 		}
@@ -73,7 +73,7 @@ func runManifests(c *cli.Context) error {
 	case !apply && !remove && (c.IsSet("kubeconfig") || c.IsSet("context")):
 		return input.Invalidf("--kubeconfig and --context are for --apply and --delete; add one of those")
 	case !apply && !remove:
-		return done(c, nil, string(text))
+		return printIfOK(c, nil, string(text))
 	}
 
 	user, err := userOf(c)
@@ -86,7 +86,8 @@ func runManifests(c *cli.Context) error {
 		return err
 	}
 	options := given(installed.Options)
-	// A tool that was given the output of --no-grant leaves the role bindings to this command.
+	// Objects that another tool owns are not changed. But if that tool was given the output of --no-grant, --apply may add
+	// the role bindings.
 	switch owner := installed.Owner; {
 	case owner.Name == "":
 	case remove:

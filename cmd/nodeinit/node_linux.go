@@ -17,13 +17,14 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
-// The files that end in _linux have what only a node can do. node_other.go stands in for them on macOS.
+// The files that end in _linux.go have the commands that only work on a node. node_other.go replaces them on other systems.
 
 func nodeCommands() []*cli.Command {
 	return append([]*cli.Command{runCommand(), installCommand(), uninstallCommand(), pullCommand(), checkCommand()}, hiddenCommands()...)
 }
 
-// ownArguments turns a call as systemd's generator into a command.
+// ownArguments rewrites the command line to "nodeinit generator" if systemd has started the binary under the generator's
+// name.
 func ownArguments(args []string) []string {
 	if filepath.Base(args[0]) == systemd.GeneratorName {
 		return append([]string{"nodeinit", "generator", "--"}, args[1:]...)
@@ -33,7 +34,7 @@ func ownArguments(args []string) []string {
 
 // isNode reports whether this machine has nodeinit's unit or kubelet's.
 func isNode() bool {
-	_, installed, _ := systemd.Installed("/") // A unit that cannot be read is a node's too.
+	_, installed, _ := systemd.Installed("/") // If nodeinit's unit cannot be read, kubelet's unit decides.
 	_, err := systemd.ReadUnit("/", config.Default().Kubelet.Unit)
 	return installed || !errors.Is(err, fs.ErrNotExist)
 }
@@ -64,7 +65,7 @@ func nodeOf(c *cli.Context) (m host.Machine, err error) {
 	return m, err
 }
 
-// onNode makes an action of a function that needs this machine.
+// onNode wraps an action that needs a host.Machine.
 func onNode(action func(*cli.Context, host.Machine) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		m, err := nodeOf(c)

@@ -19,7 +19,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// The commands here only look.
+// The commands in this file change nothing.
 
 func nodesCommand() *cli.Command {
 	return &cli.Command{
@@ -65,7 +65,8 @@ func nodesCommand() *cli.Command {
 	}
 }
 
-// watchNodes prints the table's head once, as kubectl does. It runs until it is interrupted.
+// watchNodes prints the table's header once, as kubectl does, and then each node that changes. It runs until it is
+// interrupted.
 func watchNodes(c *cli.Context, target fleet.Cluster, wide bool) (err error) {
 	defer catchSignals(c)()
 	var shown map[string]string
@@ -91,7 +92,7 @@ func watchNodes(c *cli.Context, target fleet.Cluster, wide bool) (err error) {
 	return err
 }
 
-// outputNext is output for one of a stream of results.
+// outputNext is like output, for one result in a stream of results.
 func outputNext[T any](c *cli.Context, result T, text string) error {
 	if c.String("output") == "yaml" {
 		fmt.Fprintln(c.App.Writer, "---")

@@ -68,7 +68,7 @@ func override(c *cli.Context, value string) error {
 		return input.Invalidf("which nodes? Name them, or select them with -l; see %s --help", c.Command.HelpName)
 	case named && selected || all && (named || selected):
 		return input.Invalidf("names, selectors and --all cannot go together; choose the nodes in one way")
-	// As from a script's unset variable.
+	// An empty value, as from a script's unset variable, must not select every node.
 	case selected && strings.TrimSpace(c.String("selector")+c.String("waiting-for")) == "", c.IsSet("waiting-for") && c.String("waiting-for") == "":
 		return input.Invalidf("-l or --waiting-for is empty; give a value, or leave the flag out")
 	case c.IsSet("for") && (!all || c.Duration("for") < 0):

@@ -16,6 +16,6 @@ func localOverride(c *cli.Context, value string) error {
 	}[value]
 	return asRoot(func(c *cli.Context, m host.Machine) error {
 		name, err := fleet.SetOwnOverride(c.Context, m, value)
-		return done(c, err, "Node "+name+" "+outcome+"\n")
+		return printIfOK(c, err, "Node "+name+" "+outcome+"\n")
 	})(c)
 }

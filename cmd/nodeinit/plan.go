@@ -98,7 +98,7 @@ func runPlan(c *cli.Context) error {
 	}
 	in, source, warnings := gathered.Input, gathered.Source, gathered.Warnings
 	in.Facts.KubeletVersion = cmp.Or(c.String("kubelet-version"), in.Facts.KubeletVersion)
-	// The config that is printed is the file's.
+	// -o config prints the file's config, so the ConfigMap is not merged into it.
 	if gathered.ClusterConfig != "" && c.String("output") != "config" {
 		if in.Config, err = in.Config.WithCluster([]byte(gathered.ClusterConfig)); err != nil {
 			return err
@@ -116,7 +116,7 @@ func runPlan(c *cli.Context) error {
 		workloads, unlisted := plan.WorkloadImages(specs)
 		warnings = slices.Concat(warnings, unread, unlisted)
 		var unused map[string]bool
-		// An empty source is more likely a mistake than a cluster with no DaemonSet.
+		// Nothing is pruned without DaemonSets, because an empty source is probably a mistake.
 		if c.Bool("prune") && len(in.DaemonSets) > 0 {
 			unused = in.Unused(workloads)
 		}
@@ -130,7 +130,7 @@ func runPlan(c *cli.Context) error {
 	}
 	err = output(c, forecast, text)
 
-	// After the result, where a terminal still shows them.
+	// Warnings come after the result, so that they do not scroll off the terminal.
 	if len(in.DaemonSets) == 0 {
 		warnings = append(warnings, "there is no DaemonSet in "+source)
 	}

@@ -42,7 +42,7 @@ func runPull(c *cli.Context, m host.Machine, cfg config.Config, _ []byte) error 
 			return input.Invalid(err)
 		}
 	}
-	process, _ := host.LookUpKubelet(c.Context, cfg.Kubelet.Unit) // An image that is being built may have none.
+	process, _ := host.LookUpKubelet(c.Context, cfg.Kubelet.Unit) // A machine image that is being built may have no kubelet.
 	settings := &process.Settings
 	if endpoint := c.String("endpoint"); endpoint != "" {
 		settings.RuntimeEndpoint, settings.ImageEndpoint = endpoint, endpoint
@@ -77,7 +77,8 @@ func runPull(c *cli.Context, m host.Machine, cfg config.Config, _ []byte) error 
 	return showPulls(c, puller)
 }
 
-// showPulls follows the puller to its end, which its budgets bound.
+// showPulls shows the progress until every pull has ended. It needs no deadline, because each pull has a limited number of
+// attempts.
 func showPulls(c *cli.Context, puller *pull.Puller) error {
 	progress := c.App.Writer
 	if printsData(c) {

@@ -46,7 +46,7 @@ func runCommand() *cli.Command {
 	}
 }
 
-// runByHand shows the progress as it goes, and says how things stand if it is interrupted.
+// runByHand runs the agent in a terminal. It shows the progress, and prints the node's state if it is interrupted.
 func runByHand(c *cli.Context, m host.Machine) error {
 	unlock, err := run.TakeOver(c.Context, m, installFlags(c))
 	if errors.Is(err, systemd.ErrLocked) {
@@ -61,7 +61,7 @@ func runByHand(c *cli.Context, m host.Machine) error {
 	showCtx, stopShowing := context.WithCancel(context.WithoutCancel(c.Context))
 	if live := liveScreen(c); live != nil {
 		m.Log = slog.New(slog.NewTextHandler(live, &slog.HandlerOptions{Level: slog.LevelWarn}))
-		showing.Go(func() { _, _ = watch(showCtx, c, m, live, false) }) // The loop says so if it cannot write its report.
+		showing.Go(func() { _, _ = watch(showCtx, c, m, live, false) }) // The agent itself logs a failure to write its report.
 	}
 	err = run.ByHand(c.Context, m, c.Bool("once"))
 	stopShowing()

@@ -21,7 +21,7 @@ func localStatus(c *cli.Context) error {
 	}
 	if c.Bool("watch") {
 		defer catchSignals(c)()
-		_ = host.NoteAwaited(m.Store) // Only root can, and user data runs as root.
+		_ = host.NoteAwaited(m.Store) // This fails without root, but it matters only for user data, which runs as root.
 		return follow(c, m, true)
 	}
 	status, err := m.Status()
@@ -44,7 +44,7 @@ func follow(c *cli.Context, m host.Machine, untilReleased bool) error {
 	return cmp.Or(err, answer(status.Phase == api.Released))
 }
 
-// liveScreen is nil where lines are wanted, plain or JSON.
+// liveScreen returns nil if the output should be plain lines or data.
 func liveScreen(c *cli.Context) *terminal.Screen {
 	if printsData(c) {
 		return nil
@@ -52,7 +52,7 @@ func liveScreen(c *cli.Context) *terminal.Screen {
 	return terminal.New(c.App.Writer)
 }
 
-// watch redraws the status, or prints each change, until ctx ends. It returns the last.
+// watch redraws the status, or prints each change, until ctx ends. It returns the last status.
 func watch(ctx context.Context, c *cli.Context, m host.Machine, live *terminal.Screen, untilReleased bool) (api.Status, error) {
 	var last api.Status
 	for {

@@ -13,7 +13,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 )
 
-// autoscalerFlags returns the values of each flag, if the container runs cluster-autoscaler. Its command may be a line for a shell.
+// autoscalerFlags reports whether the container runs cluster-autoscaler, and returns the values of each of its flags. The
+// container's command may be a shell command line.
 func autoscalerFlags(c corev1.Container) (flags map[string][]string, found bool) {
 	words := strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " "))
 	repository, _, _ := strings.Cut(strings.ReplaceAll(path.Base(c.Image), "@", ":"), ":")
@@ -35,7 +36,7 @@ func autoscalerFlags(c corev1.Container) (flags map[string][]string, found bool)
 	return flags, found
 }
 
-// karpenterBefore113 goes by the image's tag.
+// karpenterBefore113 reports whether the container's image tag names a Karpenter older than 1.13.
 func karpenterBefore113(c corev1.Container) bool {
 	match := regexp.MustCompile(`karpenter(?:/controller)?:v?([01]\.[1-9]?\d)\.`).FindStringSubmatch(c.Image)
 	return match != nil && version.MustParseGeneric(match[1]).LessThan(version.MajorMinor(1, 13))
@@ -54,7 +55,7 @@ func missingFlags(flags map[string][]string, taintKey string) (all []missing) {
 	for _, value := range flags["balance-similar-node-groups"] {
 		balances, _ = strconv.ParseBool(value) // The autoscaler would not start with any other value.
 	}
-	// With --balancing-label, it compares no other label.
+	// With --balancing-label, cluster-autoscaler compares no other labels.
 	if !balances || len(flags["balancing-label"]) > 0 {
 		return all
 	}

@@ -21,13 +21,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 )
 
-// RunChecks tries each check once. It connects only to as much as they need.
+// RunChecks tries each check once. It connects to systemd and the API server only if a check needs them.
 func RunChecks(ctx context.Context, m host.Machine, cfg config.Config) []api.Check {
 	cfg, _ = m.Store.WithClusterConfig(cfg)
 	checks, env := cfg.Checks, check.Env{DiskWriter: check.DiskWriterCommand()}
 	var process kubelet.Process
-	if slices.ContainsFunc(checks, selective) || slices.ContainsFunc(checks, config.Check.NeedsCluster) {
-		// With no kubelet to ask, there is no telling which pool the machine is for.
+	if slices.ContainsFunc(checks, hasNodeSelector) || slices.ContainsFunc(checks, config.Check.NeedsCluster) {
+		// If kubelet is not found, the node's labels are unknown, so all checks run.
 		if found, err := host.LookUpKubelet(ctx, cfg.Kubelet.Unit); err == nil {
 			process, checks = found, checksFor(ctx, m, found, cfg)
 		}
@@ -61,12 +61,13 @@ func RunChecks(ctx context.Context, m host.Machine, cfg config.Config) []api.Che
 	return results
 }
 
-func selective(c config.Check) bool { return len(c.NodeSelector) > 0 }
+func hasNodeSelector(c config.Check) bool { return len(c.NodeSelector) > 0 }
 
-// checksFor picks as the service does: by the Node's labels, or by kubelet's own while that cannot be read.
+// checksFor returns the checks whose nodeSelector matches. Like the agent, it uses the Node's labels, or kubelet's own
+// labels if the Node cannot be read.
 func checksFor(ctx context.Context, m host.Machine, p kubelet.Process, cfg config.Config) (checks []config.Check) {
 	labels := p.Settings.Labels
-	if p.Settings.Kubeconfig != "" && slices.ContainsFunc(cfg.Checks, selective) {
+	if p.Settings.Kubeconfig != "" && slices.ContainsFunc(cfg.Checks, hasNodeSelector) {
 		if node, err := m.Client(p, cfg).Node(ctx); err == nil {
 			labels = node.Labels
 		}

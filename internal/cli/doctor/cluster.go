@@ -22,8 +22,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube/manifests"
 )
 
-// ExamineCluster examines the cluster's side, with a person's kubeconfig.
-// configMap is the one that the nodes' config names, if that is known.
+// ExamineCluster examines the cluster, with the user's kubeconfig. configMap is the ConfigMap that the nodes' config names
+// in configFrom, or "" if that is not known.
 func ExamineCluster(ctx context.Context, user kube.User, configMap string) (r Report) {
 	installed, err := user.Installed(ctx, manifests.Options{})
 	if err != nil {
@@ -85,7 +85,8 @@ func (r *Report) clusterConfig(ctx context.Context, user kube.User, named string
 		r.fail(name, err, "check it with nodeinit validate --cluster-config")
 		return
 	}
-	// A list that has failed has none, and a cluster with nodeinit has at least its own.
+	// known is empty only if the DaemonSets could not be listed, because a cluster with nodeinit has at least nodeinit's
+	// DaemonSet.
 	known := scheduling.Keys(daemonSets)
 	if i := slices.IndexFunc(parsed.DaemonSets.Require, func(key string) bool { return !known[key] }); i >= 0 && len(known) > 0 {
 		r.add(name, Problem, "ConfigMap "+key+" requires DaemonSet "+parsed.DaemonSets.Require[i]+", which does not exist, so every new node would be held",
@@ -97,13 +98,13 @@ func (r *Report) clusterConfig(ctx context.Context, user kube.User, named string
 
 func (r *Report) nodes(all []fleet.Node) {
 	const name = "nodes"
-	var running, stuck, silent, ungated, unconfigured int
+	var running, stuck, silent, withoutGrant, unconfigured int
 	for _, n := range all {
 		switch {
 		case n.Silent:
 			silent++
 		case n.NoGrant:
-			ungated++
+			withoutGrant++
 		case n.WithoutConfig:
 			unconfigured++
 		case n.Stuck:
@@ -115,8 +116,8 @@ func (r *Report) nodes(all []fleet.Node) {
 	switch see := "see nodeinit nodes --stuck"; {
 	case silent > 0:
 		r.add(name, Problem, fmt.Sprintf("nodeinit is dead or has never started on %d of %d", silent, len(all)), see)
-	case ungated > 0:
-		r.add(name, Problem, fmt.Sprintf("nodeinit only observes on %d of %d, since they found no grant", ungated, len(all)), see)
+	case withoutGrant > 0:
+		r.add(name, Problem, fmt.Sprintf("nodeinit only observes on %d of %d, since they found no grant", withoutGrant, len(all)), see)
 	case unconfigured > 0:
 		r.add(name, Problem, fmt.Sprintf("%d of %d have no good config", unconfigured, len(all)), see)
 	case stuck > 0:
@@ -126,7 +127,7 @@ func (r *Report) nodes(all []fleet.Node) {
 	}
 }
 
-// skip is for what is not there, or what this identity may not see.
+// skip records a subject that does not exist, or that the user may not read.
 func (r *Report) skip(name string, err error) {
 	if explained, ok := errors.AsType[*kube.Error](err); ok {
 		r.add(name, Skipped, explained.Reason, "")

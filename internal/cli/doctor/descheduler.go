@@ -18,7 +18,8 @@ import (
 // taintsPlugin evicts the pods that do not tolerate a taint. The descheduler's chart turns it on.
 const taintsPlugin = "RemovePodsViolatingNodeTaints"
 
-// deschedulers finds each that would turn nodeinit's status taint into a drain. Its chart makes a CronJob, or a Deployment.
+// deschedulers finds each descheduler that would evict pods because of nodeinit's status taint. The descheduler's chart
+// creates a CronJob or a Deployment.
 func (r *Report) deschedulers(ctx context.Context, user kube.User, deployments []appsv1.Deployment) {
 	const name = "descheduler"
 	before := len(r.Findings)
@@ -83,7 +84,7 @@ func evictsFor(text string, effect corev1.TaintEffect) bool {
 			Plugins struct{ Deschedule struct{ Enabled []string } }
 		}
 	}
-	_ = yaml.Unmarshal([]byte(text), &policy) // Another file is no policy.
+	_ = yaml.Unmarshal([]byte(text), &policy) // A file that is not a policy has no profiles.
 	for _, profile := range policy.Profiles {
 		var args taintsPluginArgs
 		for _, plugin := range profile.PluginConfig {

@@ -11,10 +11,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// Level is how a finding stands.
+// Level is the severity of a finding.
 type Level string
 
-// The levels. Only a problem makes the answer no.
+// The levels. Only a Problem makes doctor exit with 1.
 const (
 	OK      Level = "ok"
 	Warning Level = "warning"
@@ -39,7 +39,7 @@ func (r *Report) add(name string, level Level, detail, fix string) {
 	r.Findings = append(r.Findings, Finding{name, level, detail, fix})
 }
 
-// fail takes the fix from the error, if that has one.
+// fail records a Problem. If err carries its own fix, that fix replaces the given one.
 func (r *Report) fail(name string, err error, fix string) {
 	if explained, ok := errors.AsType[*kube.Error](err); ok && explained.Fix != "" {
 		r.add(name, Problem, explained.Reason, explained.Fix)

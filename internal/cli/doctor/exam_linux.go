@@ -13,15 +13,15 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// Subject is what there is to examine.
+// Subject is the machine to examine.
 type Subject struct {
 	ConfigPath string
-	// Config is the default one if ConfigErr is set.
+	// Config holds the defaults if ConfigErr is set.
 	Config    config.Config
 	ConfigErr error
 	// Systemd is nil where it is not running.
 	Systemd *systemd.Manager
-	// Kubelet is the running one, or else the settings of its next start.
+	// Kubelet is the running kubelet, or else the settings of its next start.
 	Kubelet kubelet.Process
 	// NotReduced is why the service did not reduce maxPods in this boot, if so.
 	NotReduced string
@@ -34,7 +34,8 @@ type exam struct {
 	Report
 }
 
-// Examine goes from the host outwards, and leaves out what an earlier finding makes impossible to tell.
+// Examine examines the host first, and then the cluster. It skips the subjects that an earlier failure makes impossible to
+// examine.
 func Examine(ctx context.Context, p Subject) Report {
 	e := &exam{Subject: p}
 	e.config()
@@ -57,11 +58,11 @@ func Examine(ctx context.Context, p Subject) Report {
 }
 
 func (e *exam) facts(ctx context.Context) observed.Facts {
-	facts, _ := host.AllFacts(ctx, e.Kubelet.Settings, e.Config.Kubelet.Unit) // Other findings tell of a kubelet or a systemd that does not answer.
+	facts, _ := host.AllFacts(ctx, e.Kubelet.Settings, e.Config.Kubelet.Unit) // Other findings report a kubelet or a systemd that does not answer.
 	return facts
 }
 
-// ExamineMachine is nodeinit
+// ExamineMachine gathers the Subject from this machine, and examines it.
 func ExamineMachine(ctx context.Context, m host.Machine) Report {
 	p := Subject{ConfigPath: m.Config.Path}
 	if p.Config, _, p.ConfigErr = m.Config.Load(); p.ConfigErr != nil {
@@ -72,11 +73,11 @@ func ExamineMachine(ctx context.Context, m host.Machine) Report {
 		defer manager.Close()
 		p.Systemd = manager
 	}
-	p.Kubelet, _ = host.FindKubelet(ctx, p.Systemd, p.Config.Kubelet.Unit) // The finding on the hook says what is wrong with its unit.
+	p.Kubelet, _ = host.FindKubelet(ctx, p.Systemd, p.Config.Kubelet.Unit) // The "hook" finding reports a problem with kubelet's unit.
 	if _, err := os.Stat(p.Kubelet.Settings.Kubeconfig); err == nil {
 		p.Client = m.Client(p.Kubelet, p.Config)
 	}
-	status, _ := m.Status() // The finding on the service says if there is none.
+	status, _ := m.Status() // The "service" finding reports a nodeinit that is not running.
 	p.NotReduced = status.MaxPodsReason
 	return Examine(ctx, p)
 }

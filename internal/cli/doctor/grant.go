@@ -15,11 +15,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// These ask the API server what the token may do. An object's existence proves nothing.
+// This file asks the API server what nodeinit's token may do. That the RBAC objects and policies exist does not prove that
+// they work.
 
 type action = authorizationv1.ResourceAttributes
 
-// beyondTheGrant are permissions that no admission policy of nodeinit's confines, and that a broad role would bring.
+// beyondTheGrant are permissions that nodeinit's token must not have. No admission policy of nodeinit's restricts them, and
+// a broad role would grant them.
 var beyondTheGrant = []action{
 	{Verb: "delete", Resource: "nodes"}, {Verb: "patch", Resource: "nodes", Subresource: "status"},
 	{Verb: "get", Resource: "secrets", Namespace: api.Namespace}, {Verb: "create", Resource: "pods", Namespace: api.Namespace},
@@ -57,7 +59,7 @@ func prefixed(prefix, text string) string {
 func (r *Report) token(ctx context.Context, user kube.User, installed kube.Installation, nodes []*corev1.Node) {
 	const name = "taint permission"
 	who := installed.Identity()
-	if i := slices.IndexFunc(beyondTheGrant, func(a action) bool { may, _ := user.May(ctx, who, a); return may }); i >= 0 { // The same kind of question has just been answered.
+	if i := slices.IndexFunc(beyondTheGrant, func(a action) bool { may, _ := user.May(ctx, who, a); return may }); i >= 0 { // Errors are ignored, because the caller's access review has just succeeded.
 		r.add(name, Problem, who.User+" may also "+beyondTheGrant[i].Verb+" "+beyondTheGrant[i].Resource+", and so may root on any node",
 			"remove the binding that gives it that; see kubectl auth can-i --list --as "+who.User)
 		return
@@ -101,7 +103,7 @@ func (r *Report) leases(ctx context.Context, own kube.Rehearsal, installed kube.
 	r.add(name, OK, "a dry run shows that a node can take a Lease", "")
 }
 
-// lacksGrant adds a finding if the error of CheckGrant is a clear no.
+// lacksGrant adds a finding, and returns true, if the error from CheckGrant shows for certain that the grant is missing.
 func (r *Report) lacksGrant(name string, err error) bool {
 	missing, explained := errors.AsType[*kube.Error](err)
 	if !explained || !errors.Is(err, kube.ErrNoGrant) {

@@ -105,18 +105,20 @@ func (e *exam) containerd(ctx context.Context) {
 		return
 	}
 	e.add(name, OK, fmt.Sprintf("%s answers, and runs %d containers", cmp.Or(settings.RuntimeEndpoint, pull.DefaultEndpoint), len(running)), "")
-	if lacks, _ := runtime.LacksIgzip(ctx); lacks { // Only root can tell.
+	if lacks, _ := runtime.LacksIgzip(ctx); lacks { // Without root this fails, and there is no finding.
 		e.add("igzip", Warning, "containerd has no igzip, with which it unpacks layers about twice as fast",
 			"install the package isal or isa-l-tools in the node's image")
 	}
 }
 
-// registryCredentials asks no registry. With no image listed, it still reads the files.
+// registryCredentials looks up the credentials for the listed images, without contacting a registry. It reads kubelet's
+// credential files even if no image is listed.
 func (e *exam) registryCredentials(ctx context.Context) {
 	const name = "registry credentials"
 	images := e.Config.Images
 	keyring := credentials.New(host.Pulls(prepull.List{}, images, e.Kubelet).Credentials)
-	// A wildcard does not match a port, so no credential is counted for this name, and no provider is asked about it.
+	// Looking up this name makes the keyring read its files. A wildcard does not match a port, so no credential or provider
+	// matches the name.
 	const noImage = "nodeinit.invalid:1/none"
 	found := 0
 	for _, ref := range append([]string{noImage}, config.References(images.Pull)...) {

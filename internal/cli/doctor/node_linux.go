@@ -22,7 +22,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/platform"
 )
 
-// kubeletCredentials returns the Node, if they let it be read.
+// kubeletCredentials returns the Node, or nil if kubelet's credentials cannot read it.
 func (e *exam) kubeletCredentials(ctx context.Context) *corev1.Node {
 	const name = "kubelet's credentials"
 	if e.Client == nil {
@@ -79,7 +79,7 @@ func (e *exam) taintPermission(ctx context.Context, node *corev1.Node, listErr e
 }
 
 func (e *exam) daemonSets(ctx context.Context, node *corev1.Node, all []*appsv1.DaemonSet, listErr error) {
-	bound, _ := e.Client.Pods(ctx) // The finding on the permission has reported a failure.
+	bound, _ := e.Client.Pods(ctx) // The "taint permission" finding has reported any failure.
 	forecast := plan.Predict(plan.Input{
 		Config: e.Config, Node: node, Own: api.DaemonSet, DaemonSets: all,
 		Facts: e.facts(ctx), Present: slices.Collect(maps.Keys(pods.ByDaemonSet(bound))),
@@ -94,7 +94,8 @@ func (e *exam) daemonSets(ctx context.Context, node *corev1.Node, all []*appsv1.
 	e.maxPods(forecast)
 }
 
-// notReduced says why maxPods is not reduced, or else why that cannot be told.
+// notReduced reports why maxPods is not reduced. If there is no such reason, it reports the finding as skipped for the
+// reason in otherwise.
 func (e *exam) notReduced(why, otherwise string) {
 	switch {
 	case why != "":
@@ -150,7 +151,7 @@ func (e *exam) maxPods(forecast plan.Forecast) {
 	}
 }
 
-// autoscaler goes by the key and by kubelet's settings: a node cannot read an autoscaler's.
+// autoscaler examines only the taint's key and kubelet's settings, because a node cannot read the autoscaler's settings.
 func (e *exam) autoscaler() {
 	const name = "autoscaler"
 	key, settings := e.Config.Taint.Key, e.Kubelet.Settings

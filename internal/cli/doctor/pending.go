@@ -14,7 +14,8 @@ import (
 
 var listPods = authorizationv1.ResourceAttributes{Verb: "list", Resource: "pods"}
 
-// pendingPods says whether nodes may list them and, if not, whether that would show root on a node anything new.
+// pendingPods reports whether nodes may list pending pods. If they may not, it also says whether some DaemonSet's token
+// already gives root on every node that permission.
 func (r *Report) pendingPods(ctx context.Context, user kube.User, installed kube.Installation, daemonSets []*appsv1.DaemonSet) {
 	const name = "pending pods"
 	grant := "run: nodeinit manifests --apply --pending-pods"
@@ -45,7 +46,7 @@ func listsPodsEverywhere(ctx context.Context, user kube.User, daemonSets []*apps
 			continue
 		}
 		account := kube.ServiceAccount(ds.Namespace, cmp.Or(spec.ServiceAccountName, "default"))
-		if may, _ := user.May(ctx, account, listPods); may { // The same question has just been answered.
+		if may, _ := user.May(ctx, account, listPods); may { // Errors are ignored, because the caller's access review has just succeeded.
 			return ds
 		}
 	}

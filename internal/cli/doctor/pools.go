@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// newest is how many of a pool's nodes show how its next one will fare.
+	// newest is how many of a pool's newest nodes must be held before doctor warns.
 	newest = 3
-	// usualHold is the default deadline.optional, which no healthy node waits out.
+	// usualHold is the default deadline.optional. A healthy node is released before that.
 	usualHold = 3 * time.Minute
 )
 
-// pools finds what a platform's own view of its nodes hides: it counts a held node as available, and knows nothing of a node that has missed nodeinit.
+// pools finds two problems that a platform's own view of a node pool hides: the platform counts a held node as available,
+// and does not know that a node has joined without nodeinit.
 func (r *Report) pools(all []fleet.Node, now time.Time) {
 	byPool := map[string][]fleet.Node{}
 	for _, n := range all {
@@ -36,7 +37,8 @@ func (r *Report) pools(all []fleet.Node, now time.Time) {
 			r.add("pools", Warning, fmt.Sprintf("the newest nodes of %s are all held, %d of its %d, and a rolling replacement would count them as available", subject, held, len(nodes)),
 				"pause any replacement of its nodes, and see nodeinit nodes --stuck")
 		}
-		// Nodes that are older than the pool's first with nodeinit are those of a rollout.
+		// A node that is older than the pool's first node with nodeinit has not missed nodeinit: the rollout has just not
+		// replaced it yet.
 		missed := slices.DeleteFunc(slices.Clone(nodes), func(n fleet.Node) bool {
 			created := n.Object.CreationTimestamp
 			return n.Phase != "" || n.Tainted || now.Sub(created.Time) < 10*time.Second ||

@@ -18,10 +18,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// BinaryInImage is where InstallInImage puts the binary, unless it is told.
+// BinaryInImage is where InImage puts the binary by default.
 const BinaryInImage = "/usr/local/bin/nodeinit"
 
-// Flags are those that were given. An earlier installation's value stands for each that was not.
+// Flags are the flags that the user gave. A flag that was not given keeps its value from an earlier installation.
 type Flags struct {
 	Config        string
 	RequireConfig *bool
@@ -29,12 +29,13 @@ type Flags struct {
 	Binary string
 }
 
-// ConfigOf is the file that an installation's service reads.
+// ConfigOf returns the config file that an installation's service reads.
 func ConfigOf(in systemd.Installation) config.File { return config.FileAt(in.Config, in.RequireConfig) }
 
-// over is the installation to make below root. It copies the binary there, if the flags name a place.
-func (f Flags) over(root string) (in systemd.Installation, err error) {
-	in, _, _ = systemd.Installed(root) // A unit that cannot be read has nothing to keep, and is replaced.
+// prepare applies the flags to the existing installation below root, and returns the result. If Binary is set, it also
+// copies the binary there.
+func (f Flags) prepare(root string) (in systemd.Installation, err error) {
+	in, _, _ = systemd.Installed(root) // If the existing unit cannot be read, it is replaced.
 	in.RequireConfig = *cmp.Or(f.RequireConfig, &in.RequireConfig)
 	if f.Config != "" {
 		if info, err := os.Stat(f.Config); err == nil && !info.Mode().IsRegular() {
@@ -63,7 +64,7 @@ func InImage(root string, flags Flags) error {
 		return input.Invalidf("--root %s is not a directory", root)
 	}
 	flags.Binary = cmp.Or(flags.Binary, BinaryInImage)
-	in, err := flags.over(root)
+	in, err := flags.prepare(root)
 	if err != nil {
 		return err
 	}
@@ -71,9 +72,9 @@ func InImage(root string, flags Flags) error {
 	return err
 }
 
-// OnMachine installs on this machine, and with start enqueues the service.
+// OnMachine installs nodeinit on this machine. With start, it also starts the service, without waiting for it.
 func OnMachine(ctx context.Context, m host.Machine, flags Flags, start bool) error {
-	in, err := flags.over("/")
+	in, err := flags.prepare("/")
 	if err != nil {
 		return err
 	}
@@ -97,7 +98,7 @@ func OnMachine(ctx context.Context, m host.Machine, flags Flags, start bool) err
 	return nil
 }
 
-// checkHookable refuses a kubelet unit that cannot be hooked. One that is yet to be written is fine.
+// checkHookable fails if kubelet's unit cannot be hooked. A unit that does not exist yet is accepted.
 func checkHookable(unit string, in systemd.Installation) error {
 	file, err := systemd.ReadUnit("/", unit)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, systemd.ErrMasked) {
@@ -125,7 +126,8 @@ func activate(ctx context.Context, manager *systemd.Manager, binary string, chan
 	if err != nil {
 		return err
 	}
-	// systemd refuses a reload while /run is nearly full. The service is then needed all the more, to hold the node.
+	// systemd refuses a reload while /run is nearly full. The service is started anyway, because without the hook only the
+	// service can hold the node.
 	if changed || !unit.Loaded || unit.NeedsReload {
 		err = manager.Reload(ctx)
 	}
@@ -144,12 +146,13 @@ func runs(pid int, binary string) bool {
 	return theirErr == nil && ourErr == nil && os.SameFile(theirs, ours)
 }
 
-// ForThisBoot gives a run by hand its hook, and a service to remove any taint that the hook sets later.
+// ForThisBoot installs nodeinit below /run, unless it is already installed. A manual "nodeinit run" needs the hook, and
+// needs a service to remove any taint that the hook sets after the manual run has ended.
 func ForThisBoot(ctx context.Context, m host.Machine, flags Flags) error {
 	if _, installed, err := systemd.Installed("/"); err != nil || installed {
 		return err
 	}
-	in, err := flags.over("/")
+	in, err := flags.prepare("/")
 	if err != nil {
 		return err
 	}
@@ -165,7 +168,7 @@ func ForThisBoot(ctx context.Context, m host.Machine, flags Flags) error {
 
 // Generate writes the drop-in for kubelet's unit into dir, as a systemd generator.
 func Generate(m host.Machine, dir string) error {
-	// This is short because systemd does nothing else while a generator runs.
+	// The timeout is short because systemd does nothing else while a generator runs.
 	const timeout = 5 * time.Second
 	done := make(chan error, 1)
 	go func() {
@@ -186,7 +189,7 @@ func Generate(m host.Machine, dir string) error {
 // systemdTimeout is above the 90 s for which another program's generator can stall a reload.
 const systemdTimeout = 2 * time.Minute
 
-// ServiceRuns reports whether systemd has a nodeinit running, which takes over from one that is run by hand.
+// ServiceRuns reports whether nodeinit.service is running. The service takes over when a manual run ends.
 func ServiceRuns(ctx context.Context) (runs bool) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

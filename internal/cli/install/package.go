@@ -12,8 +12,8 @@ import (
 // packagedBinary is where the .deb and the .rpm put the binary.
 const packagedBinary = "/usr/bin/nodeinit"
 
-// PackageInstalled brings an installation up to this binary, or returns advice. It enables nothing: a node that starts
-// kubelet before the cluster has the manifests would be held.
+// PackageInstalled updates an existing installation to the packaged binary, or else returns advice for the user. It never
+// enables nodeinit, because the cluster may not have nodeinit's manifests yet.
 func PackageInstalled(ctx context.Context) (advice string, err error) {
 	in, installed, err := systemd.Installed("/")
 	switch {
@@ -36,7 +36,7 @@ func PackageInstalled(ctx context.Context) (advice string, err error) {
 }
 
 func restartIfRunning(ctx context.Context, manager *systemd.Manager) error {
-	// Even if the unit is as it was, the new generator may write another drop-in.
+	// Reload even if the unit is unchanged, because the new generator may write a different drop-in.
 	if err := manager.Reload(ctx); err != nil {
 		return err
 	}
@@ -47,7 +47,8 @@ func restartIfRunning(ctx context.Context, manager *systemd.Manager) error {
 	return manager.Restart(ctx, systemd.Unit)
 }
 
-// IsFromPackage is also true of a unit that is masked, or cannot be read, since that may still have left a taint.
+// IsFromPackage reports whether the installation runs the packaged binary. It also returns true if the unit is masked or
+// unreadable, because such an installation may still have left a taint.
 func IsFromPackage() bool {
 	in, installed, err := systemd.Installed("/")
 	_, unitErr := systemd.ReadUnit("/", systemd.Unit)

@@ -15,13 +15,14 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 )
 
-// Uninstall gives the Node up to timeout to be as it was without nodeinit. Unless forced, nodeinit stays if that fails.
+// Uninstall undoes nodeinit's changes to the Node, for up to timeout, and then removes nodeinit from the host. If the Node
+// cannot be restored, nodeinit stays installed, unless force is set.
 func Uninstall(interruptible context.Context, m host.Machine, timeout time.Duration, force bool) error {
 	if !systemd.Booted() {
 		_, err := systemd.Uninstall("/")
 		return err
 	}
-	// The steps after Leave are quick, and an interruption among them would leave half an installation.
+	// Only Leave can be interrupted. The steps after it are quick, and interrupting them would leave half an installation.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(interruptible), timeout+systemdTimeout)
 	defer cancel()
 	manager, err := systemd.Connect(ctx)
@@ -33,7 +34,7 @@ func Uninstall(interruptible context.Context, m host.Machine, timeout time.Durat
 	if err := manager.StopAndWait(ctx, systemd.Unit); err != nil {
 		return err
 	}
-	// Kubelet's restart starts the service again, which then stands by for the lock.
+	// Restarting kubelet starts nodeinit's service again. Holding the lock keeps that service from acting.
 	unlock, err := systemd.Lock(m.Store.LockPath())
 	if err != nil {
 		return errors.Join(fmt.Errorf("%w; stop it first", err), resumeService(ctx, manager))
@@ -53,7 +54,7 @@ func Uninstall(interruptible context.Context, m host.Machine, timeout time.Durat
 		registered = registered || saved.Startup.Machine.NodeUID != ""
 	}
 
-	process, _ := host.FindKubelet(ctx, manager, cfg.Kubelet.Unit) // With none, the default socket is tried.
+	process, _ := host.FindKubelet(ctx, manager, cfg.Kubelet.Unit) // If kubelet is not found, the default socket is tried.
 	if err := clearImages(ctx, process.Settings); err != nil {
 		m.Note("Warning: pre-pulled images may stay pinned: %v", err)
 	}
@@ -61,7 +62,8 @@ func Uninstall(interruptible context.Context, m host.Machine, timeout time.Durat
 	if err != nil || restarted == nil || registered {
 		return err
 	}
-	// Kubelet may have registered meanwhile. With no Node, or no credentials to read one with, there is nothing to find.
+	// Kubelet may have registered with the taint during the uninstall. An error is ignored: there may be no Node, or no
+	// credentials yet.
 	if node, _ := m.Client(*restarted, cfg.Config).Node(ctx); node != nil && scheduling.HasTaint(node.Spec.Taints, cfg.Taint.Key) {
 		return fmt.Errorf("uninstalled, but kubelet has registered with the taint meanwhile; %s", report.RemoveTaintsByHand(node, []string{cfg.Taint.Key}))
 	}
@@ -85,7 +87,7 @@ func clearImages(ctx context.Context, settings kubelet.Settings) error {
 	return runtime.Clear(ctx)
 }
 
-// remove takes nodeinit off the host. It returns the kubelet that it has had to replace, if any.
+// remove takes nodeinit off the host. If it has to restart kubelet, it returns the old kubelet process.
 func remove(ctx context.Context, m host.Machine, manager *systemd.Manager, kubeletUnit string, registered bool) (*kubelet.Process, error) {
 	if _, err := systemd.Uninstall("/"); err != nil {
 		return nil, err
@@ -103,7 +105,8 @@ func remove(ctx context.Context, m host.Machine, manager *systemd.Manager, kubel
 	if err != nil || unit.MainPID == 0 {
 		return nil, err
 	}
-	// A kubelet that has yet to register would do so with a taint that nothing removes.
+	// Restart a kubelet that has the reduced maxPods, or that has yet to register and would do so with a taint that nothing
+	// removes.
 	if process, _ := kubelet.Inspect(unit.MainPID); process.ReducedMaxPods > 0 || (process.Hooked && !registered) {
 		return &process, manager.Restart(ctx, kubeletUnit)
 	}

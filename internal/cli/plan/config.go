@@ -16,15 +16,15 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// PlannedConfig is the config with the plan's images and maxPods, and with these images of workloads. It edits the text as it was written, so that
-// comments stay and no default is spelt out. It leaves out the references in unused.
+// PlannedConfig returns the config with the plan's images and maxPods, and with the workloads' images. It edits the original
+// text, so that comments stay and no defaults are written out. It leaves out the references in unused.
 func PlannedConfig(text []byte, cfg config.Config, f Forecast, workloads []config.Image, unused map[string]bool) (string, error) {
 	doc := configTree(text)
 	root := doc.Content[0]
 	if planned := append(config.ImagesOf(f.Images...), workloads...); len(planned) > 0 {
 		cfg.Images.Pull = addImages(valueAt(valueAt(root, "images"), "pull"), cfg.Images.Pull, planned, unused)
 	}
-	// A number would reduce maxPods where that must not happen.
+	// MaxPods is 0 where maxPods must not be reduced. A number in maxPods.startup could override that, so none is written.
 	if f.MaxPods > 0 {
 		cfg.MaxPods.Startup = config.StartupMaxPods(f.MaxPods)
 		n := valueAt(valueAt(root, "maxPods"), "startup")
@@ -40,16 +40,18 @@ func PlannedConfig(text []byte, cfg config.Config, f Forecast, workloads []confi
 			return edited.String(), nil
 		}
 	}
-	// The edit has changed more than it should, as when an alias reaches into it.
-	whole, _ := yaml.Marshal(cfg) // A failure shows below.
+	// The edit has changed more than it should, as when a YAML alias refers to an edited value. Write the whole config out
+	// instead.
+	whole, _ := yaml.Marshal(cfg) // A failure makes the Parse below fail.
 	if got, err := config.Parse(name, whole); err != nil || got.Hash() != cfg.Hash() {
 		return "", cmp.Or(err, errors.New("cannot write the config without changing a value; write its aliases out"))
 	}
 	return string(whole), nil
 }
 
-// Unused returns the references in images.pull that are other versions of an image that a DaemonSet, a static pod or a workload has, whichever nodes
-// that targets. Any other may have been listed by hand, as has an entry with keys.
+// Unused returns the references in images.pull that are other versions of an image that a DaemonSet, a static pod or a
+// workload uses, on any node. Images from other repositories are not returned, because the user may have listed them by
+// hand.
 func (in Input) Unused(workloads []config.Image) map[string]bool {
 	used := config.References(workloads)
 	for _, ds := range in.DaemonSets {
@@ -74,7 +76,8 @@ func (in Input) Unused(workloads []config.Image) map[string]bool {
 	return unused
 }
 
-// addImages appends to a list, and to the entries that were read from it. An entry with keys stays as it is, since it may be for other nodes.
+// addImages appends the planned images to the YAML list, and returns the resulting entries. An existing entry that is a
+// mapping is left unchanged, because it may be for other nodes.
 func addImages(list *yaml.Node, entries, planned []config.Image, unused map[string]bool) (all []config.Image) {
 	written, listed := list.Content, map[string]bool{}
 	list.Kind, list.Tag, list.Style, list.Value, list.Content = yaml.SequenceNode, "", 0, "", nil
@@ -96,7 +99,7 @@ func addImages(list *yaml.Node, entries, planned []config.Image, unused map[stri
 		}):
 			continue
 		default:
-			_ = item.Encode(entry) // The result is read back.
+			_ = item.Encode(entry) // PlannedConfig parses the result, and so notices a failure.
 			item.Style = yaml.FlowStyle
 		}
 		listed[name] = true
@@ -120,7 +123,8 @@ func configTree(text []byte) *yaml.Node {
 	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}
 }
 
-// valueAt returns the value of a key, which it adds if need be. An empty value becomes a mapping.
+// valueAt returns the value of a key in a mapping, and adds the key if necessary. If the node is empty, it becomes a
+// mapping.
 func valueAt(mapping *yaml.Node, key string) *yaml.Node {
 	mapping.Kind, mapping.Tag, mapping.Style, mapping.Value = yaml.MappingNode, "", 0, ""
 	for i := 0; i+1 < len(mapping.Content); i += 2 {

@@ -28,13 +28,14 @@ type Input struct {
 	Node       *corev1.Node
 	DaemonSets []*appsv1.DaemonSet
 	StaticPods []*corev1.Pod
-	// Own is the key of nodeinit's DaemonSet, which need not be among the others.
+	// Own is the namespace/name of nodeinit's DaemonSet, which need not be in DaemonSets.
 	Own string
 	// Capacity is kubelet's own maxPods, or 0 if that is not known.
 	Capacity int
-	// Facts are those that the Node does not show.
+	// Facts holds what is known about the machine besides the Node.
 	Facts observed.Facts
-	// Present has the DaemonSets that have a pod on the node, which proves one of another API group.
+	// Present names the DaemonSets that have a pod on the node. Such a pod shows that a DaemonSet of another API group
+	// exists, although DaemonSets lacks it.
 	Present []string
 	// LastBoot has the images of the DaemonSets of the machine's last boot.
 	LastBoot []string
@@ -42,7 +43,7 @@ type Input struct {
 
 // Forecast is what nodeinit would do on such a node. Its JSON is what plan prints.
 type Forecast struct {
-	// DaemonSets has those that target the node first, the most urgent at the top.
+	// DaemonSets starts with the DaemonSets that target the node, the most urgent first.
 	DaemonSets []Entry `json:"daemonSets"`
 	// Images is what would be pulled, in order.
 	Images []string `json:"images"`
@@ -53,7 +54,7 @@ type Forecast struct {
 	NotReduced string `json:"maxPodsReason,omitempty"`
 	// NoWindow says why the node gets no cordon window.
 	NoWindow string `json:"cordonWindowReason,omitempty"`
-	// DaemonSetPods, which counts nodeinit's own, and StaticPods are what that is made of.
+	// MaxPods is computed from DaemonSetPods, which includes nodeinit's own pod, and StaticPods.
 	DaemonSetPods int      `json:"-"`
 	StaticPods    int      `json:"-"`
 	Warnings      []string `json:"-"`
@@ -65,18 +66,19 @@ type Forecast struct {
 type Entry struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Targets leaves nodeinit's taints aside.
+	// Targets is true if the DaemonSet would run on the node, ignoring nodeinit's taints.
 	Targets        bool `json:"lands"`
 	ToleratesTaint bool `json:"toleratesTaint"`
-	// GetsPod is empty unless it targets the node.
+	// GetsPod is empty unless the DaemonSet targets the node.
 	GetsPod Admission `json:"getsPod,omitempty"`
 	// Images are as the pod spec has them.
 	Images []string `json:"images"`
 
-	// Obstacle says why it does not target the node.
+	// Obstacle says why the DaemonSet does not target the node.
 	Obstacle string `json:"-"`
 	Role     Role   `json:"-"`
-	// Lacks holds those of nodeinit's keys that it should tolerate and does not, and Advice how to fix this.
+	// Lacks holds the keys of nodeinit's taints that the DaemonSet should tolerate but does not. Advice says how to add the
+	// tolerations.
 	Lacks  []string          `json:"-"`
 	Advice toleration.Advice `json:"-"`
 }
@@ -84,14 +86,14 @@ type Entry struct {
 // An Admission is how a DaemonSet gets its pod on a new node.
 type Admission string
 
-// The ways.
+// The ways in which a DaemonSet gets its pod.
 const (
 	ByToleration   Admission = "toleration"
 	ByCordonWindow Admission = "cordonWindow"
 	AfterRelease   Admission = "afterRelease"
 )
 
-// Role is what the configuration makes of a DaemonSet.
+// Role is how the config treats a DaemonSet.
 type Role int
 
 // The roles.
@@ -133,7 +135,7 @@ func Predict(in Input) Forecast {
 		}
 	}
 	for _, pod := range in.StaticPods {
-		// Kubelet goes by a static pod's selectors, but no scheduler holds a taint against it.
+		// Kubelet checks a static pod's selectors, but the pod bypasses the scheduler, so taints are ignored here.
 		asDaemonSet := &appsv1.DaemonSet{Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: pod.Spec}}}
 		if scheduling.Targets(asDaemonSet, &corev1.Node{ObjectMeta: in.Node.ObjectMeta}, nil) {
 			f.StaticPods++
@@ -197,7 +199,7 @@ func (e *Entry) admit(ds *appsv1.DaemonSet, cfg config.Config, window bool) {
 	switch checksTaint := slices.ContainsFunc(cfg.Checks, func(c config.Check) bool { return c.WhenFailing != config.Report }); {
 	case e.Role == Ignored, window && !checksTaint:
 		return
-	// A node that a check has tainted gets no window.
+	// A node that a failing check has tainted gets no cordon window, so the DaemonSet must still tolerate the status taint.
 	case window:
 		needed = []string{api.StatusTaintKey}
 	case cfg.Taint.LiftedBy == config.ByController:
@@ -219,7 +221,7 @@ func missingFix(key string, known map[string]bool) string {
 	return "a node is held until it has a Ready pod of it, so create it or take it out of daemonSets.require, unless it is of another API group, such as OpenKruise's"
 }
 
-// reviewImages warns, once for each image, of what a pre-pull cannot help.
+// reviewImages warns, once for each image, about images that a pre-pull cannot fully help.
 func (f *Forecast) reviewImages(owner string, spec *corev1.PodSpec) {
 	warned := map[string]bool{}
 	for _, c := range pods.ImageUsers(spec) {

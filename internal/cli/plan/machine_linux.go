@@ -24,11 +24,11 @@ import (
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// GatherOnMachine gathers what a plan is made from: the manifests, or else the user's cluster, or else kubelet's.
+// GatherOnMachine gathers a plan's input from the manifests, or else with the user's kubeconfig, or else with kubelet's.
 func GatherOnMachine(ctx context.Context, m host.Machine, cfg config.Config, node Hypothetical) (Gathered, error) {
 	process, kubeletErr := host.LookUpKubelet(ctx, cfg.Kubelet.Unit)
 	in, err := node.Gather(ctx, cfg, m.UserAgent())
-	// Whoever names a kubeconfig means that cluster, and no other.
+	// Fall back to kubelet's cluster only if the user has named no kubeconfig and no context.
 	if errors.Is(err, kube.ErrNoKubeconfig) && node.Kubeconfig+node.Context+os.Getenv("KUBECONFIG") == "" {
 		var set specs.Set
 		set, err = kubeletsCluster(ctx, m, cfg, process, kubeletErr)
@@ -39,9 +39,9 @@ func GatherOnMachine(ctx context.Context, m host.Machine, cfg config.Config, nod
 			in.ReadClusterConfig(ctx, m.Client(process, cfg).ClusterConfig)
 		}
 	}
-	// On a node, the plan is for another like it.
+	// On a node, the plan is for a new node with the same platform and kubelet.
 	if kubeletErr == nil && err == nil {
-		in.Facts, _ = host.AllFacts(ctx, process.Settings, cfg.Kubelet.Unit) // A plan goes by what is known.
+		in.Facts, _ = host.AllFacts(ctx, process.Settings, cfg.Kubelet.Unit) // The plan uses whichever facts were found.
 	}
 	return in, err
 }
@@ -60,7 +60,8 @@ func kubeletsCluster(ctx context.Context, m host.Machine, cfg config.Config, p k
 	return set, err
 }
 
-// ImagesToPull are those named and those of the node's manifests. With neither, they are all that a boot would pull before it has a cluster.
+// ImagesToPull returns the images for "nodeinit pull": the images in refs, and the images in the node's manifests. If
+// neither is given, it returns everything that a boot would pull before it can reach the cluster.
 func ImagesToPull(m host.Machine, cfg config.Config, settings kubelet.Settings, refs []string, node Hypothetical) (list prepull.List, o pull.Options, err error) {
 	o = pull.Options{Concurrency: cfg.Images.Concurrency, Foreground: true, Sandbox: len(refs) == 0 || len(node.Paths) > 0}
 	o.CRIOnly, o.DownloadCommand = cfg.Images.Engine == config.CRIEngine, download.Command()
@@ -71,7 +72,7 @@ func ImagesToPull(m host.Machine, cfg config.Config, settings kubelet.Settings, 
 		if static, err = specs.StaticPods(settings.StaticPodPath); err != nil {
 			return list, o, input.Invalid(err)
 		}
-		saved, _ = m.Store.Load() // What cannot be read has no list.
+		saved, _ = m.Store.Load() // Without saved state, the last boot's images are left out.
 	} else {
 		cfg.Images.Pull = config.ImagesOf(refs...)
 	}
@@ -87,7 +88,8 @@ func ImagesToPull(m host.Machine, cfg config.Config, settings kubelet.Settings, 
 			m.Note("Left out %s/%s: it does not target such a node; see --labels.", ds.Namespace, ds.Name)
 		}
 	}
-	// To plan, a reference that cannot be read is a warning. Here it is an image that is missing.
+	// "nodeinit plan" only warns about an invalid reference. Here the reference is listed, so that it fails as a missing
+	// image.
 	list.Start = true
 	for _, ref := range slices.Concat(forecast.Images, forecast.Unreadable) {
 		list.Images = append(list.Images, prepull.Image{Pull: prepull.Pull{Ref: ref, Priority: prepull.ForPod}})

@@ -24,21 +24,21 @@ import (
 type Hypothetical struct {
 	Labels map[string]string
 	Taints []corev1.Taint
-	// Paths are manifests, with "-" for Stdin. Namespace is for the objects in them that name none.
+	// Paths are manifests, with "-" for Stdin. Namespace is given to the objects in them that have no namespace.
 	Paths     []string
 	Stdin     io.Reader
 	Namespace string
-	// Without them, these name a cluster as kubectl's flags do.
+	// Kubeconfig and Context name a cluster, as kubectl's flags do. They are used if Paths is empty.
 	Kubeconfig, Context string
 }
 
-// Input is what a plan for the node is made from.
+// Input returns the input of a plan for this node.
 func (h Hypothetical) Input(cfg config.Config, name string, set specs.Set) Input {
 	node := scheduling.Node(cmp.Or(h.Labels[corev1.LabelHostname], name, "new-node"), h.Labels, h.Taints)
 	return Input{Config: cfg, Node: rollout.Labeled(cfg.RolloutLabels, node, false), Own: api.DaemonSet, DaemonSets: set.DaemonSets, StaticPods: set.Pods}
 }
 
-// Gathered is that input, with the name of its source.
+// Gathered is a plan's Input, with a description of where it came from.
 type Gathered struct {
 	Input
 	Source   string
@@ -50,7 +50,7 @@ type Gathered struct {
 // Gather reads the manifests, or else the user's cluster.
 func (h Hypothetical) Gather(ctx context.Context, cfg config.Config, userAgent string) (Gathered, error) {
 	if len(h.Paths) > 0 {
-		// No plan is made from a part of the input, which would pass for the whole.
+		// Any error fails the plan, because a plan from part of the input would look complete.
 		set, err := specs.ReadIn(h.Namespace, h.Stdin, h.Paths...)
 		return Gathered{Input: h.Input(cfg, "", set), Source: nameOf(h.Paths), Warnings: set.Warnings}, input.Invalid(err)
 	}
@@ -66,7 +66,7 @@ func (h Hypothetical) Gather(ctx context.Context, cfg config.Config, userAgent s
 	return gathered, err
 }
 
-// ReadClusterConfig follows configFrom.
+// ReadClusterConfig reads the ConfigMap that configFrom names, if any. A failure becomes a warning.
 func (g *Gathered) ReadClusterConfig(ctx context.Context, read func(ctx context.Context, key string) (string, error)) {
 	if key := g.Config.ConfigFrom.ConfigMap; key != "" {
 		var err error
@@ -76,7 +76,7 @@ func (g *Gathered) ReadClusterConfig(ctx context.Context, read func(ctx context.
 	}
 }
 
-// Workloads reads the pod specs of those in these manifests, and in these namespaces of the user's cluster.
+// Workloads reads the pod specs of the workloads in the given manifests, and in the given namespaces of the user's cluster.
 func (h Hypothetical) Workloads(ctx context.Context, paths, namespaces []string, userAgent string) (all []*corev1.PodSpec, warnings []string, err error) {
 	set, err := specs.ReadWorkloads(h.Stdin, paths...)
 	if all = set.Workloads; err != nil || len(namespaces) == 0 {

@@ -14,7 +14,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// Text is the plan for a person. labels are those that were given.
+// Text formats the plan for a person. labels are the labels that the user gave.
 func Text(in Input, labels map[string]string, source string, f Forecast) string {
 	var targeting, others, images [][]string
 	for _, ds := range f.DaemonSets {
@@ -111,7 +111,7 @@ func maxPodsText(in Input, f Forecast) string {
 	return text
 }
 
-// Warnings are the forecast's, after one for each DaemonSet that lacks a toleration.
+// Warnings returns a warning for each DaemonSet that lacks a toleration, followed by the forecast's own warnings.
 func Warnings(f Forecast, withAdvice bool) (warnings []string) {
 	for _, ds := range f.DaemonSets {
 		if len(ds.Lacks) == 0 {

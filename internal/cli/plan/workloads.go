@@ -29,7 +29,8 @@ func WorkloadImages(specs []*corev1.PodSpec) (entries []config.Image, warnings [
 	return entries, warnings
 }
 
-// selectorOf adds what a selector can say of the node affinity, and reports whether that is all of it.
+// selectorOf converts a pod's nodeSelector and required node affinity to a plain selector. whole is false if part of the
+// affinity cannot be expressed that way.
 func selectorOf(spec *corev1.PodSpec) (selector map[string]string, whole bool) {
 	selector, whole = map[string]string{}, true
 	maps.Copy(selector, spec.NodeSelector)

@@ -10,11 +10,12 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// rereadEvery is also how long a new config must stay the same, so that a half-written file is not taken for one.
+// rereadEvery is how often the config file is read. A new config must be read twice in a row, so that a half-written file is
+// not used.
 const rereadEvery = 250 * time.Millisecond
 
-// A configWatch says when the running config is to be replaced. User data may write the file after nodeinit has
-// started, so it is read again until the node is at work. After that, it takes a reload.
+// A configWatch detects when the running config must be replaced. User data may write the file after nodeinit has started,
+// so the file is polled until the node is released. After that, a change needs a reload.
 type configWatch struct {
 	file    config.File
 	current state.Loaded
@@ -27,7 +28,7 @@ func newConfigWatch(file config.File, current state.Loaded, log *slog.Logger) *c
 	return &configWatch{file: file, current: current, log: log, working: make(chan struct{}, 1)}
 }
 
-// follow offers each new config to take. It returns when one is refused, or ctx ends.
+// follow passes each new config to take. It returns when take returns false, or when ctx ends.
 func (w *configWatch) follow(ctx context.Context, reloads <-chan os.Signal, take func(state.Loaded) bool, reloaded func()) {
 	running := fingerprint(w.current)
 	reread, last := time.Tick(rereadEvery), running

@@ -14,12 +14,13 @@ import (
 )
 
 const (
-	// longHold is when a held node first says so on its console, unless the optional deadline is earlier.
+	// longHold is how long a node is held before it first reports that on its console, unless deadline.optional is shorter.
 	longHold     = 2 * time.Minute
 	consoleEvery = 5 * time.Minute
 )
 
-// tellConsole reports a long hold where a cloud's console log shows it. A node that never registers has no other voice.
+// tellConsole reports a long hold on the console, which a cloud shows as the instance's console log. For a node that never
+// registers, that log may be all that an operator can see.
 func tellConsole(ctx context.Context, m host.Machine, after time.Duration) {
 	for pause := min(after, longHold); background.Sleep(ctx, pause); pause = consoleEvery {
 		status, err := m.Status()
@@ -34,7 +35,7 @@ func tellConsole(ctx context.Context, m host.Machine, after time.Duration) {
 	}
 }
 
-// writeConsole cannot fail: with no console, or one that takes nothing, there is no one to tell.
+// writeConsole ignores errors, because without a working console there is nowhere to report them.
 func writeConsole(text string) {
 	console, err := os.OpenFile("/dev/console", os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0)
 	if err != nil {

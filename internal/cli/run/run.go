@@ -1,4 +1,5 @@
-// Package run is nodeinit run: the service, a run by hand, and a dry run. It starts the agent, and gives it each new config.
+// Package run implements "nodeinit run": the service, a manual run, and a dry run. It starts the agent, and gives the agent
+// each new config.
 package run
 
 import (
@@ -23,14 +24,16 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 )
 
-// Serve is the service. It holds the node over a bad config, and ends without an error when ctx does.
+// Serve runs the agent as the systemd service. With an invalid config it keeps running, and holds the node. It returns nil
+// when ctx ends.
 func Serve(ctx context.Context, m host.Machine, notifier *systemd.Notifier, once bool) error {
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
-	// At once: cloud-init's runcmd waits for this unit, and may be what joins the node.
+	// Report readiness at once: cloud-init's runcmd waits for this unit, and a later command in runcmd may be what joins the
+	// node.
 	notifier.Ready()
 
-	// No deadline: the service takes over whenever a nodeinit that was run by hand ends.
+	// The wait for the lock has no deadline, because the service must take over whenever a manual run ends.
 	unlock, err := systemd.Lock(m.Store.LockPath())
 	for ; errors.Is(err, systemd.ErrLocked); unlock, err = systemd.Lock(m.Store.LockPath()) {
 		notifier.Status("Standing by: " + err.Error())
@@ -48,12 +51,13 @@ func Serve(ctx context.Context, m host.Machine, notifier *systemd.Notifier, once
 	return nil
 }
 
-// TakeOver prepares for Run. It returns service.ErrLocked if another nodeinit is running.
+// TakeOver prepares for ByHand: it takes the lock, and installs nodeinit for this boot if necessary. It returns
+// systemd.ErrLocked if another nodeinit is running.
 func TakeOver(ctx context.Context, m host.Machine, flags install.Flags) (unlock func(), err error) {
 	if err := host.NoteAwaited(m.Store); err != nil {
 		m.Log.Warn("kubelet's start may wait for cloud-init", "err", err)
 	}
-	// Unlike the service, a person can simply be told of a bad config.
+	// A manual run fails on an invalid config, because a person is there to read the error.
 	if _, _, err := m.Config.Load(); err != nil {
 		return nil, err
 	}
@@ -67,12 +71,13 @@ func TakeOver(ctx context.Context, m host.Machine, flags install.Flags) (unlock 
 	return unlock, nil
 }
 
-// ByHand is the loop, run by hand.
+// ByHand runs the agent outside systemd.
 func ByHand(ctx context.Context, m host.Machine, once bool) error {
 	return runAgents(ctx, m, &systemd.Notifier{}, nil, once)
 }
 
-// runAgents starts a new agent for each config that the last one cannot take. That is no more than a crash would do.
+// runAgents runs the agent, and starts a new agent whenever the running one cannot apply a new config. That is safe, because
+// the agent must survive a crash at any point anyway.
 func runAgents(ctx context.Context, m host.Machine, notifier *systemd.Notifier, reloads <-chan os.Signal, once bool) error {
 	manager, err := systemd.Connect(ctx)
 	if err != nil {
@@ -99,13 +104,13 @@ func runConfig(ctx context.Context, m host.Machine, manager *systemd.Manager, no
 	}
 
 	changes, options := newConfigWatch(m.Config, cfg, m.Log), agent.OnMachine(m, cfg, manager)
-	write, tidy := options.Report, sync.OnceFunc(func() { time.AfterFunc(10*time.Second, SettleMemory) })
+	write, settleMemoryOnce := options.Report, sync.OnceFunc(func() { time.AfterFunc(10*time.Second, SettleMemory) })
 	options.Report = func(status api.Status) {
 		notifier.Status(terminal.StatusLine(status))
 		write(status)
 		if exporter.Update(status); status.Phase.Working() {
 			background.Signal(changes.working)
-			tidy()
+			settleMemoryOnce()
 		}
 	}
 	options.Metrics = func(to config.Metrics) {
@@ -128,7 +133,7 @@ func runConfig(ctx context.Context, m host.Machine, manager *systemd.Manager, no
 	return a.Run(ctx)
 }
 
-// SettleMemory is for a process that will stay for months, and allocate little: its memory counts for more than its speed.
+// SettleMemory trades speed for a smaller heap. It suits a process that will run for months and allocate little.
 func SettleMemory() {
 	debug.SetGCPercent(60)
 	debug.FreeOSMemory()

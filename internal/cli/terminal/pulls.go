@@ -12,7 +12,7 @@ import (
 
 const barWidth = 20
 
-// PullsText has a line for each pull, with a bar for those under way.
+// PullsText returns a line for each pull, with a progress bar for running pulls.
 func PullsText(pulls []api.Pull) string {
 	var b strings.Builder
 	for _, p := range pulls {
@@ -26,7 +26,7 @@ func PullsText(pulls []api.Pull) string {
 	return b.String()
 }
 
-// PullChanges has a line for each pull that has moved on since an earlier look.
+// PullChanges returns a line for each pull whose state or error differs from earlier.
 func PullChanges(pulls, earlier []api.Pull) (lines []string) {
 	for _, p := range pulls {
 		same := func(old api.Pull) bool {
@@ -49,7 +49,7 @@ func verb(p api.Pull) string {
 	return string(p.State)
 }
 
-// purpose says why an image was pulled, and whether that was of use.
+// purpose says why an image was pulled, and whether a pod has used it.
 func purpose(p api.Pull) string {
 	why := map[api.PullReason]string{
 		api.ForSandbox: "for every pod's sandbox", api.ForStaticPod: "for a static pod", api.ForDaemonSet: "for a DaemonSet", api.ForConfig: "in images.pull",

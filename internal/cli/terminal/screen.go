@@ -1,4 +1,4 @@
-// Package terminal puts a status into text for a person, and redraws that in place while it changes.
+// Package terminal formats a status for a person, and redraws the text in place while the status changes.
 package terminal
 
 import (
@@ -20,7 +20,7 @@ type Screen struct {
 	drawn []string
 }
 
-// New returns nil where plain lines are wanted.
+// New returns a Screen, or nil if the output should be plain lines: w is not a terminal, NO_COLOR is set, or TERM is dumb.
 func New(w io.Writer) *Screen {
 	out, isFile := w.(*os.File)
 	if !isFile || !term.IsTerminal(int(out.Fd())) || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
@@ -29,7 +29,8 @@ func New(w io.Writer) *Screen {
 	return &Screen{out: out}
 }
 
-// Draw replaces the block. What would wrap or scroll is cut, since the cursor could not find its way back.
+// Draw replaces the block. Text that would wrap or scroll is cut off, because the cursor could then not be moved back to the
+// block's start.
 func (s *Screen) Draw(text string) {
 	width, height, err := term.GetSize(int(s.out.Fd()))
 	if err != nil || width < 2 || height < 3 {
@@ -52,7 +53,7 @@ func (s *Screen) Draw(text string) {
 	s.drawn = lines
 }
 
-// Finish replaces the block with text, whole.
+// Finish replaces the block with text, without cutting it. The next Draw starts a new block below.
 func (s *Screen) Finish(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

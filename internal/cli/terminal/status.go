@@ -98,7 +98,7 @@ func StatusText(s api.Status, now time.Time) string {
 	return b.String()
 }
 
-// ChecksText has a line for each check.
+// ChecksText returns a line for each check.
 func ChecksText(checks []api.Check) string {
 	var b strings.Builder
 	for _, c := range checks {

@@ -13,8 +13,8 @@ import (
 
 const (
 	timelineWidth, nameWidth = 30, 38
-	// mostRows keeps a boot with hundreds of images on one screen.
-	mostRows = 30
+	// maxRows keeps a boot with hundreds of images on one screen.
+	maxRows = 30
 )
 
 // Timeline draws the boot from the kernel's start to the release, or to now, and names its longest wait.
@@ -52,9 +52,9 @@ func Timeline(s api.Status, now time.Time) string {
 
 // rows keeps the longest spans, in their order.
 func rows(spans []api.Span) []api.Span {
-	if len(spans) <= mostRows {
+	if len(spans) <= maxRows {
 		return spans
 	}
-	kept := slices.SortedStableFunc(slices.Values(spans), func(a, b api.Span) int { return cmp.Compare(b.Length(), a.Length()) })[:mostRows]
+	kept := slices.SortedStableFunc(slices.Values(spans), func(a, b api.Span) int { return cmp.Compare(b.Length(), a.Length()) })[:maxRows]
 	return slices.DeleteFunc(slices.Clone(spans), func(span api.Span) bool { return !slices.Contains(kept, span) })
 }

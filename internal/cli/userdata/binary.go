@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// machines has what uname -m prints on each architecture. "" stands for any.
+// machines maps each Go architecture to what uname -m prints there. "" stands for any architecture.
 var machines = map[string]string{"amd64": "x86_64", "arm64": "aarch64", "": "*"}
 
 // Binary is where a node downloads nodeinit.
@@ -23,7 +23,7 @@ type Binary struct {
 	SHA256 string
 }
 
-// ParseBinaries pairs URLs with checksums. Each is given as ARCH=VALUE, unless there is one of each.
+// ParseBinaries pairs URLs with checksums. Each value has the form ARCH=VALUE, but a single URL and checksum may omit ARCH=.
 func ParseBinaries(urls, sums []string) (binaries []Binary, err error) {
 	urlOf, urlErr := byArch("--binary-url", urls)
 	sumOf, sumErr := byArch("--sha256", sums)
@@ -56,7 +56,7 @@ func byArch(flag string, values []string) (map[string]string, error) {
 	return found, nil
 }
 
-// check never repeats the URL, whose query may be a signature.
+// check validates the URL and the checksum. Its errors never quote the URL, whose query may be a signature.
 func (b Binary) check() error {
 	var errs []error
 	switch u, err := url.Parse(b.URL); {

@@ -7,7 +7,8 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// cloudConfig has runcmd last, so that a join can be appended.
+// cloudConfig renders the cloud-config format. runcmd comes last, so that the user can append the command that joins the
+// node.
 func (o Options) cloudConfig(c content) string {
 	text := "#cloud-config\n"
 	if c.text != "" {
@@ -18,13 +19,14 @@ func (o Options) cloudConfig(c content) string {
 		"  # Another part's runcmd would replace this one. To combine parts, use --format mime.\n"
 }
 
-// yaml is written by hand because the YAML library gives up on a literal block at a tab or a trailing space.
+// yaml renders the content as a write_files field. It does not use the YAML library, which stops using a literal block if
+// the text has a tab or a trailing space.
 func (c content) yaml() string {
 	if c.encoding != literal {
 		return fmt.Sprintf("    encoding: %s\n    content: %q\n", c.encoding, c.text)
 	}
 	header := "|"
-	// Otherwise the first line that is not empty sets the indentation.
+	// Without an indentation indicator, YAML would take the text's leading white space for indentation.
 	if strings.IndexAny(c.text, " \t\n") == 0 {
 		header += "2"
 	}

@@ -14,7 +14,7 @@ type content struct {
 	encoding encoding
 }
 
-// An encoding has cloud-init's name for it.
+// An encoding is named as in cloud-init's write_files.
 type encoding string
 
 const (
@@ -23,7 +23,8 @@ const (
 	gzipped encoding = "gz+b64"
 )
 
-// User data passes through templates: Terraform's, which start with ${ or %{, and Cluster API's Jinja, with {{, {% or {#.
+// templateStart matches the start of a template action. User data often passes through Terraform's templates (${ and %{) or
+// Cluster API's Jinja ({{, {% and {#).
 var templateStart = regexp.MustCompile(`[$%]\{|\{[{%#]`)
 
 // boundary matches a line that a multipart document could take for the end of a part.
@@ -31,11 +32,12 @@ var boundary = regexp.MustCompile(`(?m)^--([^-]|-.)`)
 
 // encodings returns the ways to carry a config unchanged, the most readable first.
 func encodings(config []byte) (all []content) {
-	// cloud-init's mail parser garbles what is not ASCII, Terraform normalizes it, and Karpenter drops carriage returns.
+	// Only plain ASCII can be literal: cloud-init's MIME parser garbles other characters, Terraform normalizes them, and
+	// Karpenter drops carriage returns.
 	if text := string(config); isPrintable(strings.NewReplacer("\n", "", "\t", "").Replace(text)) && !templateStart.Match(config) && !boundary.Match(config) {
 		all = append(all, content{text, literal})
 	}
-	// The level is valid, and a buffer takes every write.
+	// These calls cannot fail: the level is valid, and a buffer accepts every write.
 	var packed bytes.Buffer
 	w, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression)
 	_, _ = w.Write(config)

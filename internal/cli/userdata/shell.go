@@ -9,9 +9,12 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// download is a subshell, so that neither its exit nor its trap reaches the script around it. The file cannot be run until it has
-// been verified, and is in the binary's directory so that the rename is atomic. curl's own --retry leaves out a refused connection
-// and a cut download, unless curl is newer than RHEL 8's. The join waits for all this, hence the 30 s.
+// download is the shell code that downloads and verifies the binary:
+//   - It is a subshell, so that its exit and its trap do not affect the script around it.
+//   - The file is made executable only after it has been verified.
+//   - The file is in the binary's directory, so that the rename is atomic.
+//   - It has its own retry loop, because the --retry of RHEL 8's curl covers neither a refused connection nor a cut download.
+//   - It gives up after 30 s, because the node's join waits for it.
 const download = `(
   case $(uname -m) in
 %s  esac
@@ -24,7 +27,8 @@ const download = `(
 ) || echo 'cannot download nodeinit' >&2
 `
 
-// shell never fails, so that what follows it still joins the node, even under set -e.
+// shell renders the shell format. The script never fails, so that the commands after it still join the node, even under set
+// -e.
 func (o Options) shell(c content) string {
 	return "#!/bin/sh\n" + c.writeCommand() + o.commands(c) + " || echo 'nodeinit is not installed' >&2\n"
 }
@@ -34,7 +38,7 @@ func (c content) writeCommand() string {
 		return ""
 	}
 	decode := map[encoding]string{base64d: " | base64 -d", gzipped: " | base64 -d | gunzip"}[c.encoding]
-	// A check in the config may hold a credential.
+	// The file is private, because a check in the config may hold a credential.
 	return fmt.Sprintf("(mkdir -p %s && umask 077 && printf %%s %s%s >%s) || true\n", path.Dir(config.DefaultPath), quote(c.text), decode, config.DefaultPath)
 }
 
@@ -52,17 +56,18 @@ func (o Options) downloadCommand() string {
 	return fmt.Sprintf(download, &cases, quote(path.Dir(o.program())), quote(o.program()+".XXXXXX"), quote(o.program()))
 }
 
-// commands download and install. The last runs in any case, since the image may have a nodeinit of its own.
+// commands returns the shell code that downloads and installs nodeinit. The install runs even if the download fails, because
+// the image may already have nodeinit.
 func (o Options) commands(c content) string {
 	command := o.downloadCommand() + quote(o.program()) + " install --start"
 	if c.text != "" {
-		// The path is named, since the image's nodeinit may have been installed with another.
+		// The path is explicit, because a nodeinit in the image may have been installed with another --config.
 		command += " --require-config --config " + config.DefaultPath
 	}
 	return command
 }
 
-// quote makes one word for a shell, in which no template starts.
+// quote returns text as one shell word. It also breaks up anything that templateStart matches.
 func quote(text string) string {
 	if regexp.MustCompile(`^[\w/.:=+-]+$`).MatchString(text) {
 		return text

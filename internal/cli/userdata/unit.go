@@ -8,11 +8,13 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// MIME and Ignition install from a unit. systemd then keeps kubelet's start behind it, whoever asks for that, and for no longer than its timeout.
+// installUnit installs nodeinit in the MIME and Ignition formats. With a unit, systemd delays kubelet's start until the
+// installation has ended or timed out, no matter who starts kubelet.
 
 const installUnit = "nodeinit-install.service"
 
-// unit runs a script once, and then removes it and its own link. The job's timeout also counts the time in systemd's queue.
+// unit returns a unit that runs a script once, and then removes the script and its own link. JobTimeoutSec also covers the
+// time in systemd's queue.
 func (o Options) unit(script, after string) string {
 	return `[Unit]
 Description=Install nodeinit
@@ -26,9 +28,12 @@ ExecStart=/bin/sh ` + script + `
 ExecStopPost=/bin/rm -f ` + script + " /etc/systemd/system/multi-user.target.wants/" + installUnit + "\n"
 }
 
-// mime has a boot hook, the only kind of part that runs before all scripts with no name to sort by, and Karpenter drops the names.
-// It runs at each boot, so a success leaves a mark where cloud-init keeps its own for this instance. The network is up by then.
-// network-online.target would wait for cloud-init, which may be waiting for kubelet.
+// mime renders the MIME format as a cloud-init boot hook. cloud-init orders other scripts by their names, which Karpenter
+// drops, so only a boot hook is sure to run first.
+//
+// A boot hook runs at each boot, so a successful install leaves a marker file in cloud-init's directory for this instance.
+// The network is up when boot hooks run. The unit does not wait for network-online.target, because that target would wait
+// for cloud-init, which may be waiting for kubelet.
 func (o Options) mime(c content) string {
 	const script, mark = "/run/nodeinit-install", "/var/lib/cloud/instance/nodeinit"
 	return `MIME-Version: 1.0
@@ -45,7 +50,8 @@ Content-Type: text/cloud-boothook; charset="us-ascii"
 		"systemctl start --no-block " + installUnit + "\n\n--nodeinit--\n"
 }
 
-// ignition leaves the download to the unit. Ignition itself has one URL for all architectures, and fails the whole boot with it.
+// ignition renders the Ignition format. The unit does the download, because Ignition's own download takes one URL for all
+// architectures, and fails the whole boot if that URL fails.
 func (o Options) ignition(c content) string {
 	type contents struct {
 		Source      string `json:"source"`

@@ -41,7 +41,7 @@ type Options struct {
 	Binaries []Binary
 	// Path is where the binary is, or is put. "" stands for the format's default.
 	Path string
-	// KubeletUnit is the config's.
+	// KubeletUnit is kubelet.unit from the config.
 	KubeletUnit string
 }
 
@@ -84,7 +84,7 @@ func checkPath(path string) error {
 	return syntax.CheckProgram(path)
 }
 
-// program is how the node calls nodeinit.
+// program returns the command by which the node runs nodeinit.
 func (o Options) program() string {
 	switch {
 	case o.Format == Ignition: // Flatcar's /usr is read-only.

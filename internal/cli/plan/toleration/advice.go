@@ -26,8 +26,8 @@ func (a Advice) OneLine() string {
 
 // Advise says how to tolerate every taint with one of the keys, and keep the DaemonSet's other tolerations.
 //
-// Labels outlive the tool that wrote them: rendered manifests keep a chart's, and operators pass on their own.
-// So the marks that a tool adds as it applies an object come before those that a template holds.
+// A chart's labels do not prove that Helm manages the DaemonSet: rendered manifests keep those labels, and operators copy
+// their own labels. So the labels and annotations that a tool adds when it applies an object are checked first.
 func Advise(ds *appsv1.DaemonSet, keys ...string) Advice {
 	if owner := metav1.GetControllerOf(ds); owner != nil {
 		return forOwner(ds, owner, keys)

@@ -10,7 +10,8 @@ import (
 
 const releaseName = "meta.helm.sh/release-name"
 
-// charts has the values key of each chart whose templates have been read. The first row that matches applies.
+// charts gives the values key for tolerations in each chart whose templates have been checked. The first row that matches
+// applies.
 var charts = []struct {
 	name         string
 	label, value string // Tells apart charts of one name, or the DaemonSets of one chart.
@@ -19,14 +20,14 @@ var charts = []struct {
 	{name: "alloy", key: "controller.tolerations"},
 	{name: "aws-cloudwatch-metrics", key: "tolerations"},
 	{name: "aws-for-fluent-bit", key: "tolerations"},
-	// Its template can add tolerations of its own. The values may hold the same ones, and a repeat does no harm.
+	// Datadog's template can add its own tolerations. The advice may repeat those in the values, which does no harm.
 	{name: "datadog", key: "agents.tolerations"},
 	{name: "falco", key: "tolerations"},
 	{name: "fluent-bit", key: "tolerations"},
 	{name: "fluent-bit-collector", key: "tolerations"},
 	{name: "fluentd", label: "app.kubernetes.io/component", value: "forwarder", key: "forwarder.tolerations"}, // Bitnami's.
 	{name: "fluentd", key: "tolerations"},
-	{name: "nfd", label: "role", value: "worker", key: "worker.tolerations"}, // The next, as NVIDIA's device plugin names it.
+	{name: "nfd", label: "role", value: "worker", key: "worker.tolerations"}, // node-feature-discovery, under its alias in NVIDIA's device plugin chart.
 	{name: "node-feature-discovery", label: "role", value: "worker", key: "worker.tolerations"},
 	{name: "nvidia-device-plugin", key: "tolerations"},
 	{name: "opentelemetry-collector", key: "tolerations"},
@@ -43,7 +44,7 @@ func helmValues(ds *appsv1.DaemonSet, keys []string, step string) Advice {
 		key = "tolerations"
 		notes = append(notes, "tolerations is the usual key: check this chart's with helm show values")
 	}
-	// A subchart labels its objects with its own name, and nothing names its parent.
+	// A subchart labels its objects with its own name, and no label names the parent chart.
 	if chart != "" && chart != ds.Annotations[releaseName] {
 		notes = append(notes, "if "+word(chart)+" is a subchart, nest this under that name")
 	}

@@ -20,7 +20,8 @@ type patch struct {
 	Patch  string `yaml:"patch"`
 }
 
-// target has no namespace: Kustomize patches before it sets one, and ignores a target that matches nothing.
+// target has no namespace, because Kustomize applies patches before it sets the namespace, and silently ignores a target
+// that matches nothing.
 type target struct {
 	Kind string `yaml:"kind"`
 	Name string `yaml:"name"` // A regular expression.

@@ -11,7 +11,7 @@ const longestName = 253 // The API server's limit.
 
 var plainWord = regexp.MustCompile(`^\w[\w./-]*$`)
 
-// word keeps a name from a file a mere name, in a terminal and when it is pasted into a shell.
+// word returns a name from a manifest in a form that is safe to print in a terminal and to paste into a shell.
 func word(name string) string {
 	name = input.Line(name, longestName)
 	if plainWord.MatchString(name) {

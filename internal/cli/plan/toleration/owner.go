@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// forOwner gives the tolerations to the resource from which an operator writes the DaemonSet.
+// forOwner advises on a DaemonSet that an operator manages. The tolerations go into the operator's custom resource.
 func forOwner(ds *appsv1.DaemonSet, owner *metav1.OwnerReference, keys []string) Advice {
 	const datadogField = "spec.override.nodeAgent.tolerations"
 	group, _, _ := strings.Cut(owner.APIVersion, "/")

@@ -21,7 +21,7 @@ type entry struct {
 	Seconds  *int64 `yaml:"tolerationSeconds,omitempty"`
 }
 
-// newEntry changes no toleration that the API server would accept.
+// newEntry converts a toleration, and removes unprintable characters, which a valid toleration never has.
 func newEntry(t corev1.Toleration) entry {
 	return entry{input.Plain(t.Key), input.Plain(string(t.Operator)), input.Plain(t.Value), input.Plain(string(t.Effect)), t.TolerationSeconds}
 }
@@ -34,7 +34,7 @@ func forKeys(keys []string) []entry {
 	return entries
 }
 
-// wholeList is the present tolerations and the new ones, at a path such as agents.tolerations.
+// wholeList returns the existing and the new tolerations as YAML, nested under a path such as agents.tolerations.
 func wholeList(ds *appsv1.DaemonSet, keys []string, path string) string {
 	var entries []entry
 	for _, t := range ds.Spec.Template.Spec.Tolerations {
