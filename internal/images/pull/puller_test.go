@@ -225,7 +225,7 @@ func TestBudgetsByKindOfError(t *testing.T) {
 		{codes.NotFound, "r.example/a:1: not found", 3, 7500 * time.Millisecond},
 		{codes.Unknown, "pull access denied, repository does not exist", 2, 15 * time.Second},
 		{codes.Unknown, "failed to authorize: unexpected status: 403 Forbidden", 2, 15 * time.Second},
-		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 6, 45 * time.Second},
+		{codes.Unknown, "failed to authorize: unexpected status: 429 Too Many Requests", 6, time.Minute},
 		{codes.Unknown, "failed to authorize: unexpected status: 503 Service Unavailable", 10, 1500 * time.Millisecond},
 		{codes.Unknown, "blobs/sha256:429401403: connection reset", 10, 1500 * time.Millisecond},
 		{codes.Canceled, "no progress", 10, 1500 * time.Millisecond},

@@ -109,7 +109,7 @@ var retryPolicies = map[fault]retryPolicy{
 	// The image is most likely private, and kubelet will pull it with the pod's secret.
 	denied: {2, 1, background.Backoff{First: 15 * time.Second, Longest: 90 * time.Second}},
 	// The pauses are long because containerd hides Retry-After, and turns each attempt into five or six requests.
-	throttled: {6, 4, background.Backoff{First: 45 * time.Second, Longest: 450 * time.Second}},
+	throttled: {6, 4, background.Backoff{First: time.Minute, Longest: 10 * time.Minute}},
 	// Filling the disk again would get pods evicted, and a broken archive stays broken.
 	permanent: {attempts: 1, quickAttempts: 1},
 }
