@@ -52,7 +52,9 @@ func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
 		}
 		hook.Config.MaxPods.Startup = 9 // With auto, the result would depend on whether this machine is on EC2.
 		c.change(&hook, settings)
-		args := strings.Join(hook.Preview(t.Context(), settings), " ")
+		var args string
+		// The fake clock skips the wait for an agent that never starts.
+		synctest.Test(t, func(t *testing.T) { args = strings.Join(hook.Preview(t.Context(), settings), " ") })
 		if !strings.Contains(args, api.DefaultTaintKey) || strings.Contains(args, "--max-pods=9") != c.reduces || strings.Contains(args, "--serialize-image-pulls") != (c.reduces || name == "kubelet 1.35.1") {
 			t.Errorf("%s: got %s", name, args)
 		}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
@@ -105,18 +106,31 @@ func TestPortInUse(t *testing.T) {
 	}
 }
 
+// pipeListener accepts one end of a net.Pipe. Unlike a socket, a pipe lets synctest's clock advance.
+type pipeListener chan net.Conn
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, open := <-l; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l pipeListener) Close() error   { close(l); return nil }
+func (l pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
+
 func TestSilentClientIsDropped(t *testing.T) {
-	t.Parallel()
-	_, log := startListener(t, "127.0.0.1:0")
-	conn, err := net.Dial("tcp", log.address(t))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Error("the connection is still open after a minute")
-	}
+	synctest.Test(t, func(t *testing.T) {
+		e, listener := &Exporter{log: slog.New(slog.DiscardHandler)}, make(pipeListener)
+		go func() { _ = e.serve(t.Context(), listener) }() // It ends with the test.
+		conn, accepted := net.Pipe()
+		defer conn.Close()
+		listener <- accepted
+		if err := conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Error("the connection is still open after a minute")
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/base64"
+	"iter"
 	"regexp"
 	"strings"
 )
@@ -30,19 +31,31 @@ var templateStart = regexp.MustCompile(`[$%]\{|\{[{%#]`)
 // boundary matches a line that a multipart document could take for the end of a part.
 var boundary = regexp.MustCompile(`(?m)^--([^-]|-.)`)
 
-// encodings returns the ways to carry a config unchanged, the most readable first.
-func encodings(config []byte) (all []content) {
-	// Only plain ASCII can be literal: cloud-init's MIME parser garbles other characters, Terraform normalizes them, and
-	// Karpenter drops carriage returns.
-	if text := string(config); isPrintable(strings.NewReplacer("\n", "", "\t", "").Replace(text)) && !templateStart.Match(config) && !boundary.Match(config) {
-		all = append(all, content{text, literal})
+// encodings yields the ways to carry a config unchanged, the most readable first.
+func encodings(config []byte) iter.Seq[content] {
+	return func(yield func(content) bool) {
+		if canBeLiteral(config) && !yield(content{string(config), literal}) {
+			return
+		}
+		if yield(content{base64.StdEncoding.EncodeToString(config), base64d}) {
+			yield(content{base64.StdEncoding.EncodeToString(compress(config)), gzipped})
+		}
 	}
+}
+
+// canBeLiteral reports whether the config reaches the node unchanged without an encoding. That takes plain ASCII:
+// cloud-init's MIME parser garbles other characters, Terraform normalizes them, and Karpenter drops carriage returns.
+func canBeLiteral(config []byte) bool {
+	return isPrintable(strings.NewReplacer("\n", "", "\t", "").Replace(string(config))) && !templateStart.Match(config) && !boundary.Match(config)
+}
+
+func compress(data []byte) []byte {
 	// These calls cannot fail: the level is valid, and a buffer accepts every write.
 	var packed bytes.Buffer
 	w, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression)
-	_, _ = w.Write(config)
+	_, _ = w.Write(data)
 	_ = w.Close()
-	return append(all, content{base64.StdEncoding.EncodeToString(config), base64d}, content{base64.StdEncoding.EncodeToString(packed.Bytes()), gzipped})
+	return packed.Bytes()
 }
 
 func isPrintable(text string) bool {

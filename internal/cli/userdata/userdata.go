@@ -65,9 +65,12 @@ func Render(o Options) ([]byte, error) {
 		return nil, fmt.Errorf("cannot fit the user data in %d bytes: it takes %d without a config; use a shorter URL", MaxSize, size)
 	}
 	var text string
-	for _, c := range encodings(o.Config) {
-		if next := document(o, c); text == "" || len(text) > MaxSize/2 && len(next) < len(text) {
+	for c := range encodings(o.Config) {
+		if next := document(o, c); text == "" || len(next) < len(text) {
 			text = next
+		}
+		if len(text) <= MaxSize/2 {
+			break
 		}
 	}
 	if len(text) <= MaxSize {

@@ -19,9 +19,11 @@ const secret = "s3cr3t"
 func node(t *testing.T, providerConfig string, files map[string]string) *Keyring {
 	t.Helper()
 	top := t.TempDir()
+	// The plugin is this test binary. Built with -race, it would sleep for a second at each exit.
+	env := []string{asPlugin + "=1", "GORACE=atexit_sleep_ms=0", "A=kubelet", "B=kubelet", "NOTIFY_SOCKET=x"}
 	k := New(Sources{
 		ProviderConfig: providerConfig, ProviderBinDir: "bin", RootDir: "../root",
-		Home: top + "/home", WorkDir: top + "/work", Env: []string{asPlugin + "=1", "A=kubelet", "B=kubelet", "NOTIFY_SOCKET=x"},
+		Home: top + "/home", WorkDir: top + "/work", Env: env,
 	})
 	k.top = top
 	self, err := os.Executable()

@@ -25,8 +25,12 @@ func TestAFleetBacksOffAndFinishes(t *testing.T) {
 			return errors.New("429 Too Many Requests")
 		}
 		fleet := make([]*Puller, nodes)
+		// Without pins, a Puller does not poll containerd for restarts, which would take most of this test's time.
+		want := wanting("a", "b", "c", "d", "e", "f", "g", "h")
+		want.Pins.Keep = false
 		for i := range fleet {
-			fleet[i], _ = (&fakeImages{fail: serve}).run(t, Options{Concurrency: 10}, "a", "b", "c", "d", "e", "f", "g", "h")
+			fleet[i], _ = (&fakeImages{fail: serve}).run(t, Options{Concurrency: 10})
+			fleet[i].Follow(want)
 		}
 		pass(15 * time.Second)
 		if n := attempts.Load(); n != nodes*images {

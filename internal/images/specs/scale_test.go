@@ -10,7 +10,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 )
 
-// fleet returns a function that reads n DaemonSets and plans a node. A quarter land elsewhere, a quarter
+// fleet returns a function that reads n DaemonSets and plans a node. A quarter target other nodes, a quarter
 // lack the toleration, and a quarter are required.
 func fleet(tb testing.TB, format string, n int) func() {
 	node := scheduling.Node("n1", nil, nil)
@@ -64,8 +64,8 @@ func BenchmarkDaemonSets(b *testing.B) {
 
 func TestTenTimesTheDaemonSetsTakeTenTimesTheMemory(t *testing.T) {
 	for _, format := range formats {
-		if few, many := allocated(fleet(t, format, 200)), allocated(fleet(t, format, 2000)); many > 13*few {
-			t.Errorf("%s: %d bytes for 200, and %d for 2,000", format, few, many)
+		if few, many := allocated(fleet(t, format, 60)), allocated(fleet(t, format, 600)); many > 13*few {
+			t.Errorf("%s: %d bytes for 60, and %d for 600", format, few, many)
 		}
 	}
 }

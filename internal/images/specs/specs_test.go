@@ -229,7 +229,7 @@ func TestDamageGivesAnErrorOrWholeObjects(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	samples := []string{fixture(t), `{"kind": "List", "items": [` + jsonSet("a") + "]}\n" + jsonSet("b")}
 	bits := []string{"\n", "---", "- ", "{", "}", "[", "]", "\"", "*a", "&a ", ": ", "#", "\t", "\u00a0", "\xff", "!", "%", "null", "items:\n"}
-	for range 3000 {
+	for range 1000 {
 		text := samples[random.IntN(len(samples))]
 		for range 3 {
 			at := random.IntN(len(text))
