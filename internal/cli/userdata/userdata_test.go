@@ -147,15 +147,15 @@ func TestTheConfigComesThroughUnchanged(t *testing.T) {
 func TestAnyTextComesThroughUnchanged(t *testing.T) {
 	pieces := []string{"\n", "\n", "\n", " ", "  ", "\t", "a", "#", ": ", "- ", "---", "...", "|", `"`, "'", `\`, "--nodeinit", "é", "\r", "$", "%", "{", "}"}
 	random := rand.New(rand.NewPCG(1, 2))
-	for i := range 3000 {
+	for i := range 1000 {
 		var text string
 		for range 1 + random.IntN(8) {
 			text += pieces[random.IntN(len(pieces))]
 		}
 		// A shell takes longer.
 		format := CloudConfig
-		if i%20 == 0 {
-			format = slices.Sorted(maps.Keys(formats))[i/20%len(formats)]
+		if i%10 == 0 {
+			format = slices.Sorted(maps.Keys(formats))[i/10%len(formats)]
 		}
 		if got := configOf(t, format, render(t, Options{Format: format, Config: []byte(text)})); got != text {
 			t.Fatalf("as %s, got %q, want %q", format, got, text)

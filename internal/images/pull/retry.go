@@ -131,10 +131,12 @@ func nthPause(backoff background.Backoff, n int) (pause time.Duration) {
 	return pause
 }
 
+// urlQuery matches a URL with a query. Registries redirect to signed URLs, whose query is a credential.
+var urlQuery = regexp.MustCompile(`(https?://[^\s"?]+)\?[^\s"]+`)
+
 // printable makes an error's text safe for a log and a terminal. A registry may have written part of the text.
 func printable(text string) string {
-	// Registries redirect to signed URLs, whose query is a credential.
-	text = regexp.MustCompile(`(https?://[^\s"?]+)\?[^\s"]+`).ReplaceAllString(text, "$1")
+	text = urlQuery.ReplaceAllString(text, "$1")
 	text = input.Plain(text)
 	// containerd puts the cause last, after naming the image several times.
 	const keep = 300
