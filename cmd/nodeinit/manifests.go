@@ -19,7 +19,7 @@ func manifestsCommand() *cli.Command {
 			"With --apply and --delete, each option that is not given, the config included, keeps the value that it has in the cluster.\n"+
 			"--delete refuses while a Node has one of nodeinit's taints. Neither changes what Helm, Argo CD or Flux has applied.",
 			example{"Prepare the cluster, or upgrade what it has", "nodeinit manifests --apply"},
-			example{"Have a pending pod's image ready when its node opens", "nodeinit manifests --apply --pending-pods"},
+			example{"Have a pending pod's image ready when its node is released", "nodeinit manifests --apply --pending-pods"},
 			example{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --apply --config config.yaml --pause-image registry.example/pause:3.10"},
 			example{"For a Git repository; run --apply once that is synced", "nodeinit manifests --no-grant > nodeinit.yaml"}),
 		Flags: append(clusterFlags(),

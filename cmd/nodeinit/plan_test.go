@@ -69,13 +69,13 @@ func TestPlanCommandLine(t *testing.T) {
 
 func TestPlanAsConfig(t *testing.T) {
 	sets := writeFile(t, "sets.json", plannedSets)
-	const logs, capped = "    - docker.io/library/logs:1\n", "maxPods:\n  startup: 4\n"
+	const logs, reduced = "    - docker.io/library/logs:1\n", "maxPods:\n  startup: 4\n"
 	for given, want := range map[string]string{
-		"":                              "images:\n  pull:\n" + logs + capped,
-		"images:\r\n":                   "images:\n  pull:\n" + logs + capped,
+		"":                              "images:\n  pull:\n" + logs + reduced,
+		"images:\r\n":                   "images:\n  pull:\n" + logs + reduced,
 		"maxPods: {startup: none}\n":    "maxPods: {startup: none}\nimages:\n  pull:\n" + logs,
 		"taint: {key: example.com/a}\n": "taint: {key: example.com/a}\nimages:\n  pull:\n" + logs,
-		"# Ours.\nmaxPods: {startup: 9}\nimages:\n  pull:\n  - a/b:1 # Big.\n": "# Ours.\n" + capped + "images:\n  pull:\n    - docker.io/a/b:1 # Big.\n" + logs,
+		"# Ours.\nmaxPods: {startup: 9}\nimages:\n  pull:\n  - a/b:1 # Big.\n": "# Ours.\n" + reduced + "images:\n  pull:\n    - docker.io/a/b:1 # Big.\n" + logs,
 	} {
 		// The second round plans from the first one's result.
 		text := configHead + given

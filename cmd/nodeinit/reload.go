@@ -17,7 +17,7 @@ func reloadCommand() *cli.Command {
 	return &cli.Command{
 		Name: "reload", ArgsUsage: "[NODE]...",
 		Usage: "have nodes read their config from the cluster now",
-		Description: described("Without it, a node at rest reads the ConfigMap of configFrom within 6 minutes. It asks 50 nodes a second, and prints the hash\n"+
+		Description: described("Without it, a released node reads the ConfigMap of configFrom within 6 minutes. It asks 50 nodes a second, and prints the hash\n"+
 			"that each then has. The exit status is 1 if any has not taken the config. On a node, systemctl reload nodeinit also reads the file.",
 			example{"Try a new config on one node", "nodeinit reload web-1"},
 			example{"Then on the rest", "nodeinit reload --all"}),

@@ -130,5 +130,5 @@ func (e *exam) registryCredentials(ctx context.Context) {
 		}
 		found += min(len(auths), 1)
 	}
-	e.add(name, OK, fmt.Sprintf("kubelet's sources can be read, and have some for %d of the %d listed images", found, len(images.Pull)), "")
+	e.add(name, OK, fmt.Sprintf("kubelet's sources can be read, and have credentials for %d of the %d listed images", found, len(images.Pull)), "")
 }

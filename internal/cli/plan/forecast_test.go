@@ -67,7 +67,7 @@ func TestPredict(t *testing.T) {
 		changed := in
 		c.change(&changed)
 		if got := Predict(changed).MaxPods; got != c.want {
-			t.Errorf("%s: the cap is %d, want %d", name, got, c.want)
+			t.Errorf("%s: the reduced maxPods is %d, want %d", name, got, c.want)
 		}
 	}
 }

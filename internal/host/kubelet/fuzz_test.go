@@ -49,7 +49,7 @@ func FuzzConfig(f *testing.F) {
 	})
 }
 
-// The vendor's command and the cap can be had back from a running kubelet, whatever the vendor passes.
+// The unit's command and the reduced maxPods can be recovered from a running kubelet, whatever the unit passes.
 func FuzzWithoutOurs(f *testing.F) {
 	f.Add("--max-pods=4\x00--register-with-taints=ours:NoSchedule\x00--max-pods=4", uint8(4))
 	f.Add("--max-pods", uint8(0))
@@ -57,7 +57,7 @@ func FuzzWithoutOurs(f *testing.F) {
 		vendor, taint := append([]string{"kubelet"}, strings.Split(list, "\x00")...), noSchedule("ours", "")
 		ours := Args(Settings{}, &taint, int(maxPods))
 		if got, limit := withoutOurs(slices.Concat(vendor, ours), ours); !slices.Equal(got, vendor) || limit != int(maxPods) {
-			t.Fatalf("got %q and the cap %d", got, limit)
+			t.Fatalf("got %q and the reduced maxPods %d", got, limit)
 		}
 	})
 }

@@ -28,18 +28,18 @@ func TestInspect(t *testing.T) {
 	for _, tt := range []struct {
 		name, command, env string
 		hooked, fails      bool
-		cap, maxPods       int
+		reduced, maxPods   int
 	}{
 		{name: "not hooked", command: "--max-pods=16", env: "A=b", maxPods: 16},
 		{name: "hooked with nothing to add", command: "--max-pods=16", env: ArgsVariable + "=", hooked: true, maxPods: 16},
-		{name: "capped", command: "--max-pods=58 " + ours, env: ArgsVariable + "=" + ours, hooked: true, cap: 16, maxPods: 58},
-		{name: "the vendor's value is the same", command: "--max-pods=16 --max-pods=16", env: ArgsVariable + "=--max-pods=16", hooked: true, cap: 16, maxPods: 16},
-		{name: "a wrapper adds more", command: ours + " --v=2", env: ArgsVariable + "=" + ours, hooked: true, cap: 16, maxPods: 110},
+		{name: "reduced", command: "--max-pods=58 " + ours, env: ArgsVariable + "=" + ours, hooked: true, reduced: 16, maxPods: 58},
+		{name: "the configured value is the same", command: "--max-pods=16 --max-pods=16", env: ArgsVariable + "=--max-pods=16", hooked: true, reduced: 16, maxPods: 16},
+		{name: "a wrapper adds more", command: ours + " --v=2", env: ArgsVariable + "=" + ours, hooked: true, reduced: 16, maxPods: 110},
 		{name: "a wrapper drops ours", command: "--v=2", env: ArgsVariable + "=" + ours, hooked: true, maxPods: 110},
-		{name: "broken config", command: "--config=broken --max-pods=9 " + ours, env: ArgsVariable + "=" + ours, hooked: true, cap: 16, maxPods: 9, fails: true},
+		{name: "broken config", command: "--config=broken --max-pods=9 " + ours, env: ArgsVariable + "=" + ours, hooked: true, reduced: 16, maxPods: 9, fails: true},
 	} {
 		p, err := inspect(fakeProc(t, "/usr/bin/kubelet", "kubelet "+tt.command, tt.env), 7)
-		if (err != nil) != tt.fails || p.PID != 7 || p.Started != 12340*time.Millisecond || p.Hooked != tt.hooked || p.ReducedMaxPods != tt.cap || p.Settings.MaxPods != tt.maxPods || p.Settings.Taints != nil {
+		if (err != nil) != tt.fails || p.PID != 7 || p.Started != 12340*time.Millisecond || p.Hooked != tt.hooked || p.ReducedMaxPods != tt.reduced || p.Settings.MaxPods != tt.maxPods || p.Settings.Taints != nil {
 			t.Errorf("%s: got %+v, %v", tt.name, p, err)
 		}
 	}

@@ -179,7 +179,7 @@ func TestStaticPods(t *testing.T) {
 	}
 }
 
-// Whatever the vendor's flags are, ours add the taint and the cap and lose nothing.
+// Whatever kubelet's own flags are, nodeinit's flags add the taint and the reduced maxPods, and lose nothing.
 func FuzzAppendedArgs(f *testing.F) {
 	f.Add("--max-pods 3 --register-with-taints=a=b:NoExecute,c:NoSchedule --node-labels=x")
 	f.Add("--register_with_taints ours=1:NoSchedule,ours:NoExecute,ours:NoExecute -v 2")

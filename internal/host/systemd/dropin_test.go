@@ -91,7 +91,7 @@ func TestGenerate(t *testing.T) {
 		"99-site.conf": "zz-nodeinit.conf", "zzz.conf": "zzz.conf-nodeinit.conf", "zz-nodeinit.conf": "zz-nodeinit.conf-nodeinit.conf",
 	} {
 		root := newRoot(t, files{lib + "kubelet.service": starts(""), etc + "kubelet.service.d/" + last: starts("--v=2")})
-		for range 2 { // the second run must not take the first's for the vendor's
+		for range 2 { // the second run must not read the first run's drop-in as part of the unit
 			must(t, Generate(root, root+generated, "kubelet.service", usual()))
 		}
 		entries, err := listBelow(root, generated+"/kubelet.service.d")
@@ -112,7 +112,7 @@ func TestGenerateLeavesOtherUnitsAlone(t *testing.T) {
 	}
 }
 
-// Whatever unit is hooked, the hook sees the vendor's command, and kubelet gets
+// Whatever unit is hooked, the hook sees the unit's command, and kubelet gets
 // that command and then the hook's arguments.
 func FuzzDropIn(f *testing.F) {
 	for _, vendor := range vendors() {
@@ -142,11 +142,11 @@ func FuzzDropIn(f *testing.F) {
 		}
 		got, err := hook.Command()
 		if err != nil || !slices.Equal(got[slices.Index(got, "--")+1:], vendor) {
-			t.Errorf("the hook is %q, %v; the vendor's command is %q", got, err, vendor)
+			t.Errorf("the hook is %q, %v; the unit's command is %q", got, err, vendor)
 		}
 		u.add(File{Content: string(dropIn)})
 		if got, err := u.Command(); err != nil || !slices.Equal(got, slices.Concat(vendor, added)) {
-			t.Errorf("kubelet is %q, %v; the vendor's command is %q", got, err, vendor)
+			t.Errorf("kubelet is %q, %v; the unit's command is %q", got, err, vendor)
 		}
 	})
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 )
 
-// DefaultPauseImage is the image of nodeinit's DaemonSet, whose pod exists only so that kubelet can request a token for it.
+// DefaultPauseImage is the image of nodeinit's DaemonSet. That pod does nothing: the node's token is only bound to it.
 const DefaultPauseImage = "registry.k8s.io/pause:3.10"
 
 // Options are the settings that differ between clusters. An empty string means the default. The JSON form is stored in the
