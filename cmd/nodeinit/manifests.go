@@ -19,7 +19,7 @@ func manifestsCommand() *cli.Command {
 			"With --apply and --delete, each option that is not given, the config included, keeps the value that it has in the cluster.\n"+
 			"--delete refuses while a Node has one of nodeinit's taints. Neither changes what Helm, Argo CD or Flux has applied.",
 			example{"Prepare the cluster, or upgrade what it has", "nodeinit manifests --apply"},
-			example{"Have a pending pod's image ready when its node opens", "nodeinit manifests --apply --pending-pods"},
+			example{"Have a pending pod's image ready when its node is released", "nodeinit manifests --apply --pending-pods"},
 			example{"For the nodes' own config, and a cluster with a private registry", "nodeinit manifests --apply --config config.yaml --pause-image registry.example/pause:3.10"},
 			example{"For a Git repository; run --apply once that is synced", "nodeinit manifests --no-grant > nodeinit.yaml"}),
 		Flags: append(clusterFlags(),
@@ -45,7 +45,7 @@ func runManifests(c *cli.Context) error {
 		if written != nil {
 			o.TaintKey, o.LiftedBy = cfg.Taint.Key, cfg.Taint.LiftedBy
 		}
-		// Each pool may have a ConfigMap of its own.
+		// Add to the list instead of replacing it, because each node pool may have its own ConfigMap.
 		if key := cfg.ConfigFrom.ConfigMap; key != "" && !slices.Contains(o.ConfigMaps, key) {
 			o.ConfigMaps = append(slices.Clip(o.ConfigMaps), key)
 		}
@@ -73,7 +73,7 @@ func runManifests(c *cli.Context) error {
 	case !apply && !remove && (c.IsSet("kubeconfig") || c.IsSet("context")):
 		return input.Invalidf("--kubeconfig and --context are for --apply and --delete; add one of those")
 	case !apply && !remove:
-		return done(c, nil, string(text))
+		return printIfOK(c, nil, string(text))
 	}
 
 	user, err := userOf(c)
@@ -86,7 +86,8 @@ func runManifests(c *cli.Context) error {
 		return err
 	}
 	options := given(installed.Options)
-	// A tool that was given the output of --no-grant leaves the role bindings to this command.
+	// Objects that another tool owns are not changed. But if that tool was given the output of --no-grant, --apply may add
+	// the role bindings.
 	switch owner := installed.Owner; {
 	case owner.Name == "":
 	case remove:

@@ -6,8 +6,6 @@ import (
 	"time"
 )
 
-const clusterHead = "apiVersion: nodeinit/v1\nkind: Config\n"
-
 func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 	for body, want := range map[string]string{
 		"checks: [{name: a, exec: {command: [id]}}]":                 "c:3: checks[0].exec: cannot come from the cluster, since it names a program",
@@ -21,6 +19,7 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 		"images: {pullSecrets: true}":                                "images.pullSecrets",
 		"images: {concurrency: 10}":                                  "kubelet hook",
 		"images: {<<: {startJitter: 1s}}":                            "kubelet hook",
+		"images: {<<: {concurrency: 10}}":                            "",
 		"mode: enforce":                                              "",
 		"<<: {taint: {key: a.example/b}}":                            "taint: cannot come",
 		"maxPods: {startup: 5}":                                      "maxPods: cannot come",
@@ -30,7 +29,7 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 		"check: []":                                                  `did you mean "checks"`,
 		"checks: [{name: a, disk: {path: /, write: false}}]\ndrain:": "",
 	} {
-		_, err := ParseCluster("c", []byte(clusterHead+body))
+		_, err := ParseCluster("c", []byte(head+body))
 		if (err == nil) != (want == "") || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n")) {
 			t.Errorf("%s: got %v, want %q", body, err, want)
 		}
@@ -40,8 +39,8 @@ func TestWhatAClusterConfigMayNotHold(t *testing.T) {
 func TestAClusterConfigReplacesTopLevelKeys(t *testing.T) {
 	over := func(fileBody, body string) (Config, Cluster, error) {
 		t.Helper()
-		file, fileErr := Parse("f", []byte(clusterHead+"configFrom: {configMap: a/b}\n"+fileBody))
-		cluster, err := ParseCluster("c", []byte(clusterHead+body))
+		file, fileErr := Parse("f", []byte(head+"configFrom: {configMap: a/b}\n"+fileBody))
+		cluster, err := ParseCluster("c", []byte(head+body))
 		if fileErr != nil || err != nil {
 			t.Fatal(fileErr, err)
 		}
@@ -57,6 +56,9 @@ func TestAClusterConfigReplacesTopLevelKeys(t *testing.T) {
 	}
 	if got, cluster, err := over("", "checks: [{name: a, file: {path: /}}]"); err != nil || got.Hash() != cluster.Hash() {
 		t.Errorf("over a file with nothing else, the hash is %s, not %s: %v", got.Hash(), cluster.Hash(), err)
+	}
+	if got, _, err := over("checks: [{name: a, file: {path: /}}]", "checks:"); err != nil || len(got.Checks) != 1 {
+		t.Errorf("a list with no value replaced the file's: got %+v, %v", got.Checks, err)
 	}
 	file := "deadline: {required: 30m}\nchecks: [{name: a, exec: {command: [sh, -c, \"\\n\\ttrue\\n\"]}}]"
 	if got, _, err := over(file, "stableFor: 12m"); err != nil || got.AfterReboot(Default()).Deadline.Required != 10*time.Minute || got.AfterReboot(Default()).StableFor != 0 {

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
@@ -25,11 +24,10 @@ func (q Quantity) String() string {
 	return decimal
 }
 
-func (q Quantity) MarshalYAML() (any, error)         { return q.String(), nil }
-func (q *Quantity) UnmarshalYAML(n *yaml.Node) error { return fromText(n, q.parse) }
+func (q Quantity) MarshalYAML() (any, error) { return q.String(), nil }
 
 func (q *Quantity) parse(s string) error {
-	// The library also takes m, a thousandth, which is a slip for M here, and exponents, which can take it minutes.
+	// The pattern refuses two forms that ParseQuantity accepts: m (a thousandth), which here is a typo for M, and exponents, which can take minutes to parse.
 	if regexp.MustCompile(`^\d{1,19}((\.\d{1,9})?([kMGTPE]|[KMGTPE]i))?$`).MatchString(s) {
 		parsed, err := resource.ParseQuantity(s)
 		if err == nil && parsed.CmpInt64(math.MaxInt64) < 0 {
@@ -40,7 +38,7 @@ func (q *Quantity) parse(s string) error {
 	return fmt.Errorf("%s is not a quantity; write a number with an optional k, M, G, T, Ki, Mi, Gi or Ti, such as 5Gi", quote(s))
 }
 
-// Minimum is a share of a total, or a fixed amount. The zero value asks for nothing.
+// Minimum is a share of a total, or a fixed amount. The zero value is always met.
 type Minimum struct {
 	Percent float64
 	Amount  Quantity
@@ -59,8 +57,7 @@ func (m Minimum) String() string {
 	return m.Amount.String()
 }
 
-func (m Minimum) MarshalYAML() (any, error)         { return m.String(), nil }
-func (m *Minimum) UnmarshalYAML(n *yaml.Node) error { return fromText(n, m.parse) }
+func (m Minimum) MarshalYAML() (any, error) { return m.String(), nil }
 
 // parse reads a percentage or a Quantity.
 func (m *Minimum) parse(text string) error {
@@ -83,13 +80,6 @@ func (m *Minimum) parse(text string) error {
 // Statuses are the HTTP status codes that pass. A file may give one without a list around it.
 type Statuses []StatusRange
 
-func (s *Statuses) UnmarshalYAML(n *yaml.Node) error {
-	if n.Kind == yaml.ScalarNode {
-		n = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{n}}
-	}
-	return n.Decode((*[]StatusRange)(s))
-}
-
 // Allow reports whether the code passes.
 func (s Statuses) Allow(code int) bool {
 	return slices.ContainsFunc(s.orDefault(), func(r StatusRange) bool { return r.From <= code && code <= r.To })
@@ -111,7 +101,7 @@ func (s Statuses) orDefault() Statuses {
 	return s
 }
 
-// StatusRange is a run of HTTP status codes, with both of its ends.
+// StatusRange is an inclusive range of HTTP status codes.
 type StatusRange struct{ From, To int }
 
 // String is the range as it is written in a file.
@@ -122,8 +112,7 @@ func (r StatusRange) String() string {
 	return fmt.Sprintf("%d-%d", r.From, r.To)
 }
 
-func (r StatusRange) MarshalYAML() (any, error)         { return r.String(), nil }
-func (r *StatusRange) UnmarshalYAML(n *yaml.Node) error { return fromText(n, r.parse) }
+func (r StatusRange) MarshalYAML() (any, error) { return r.String(), nil }
 
 // parse reads 200 or 200-299.
 func (r *StatusRange) parse(text string) error {
@@ -131,7 +120,7 @@ func (r *StatusRange) parse(text string) error {
 	if !isRange {
 		last = first
 	}
-	// What is not a number reads as 0, which is out of range.
+	// Atoi returns 0 for text that is not a number, which is out of range.
 	r.From, _ = strconv.Atoi(first)
 	r.To, _ = strconv.Atoi(last)
 	if r.From < 200 || r.To > 599 || r.From > r.To {
@@ -145,19 +134,17 @@ type ConditionStatus string
 
 func (ConditionStatus) choices() []string { return []string{"True", "False", "Unknown"} }
 
-// UnmarshalYAML takes any case, since tools that rewrite YAML turn an unquoted False into false.
-func (c *ConditionStatus) UnmarshalYAML(n *yaml.Node) error {
-	return fromText(n, func(text string) error {
-		*c = ConditionStatus(text)
-		if i := slices.IndexFunc(c.choices(), func(choice string) bool { return strings.EqualFold(text, choice) }); i >= 0 {
-			*c = ConditionStatus(c.choices()[i])
-		}
-		return checkChoice(*c)
-	})
+// parse accepts any case, since tools that rewrite YAML turn an unquoted False into false.
+func (c *ConditionStatus) parse(text string) error {
+	*c = ConditionStatus(text)
+	if i := slices.IndexFunc(c.choices(), func(choice string) bool { return strings.EqualFold(text, choice) }); i >= 0 {
+		*c = ConditionStatus(c.choices()[i])
+	}
+	return checkChoice(*c)
 }
 
-// mostPods is far above any real node's capacity, and well within kubelet's int32.
-const mostPods = 10000
+// highestMaxPods is the highest maxPods that a config may give. It is far above any real node's capacity, and well within kubelet's int32.
+const highestMaxPods = 10000
 
 // String is the value as it is written in a file.
 func (m StartupMaxPods) String() string {
@@ -171,14 +158,16 @@ func (m StartupMaxPods) MarshalYAML() (any, error) {
 	return m.String(), nil
 }
 
-func (m *StartupMaxPods) UnmarshalYAML(n *yaml.Node) error {
-	return fromText(n, func(text string) error {
-		number, _ := strconv.Atoi(text)
-		for _, *m = range []StartupMaxPods{AutoMaxPods, NoReduction, StartupMaxPods(max(number, 1))} {
-			if text == m.String() && *m <= mostPods {
-				return nil
-			}
-		}
-		return fmt.Errorf("%s is not a choice; use auto, none or a number from 1 to %d", quote(text), mostPods)
-	})
+func (m *StartupMaxPods) parse(text string) error {
+	switch number, _ := strconv.Atoi(text); {
+	case text == "auto":
+		*m = AutoMaxPods
+	case text == "none":
+		*m = NoReduction
+	case plainNumber.MatchString(text) && number <= highestMaxPods:
+		*m = StartupMaxPods(number)
+	default:
+		return fmt.Errorf("%s is not a choice; use auto, none or a number from 1 to %d", quote(text), highestMaxPods)
+	}
+	return nil
 }
