@@ -72,7 +72,7 @@ func runPull(c *cli.Context, m host.Machine, cfg config.Config, _ []byte) error 
 	}
 	defer runtime.Close()
 	puller := pull.New(runtime, options)
-	puller.Follow(host.Pulls(list, cfg.Images, process))
+	puller.Follow(pull.NewWant(list, cfg.Images, process))
 	go puller.Run(c.Context)
 	return showPulls(c, puller)
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -29,6 +28,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // Options is all that an agent touches, so that many can run in one process.

@@ -17,7 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
@@ -27,6 +26,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // stuckKubelet stays as it is, whatever systemd is asked. Its first job fails.

@@ -49,7 +49,7 @@ func (a *Agent) observeFiles(k host.KubeletState) observed.Files {
 
 func (a *Agent) applyPulls(list prepull.List) {
 	if !a.uninstalling {
-		a.runtime.Follow(host.Pulls(list, a.Config.Images, a.Kubelet.Seen().Process))
+		a.runtime.Follow(pull.NewWant(list, a.Config.Images, a.Kubelet.Seen().Process))
 	}
 }
 

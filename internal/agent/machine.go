@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/host"
@@ -12,6 +11,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 	"github.com/nodeinit/nodeinit/internal/images/download"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // OnMachine connects an agent to the real machine.

@@ -1,8 +1,8 @@
 package agent
 
 import (
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // wiring is the part of a config from which an agent's connections are made. A change to it takes a new agent.

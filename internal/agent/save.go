@@ -4,9 +4,9 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func (a *Agent) load() {

@@ -145,7 +145,7 @@ type Kubelet struct {
 	// Kubelet's systemd service.
 	Unit string `json:"unit" yaml:"unit"`
 	// Whether nodeinit starts kubelet: `auto`, `always` or `never`. `auto` leaves it to nodeadm, kops and AKS. Elsewhere it waits until cloud-init
-	// and a Google Cloud startup script have finished, or run `nodeinit run` or `status --watch`. After a reboot it starts only a kubelet that it
+	// and a Google Cloud startup script have finished, unless they are themselves running `nodeinit run` or `status --watch`. After a reboot it starts only a kubelet that it
 	// started before, and that has never been enabled.
 	Start Start `json:"start" yaml:"start"`
 }

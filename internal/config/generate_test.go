@@ -111,6 +111,9 @@ func describeSection(t *testing.T, path string, section *jsonschema.Schema, defa
 			if shown = "`[]`"; s.Items != nil && s.Items.Type == "object" {
 				below = describeSection(t, at+"[]", s.Items, withDefaults(t, value.Type().Elem()))
 			}
+			if kind == reflect.Map {
+				shown = "`{}`"
+			}
 			if value.Type() == reflect.TypeFor[[]Image]() {
 				s.Items.Type, s.Items.Extras = "", types("string", "number", "object")
 			}

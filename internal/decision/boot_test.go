@@ -8,12 +8,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 	"github.com/nodeinit/nodeinit/internal/platform"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func TestFirstBoot(t *testing.T) {

@@ -13,13 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/platform"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 const (

@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision"
@@ -25,6 +24,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/rollout"
 	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 const configuredPods = 110

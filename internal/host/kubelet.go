@@ -15,12 +15,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 	"github.com/nodeinit/nodeinit/internal/platform"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // systemdTimeout bounds one call to systemd, which answers nothing while it reloads.

@@ -13,12 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // Store returns the store for the state of this machine and this boot.

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/platform"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func awaitedPath(store state.Store) string { return filepath.Join(store.RunDir, "awaited") }

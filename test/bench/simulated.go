@@ -24,7 +24,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeinit/nodeinit/internal/agent"
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
@@ -34,6 +33,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 	"github.com/nodeinit/nodeinit/test/lab"
 )
 

@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -24,6 +23,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // agentStartTimeout is how long the hook waits for the agent, which systemd starts together with kubelet.

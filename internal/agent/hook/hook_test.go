@@ -10,14 +10,14 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
@@ -92,7 +92,7 @@ func TestOnlyAClearNoLeavesTheTaintOut(t *testing.T) {
 func TestPullsUseKubeletsCredentialProvidersFirst(t *testing.T) {
 	images := config.Images{CredentialProviders: config.CredentialProviders{Config: "/ours", BinDir: "/our/bin"}}
 	process := kubelet.Process{Env: []string{"HOME=/home/kubelet"}, Settings: kubelet.Settings{CredentialProviderConfig: "/kubelets"}}
-	if got := host.Pulls(prepull.List{}, images, process).Credentials; got.ProviderConfig != "/kubelets" || got.ProviderBinDir != "/our/bin" || got.Home != "/home/kubelet" {
+	if got := pull.NewWant(prepull.List{}, images, process).Credentials; got.ProviderConfig != "/kubelets" || got.ProviderBinDir != "/our/bin" || got.Home != "/home/kubelet" {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
@@ -116,7 +115,7 @@ func (e *exam) containerd(ctx context.Context) {
 func (e *exam) registryCredentials(ctx context.Context) {
 	const name = "registry credentials"
 	images := e.Config.Images
-	keyring := credentials.New(host.Pulls(prepull.List{}, images, e.Kubelet).Credentials)
+	keyring := credentials.New(pull.NewWant(prepull.List{}, images, e.Kubelet).Credentials)
 	// Looking up this name makes the keyring read its files. A wildcard does not match a port, so no credential or provider
 	// matches the name.
 	const noImage = "nodeinit.invalid:1/none"

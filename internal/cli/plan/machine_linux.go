@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/host"
@@ -22,6 +21,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/images/specs"
 	"github.com/nodeinit/nodeinit/internal/input"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // GatherOnMachine gathers a plan's input from the manifests, or else with the user's kubeconfig, or else with kubelet's.

@@ -6,8 +6,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // rereadEvery is how often the config file is read. A new config must be read twice in a row, so that a half-written file is

@@ -11,11 +11,11 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/agent"
 	"github.com/nodeinit/nodeinit/internal/agent/hook"
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // DryRun lists what the loop's first decision would do.

@@ -82,8 +82,8 @@ func (e execLine) render(prefix string, args []syntax.Word) string {
 // checkHookable refuses a unit in which appended flags might not reach kubelet, might keep kubelet from starting, or might
 // be computed from other files than kubelet reads.
 func (u UnitFile) checkHookable(e execLine) error {
-	if len(u.otherRoot) > 0 {
-		return fmt.Errorf("%s: kubelet sees other files than the host has, so its settings cannot be known; remove that line", u.otherRoot[0].place)
+	if other := slices.Concat(u.rootDirectory, u.rootImage, u.binds); len(other) > 0 {
+		return fmt.Errorf("%s: kubelet sees other files than the host has, so its settings cannot be known; remove that line", other[0].place)
 	}
 	argv := []string{e.program}
 	for _, w := range e.args {

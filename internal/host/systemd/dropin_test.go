@@ -57,6 +57,7 @@ func TestDropInRefuses(t *testing.T) {
 		`kubelet`:                                  "is a script or another program",
 		`|/bin/kubelet`:                            "runs in a shell",
 		"/bin/kubelet\nRootDirectory=/a":           "kubelet.service:3: kubelet sees other files",
+		"/bin/kubelet\nRootImage=/a\nBindPaths=":   "kubelet.service:3: kubelet sees other files",
 		`/bin/kubelet --v=2 --`:                    "no flag can be added",
 		`/bin/kubelet $NODEINIT_KUBELET_ARGS`:      "already uses",
 		`/bin/true ; /bin/kubelet`:                 "several ExecStart",

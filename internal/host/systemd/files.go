@@ -18,7 +18,7 @@ type File struct {
 	Program             bool
 }
 
-// apply writes f atomically below root, unless it already has the right content.
+// apply writes f atomically below root, unless it already has the right content and, if it is a program, can be run.
 func (f File) apply(root string) (changed bool, err error) {
 	name, err := entryPath(root, f.Path)
 	if err != nil || f.isAt(name) {
@@ -39,6 +39,9 @@ func (f File) apply(root string) (changed bool, err error) {
 func (f File) isAt(name string) bool {
 	if link, err := os.Readlink(name); err == nil || f.Link != "" {
 		return link == f.Link
+	}
+	if info, err := os.Stat(name); err != nil || f.Program && info.Mode()&0o100 == 0 {
+		return false
 	}
 	content, err := readSmall(name)
 	return err == nil && content == f.Content

@@ -87,3 +87,13 @@ func TestLock(t *testing.T) {
 	must(t, err)
 	release()
 }
+
+func TestAProgramThatCannotBeRunIsWrittenAgain(t *testing.T) {
+	root, f := t.TempDir(), File{Path: "/nodeinit", Content: "binary"}
+	for i, want := range []bool{true, true, false} {
+		f.Program = i > 0
+		if changed, err := f.apply(root); err != nil || changed != want {
+			t.Errorf("write %d: changed=%t, err=%v", i, changed, err)
+		}
+	}
+}

@@ -24,12 +24,14 @@ type UnitFile struct {
 	Path    string   // of the main file
 	DropIns []string // in the order that they apply
 
-	root         string
-	execStart    []setting
-	environment  []setting
-	envFiles     []setting
-	unsetEnv     []setting
-	otherRoot    []setting     // the settings that change which files the service sees
+	root        string
+	execStart   []setting
+	environment []setting
+	envFiles    []setting
+	unsetEnv    []setting
+	// These change which files the service sees. An empty BindPaths or BindReadOnlyPaths resets both.
+	rootDirectory, rootImage, binds []setting
+
 	startTimeout time.Duration // 0 for none
 }
 
@@ -81,11 +83,14 @@ func ReadUnit(root, name string) (UnitFile, error) {
 
 func (u *UnitFile) add(f File) {
 	lists := map[string]*[]setting{
-		"ExecStart":        &u.execStart,
-		"Environment":      &u.environment,
-		"EnvironmentFile":  &u.envFiles,
-		"UnsetEnvironment": &u.unsetEnv,
-		"RootDirectory":    &u.otherRoot, "RootImage": &u.otherRoot, "BindPaths": &u.otherRoot, "BindReadOnlyPaths": &u.otherRoot,
+		"ExecStart":         &u.execStart,
+		"Environment":       &u.environment,
+		"EnvironmentFile":   &u.envFiles,
+		"UnsetEnvironment":  &u.unsetEnv,
+		"RootDirectory":     &u.rootDirectory,
+		"RootImage":         &u.rootImage,
+		"BindPaths":         &u.binds,
+		"BindReadOnlyPaths": &u.binds,
 	}
 	for _, s := range syntax.Settings(f.Content) {
 		switch list := lists[s.Key]; {

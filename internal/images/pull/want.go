@@ -1,4 +1,4 @@
-package host
+package pull
 
 import (
 	"cmp"
@@ -8,11 +8,10 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
 	"github.com/nodeinit/nodeinit/internal/images/credentials"
-	"github.com/nodeinit/nodeinit/internal/images/pull"
 )
 
-// Pulls combines a list of images with kubelet's credential sources and disk thresholds.
-func Pulls(pulls prepull.List, images config.Images, p kubelet.Process) pull.Want {
+// NewWant combines a list of images with kubelet's credential sources and disk thresholds.
+func NewWant(pulls prepull.List, images config.Images, p kubelet.Process) Want {
 	sources := credentials.Sources{
 		ProviderConfig: cmp.Or(p.Settings.CredentialProviderConfig, images.CredentialProviders.Config),
 		ProviderBinDir: cmp.Or(p.Settings.CredentialProviderBinDir, images.CredentialProviders.BinDir),
@@ -25,8 +24,8 @@ func Pulls(pulls prepull.List, images config.Images, p kubelet.Process) pull.Wan
 			sources.Home = home
 		}
 	}
-	var limit pull.DiskLimit
+	var limit DiskLimit
 	limit.Bytes.Percent, limit.Bytes.Free = p.Settings.DiskLimit()
 	limit.Inodes.Percent, limit.Inodes.Free = p.Settings.InodeLimit()
-	return pull.Want{List: pulls, Credentials: sources, DiskLimit: limit}
+	return Want{List: pulls, Credentials: sources, DiskLimit: limit}
 }
