@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/background"
 	"github.com/nodeinit/nodeinit/internal/config"
@@ -29,6 +28,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/host/probe"
 	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // Options is all that an agent touches, so that many can run in one process.
@@ -48,7 +48,7 @@ type Options struct {
 	// Checker makes a check, which sees the cluster through the agent.
 	Checker func(config.Check, check.Cluster) check.Checker
 
-	// Metrics, if it is set, is told where they are to go whenever a config comes into force.
+	// Metrics, if it is set, is given the metrics settings whenever a config comes into force.
 	Metrics func(config.Metrics)
 	// Report is called after each decision.
 	Report func(api.Status)
@@ -81,25 +81,32 @@ type Agent struct {
 	// wakeAt is the earliest moment that something in this turn asked for.
 	wakeAt observed.Instant
 
-	sources   sources
+	// cluster is nil until kubelet has a kubeconfig.
+	cluster *cluster
+	runtime runtimeConnection
+	files   podFiles
+	// booted is the wall time of the kernel's start.
+	booted time.Time
+
 	rateLimit *kube.RateLimit
 	prompted  sets.Set[types.UID]
 	checks    *check.Runner
 	prober    *probe.Prober
-	lastLook  lastLook
+	lastTurn  lastTurn
 	kubelet   kubeletJobs
-	// containerdSettled says that containerd has been started, or that it has been said why not.
+	// containerdSettled says that nodeinit has started containerd, or has logged why it will not.
 	containerdSettled bool
 	taints            taintWriter
 	publisher         publisher
 	saveErr           error
-	// inWindow says that a cordon window may be open, and stopping that the loop goes on only to close it.
+	// inWindow says that a cordon window may be open. stopping says that the agent has been
+	// told to end, and goes on only to close the window.
 	inWindow, stopping atomic.Bool
 	// uninstalling is set by Leave, and previewing by Preview.
 	uninstalling, previewing bool
 }
 
-// A Turn is one pass of the loop: what it saw, what it decided, and how that is put.
+// A Turn is one pass of the loop: what was observed, what was decided, and the report that describes the decision.
 type Turn struct {
 	Seen *observed.State
 	*decision.Decision
@@ -111,7 +118,7 @@ func (a *Agent) decide(seen *observed.State) Turn {
 	if a.saved.Startup.Cause == startup.Rebooted {
 		cfg = cfg.AfterReboot(a.clusterConfig.file)
 	}
-	// The hook has found no good config in the cluster. The file's mode must not undo the hold for that.
+	// The hook has tainted the Node because it found no valid config in the cluster. A file with mode: observe must not undo that hold.
 	if cfg.ConfigFrom.ConfigMap != "" && !seen.ClusterConfig.InForce && !seen.Uninstalling && scheduling.HasTaint(seen.NodeTaints(), cfg.Taint.Key) {
 		cfg.Mode = config.Enforce
 	}
@@ -123,9 +130,9 @@ func (a *Agent) decide(seen *observed.State) Turn {
 func New(o Options) *Agent {
 	a := &Agent{
 		Options: o, wiring: wiringOf(o.Config), wakes: make(chan struct{}, 1),
-		taints: newTaintWriter(), publisher: newPublisher(), rateLimit: kube.NewRateLimit(), prompted: sets.New[types.UID](),
+		taints: taintWriter{throttle: newThrottle()}, publisher: newPublisher(), rateLimit: kube.NewRateLimit(), prompted: sets.New[types.UID](),
 	}
-	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastLook) }, o.Now, a.wake)
+	a.checks = check.NewRunner(func(c config.Check) check.Checker { return o.Checker(c, &a.lastTurn) }, o.Now, a.wake)
 	a.prober = probe.New(a.wake)
 	return a
 }
@@ -138,7 +145,7 @@ func (a *Agent) Run(ctx context.Context) error {
 // RunOnce returns when the node is released and the cluster has been told.
 func (a *Agent) RunOnce(ctx context.Context) error {
 	return a.runUntil(ctx, func(t Turn) bool {
-		return t.Report.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != api.Problem{})
+		return t.Next.Phase.Working() && (a.publisher.settled || t.Seen.NodeSource.Problem != api.Problem{})
 	})
 }
 
@@ -154,9 +161,8 @@ func (a *Agent) runUntil(ctx context.Context, done func(Turn) bool) error {
 
 	for {
 		a.Alive()
-		a.takeNewConfig()
 		a.wakeAt = 0
-		t := a.decide(a.observe(ctx))
+		t := a.decide(a.look(ctx))
 		a.save(t)
 		a.apply(ctx, t)
 		if done(t) {
@@ -168,22 +174,28 @@ func (a *Agent) runUntil(ctx context.Context, done func(Turn) bool) error {
 	}
 }
 
+// look brings the config and the connections up to date, and then observes.
+func (a *Agent) look(ctx context.Context) *observed.State {
+	kubelet := a.Kubelet.Seen()
+	a.takeNewConfig()
+	a.connect(ctx, kubelet.Process)
+	return a.observe(ctx, kubelet)
+}
+
 // apply does the most urgent first, and what is local before what can hang on the network.
 func (a *Agent) apply(ctx context.Context, t Turn) {
-	a.lastLook.Store(&look{t.Seen, a.sources.client})
+	a.lastTurn.Store(&turnView{t.Seen, a.cluster})
 	a.wakeBy(t.Report.WakeAt)
 	a.applyKubelet(ctx, t)
 	a.checks.Follow(ctx, t.Schedule())
-	if a.sources.client != nil {
-		a.sources.responders.apply(t)
+	if a.cluster != nil {
+		a.applyReads(t)
+		a.cluster.remediators.apply(t)
 		a.prompt(ctx, t.Probing.Prompt)
-		a.pollGrant(ctx, t)
 	}
-	if t.Startup.Relist {
-		a.relist()
-	}
-	a.prober.Follow(ctx, a.sources.runtime, t.Probing.Run)
+	a.prober.Follow(ctx, a.runtime.Runtime, t.Probing.Run)
 	a.applyPulls(t.Prepull)
+	a.retryAfterReload()
 	a.applyContainerd(ctx, t)
 	if t.Startup.RunDeadlineCommand {
 		go a.runDeadlineCommand(ctx, a.Config.Deadline.Run)
@@ -192,14 +204,13 @@ func (a *Agent) apply(ctx context.Context, t Turn) {
 	a.Report(a.status(t))
 
 	a.publisher.settled = false
-	a.inWindow.Store(t.Next.Startup.WindowOpened() != 0 || a.taints.stale(t.Seen.Node))
-	// No other request may keep a cordon window open, unless it is to say why that lasts.
-	if t.Seen.Node == nil || a.applyTaints(ctx, t) || a.inWindow.Load() && !a.due(usualWindowEnd(t.Next.Startup).Add(closeWithin)) {
+	a.inWindow.Store(t.Taints.WindowMayBeOpen)
+	if t.Seen.Node == nil || a.applyTaints(ctx, t) || t.Taints.BlocksOthers {
 		return
 	}
 	a.publish(ctx, t)
 	a.prepareToken(ctx, t)
-	a.pollPending(ctx, t)
+	a.readPendingPods(t)
 }
 
 // wake makes the loop turn again. It never blocks.

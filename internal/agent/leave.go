@@ -12,6 +12,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
+	"github.com/nodeinit/nodeinit/internal/decision/pods"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
@@ -19,7 +20,7 @@ import (
 // Leave restores maxPods, then removes nodeinit's taints, then its Leases and all else
 // that it has put on the Node. It reports whether there is a Node.
 func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
-	// Observing undoes everything, in the order that the promises ask for.
+	// In observe mode the loop undoes everything, in the order that the promises require.
 	a.uninstalling = true
 	a.Config.Mode, a.Config.Kubelet.Start, a.Config.Checks, a.Config.RolloutLabels = config.Observe, config.StartNever, nil, nil
 
@@ -45,21 +46,24 @@ func (a *Agent) Leave(ctx context.Context) (registered bool, err error) {
 	}
 	if tainted && a.Config.Taint.LiftedBy != config.ByController {
 		for _, pool := range []api.Pool{api.DrainPool, api.TaintPool} {
-			if err := a.sources.client.GiveBack(ctx, pool, kube.TokenPod(last.Pods)); err != nil {
+			if err := a.cluster.client.GiveBack(ctx, pool, pods.ForToken(last.Pods)); err != nil {
 				a.Log.Warn("a Lease is left to expire", "err", err)
 			}
 		}
 	}
-	_, err = a.sources.client.Change(ctx, last.Node.UID, traces(last.Node))
+	_, err = a.cluster.client.Change(ctx, last.Node.UID, traces(last.Node))
 	return true, err
 }
 
 func (a *Agent) neverJoined() bool {
-	_, err := os.Stat(a.sources.identity.kubeconfig)
+	if a.cluster == nil {
+		return true
+	}
+	_, err := os.Stat(a.cluster.identity.kubeconfig)
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// traces removes what nodeinit has written. The token's pod goes with the label.
+// traces is the change that removes nodeinit's labels, annotations and conditions. The token's pod goes with the phase label.
 func traces(node *corev1.Node) kube.Change {
 	change := kube.Change{
 		Labels:      map[string]*string{api.PhaseLabel: nil, api.ObservingLabel: nil},

@@ -4,9 +4,9 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/decision/report"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func (a *Agent) load() {
@@ -32,7 +32,7 @@ func (a *Agent) keepConfig() {
 
 // save never stops the loop: a full disk must not hold a node.
 func (a *Agent) save(t Turn) {
-	a.logProgress(t.Report)
+	a.logProgress(t)
 	next := state.Saved{State: t.Next, Report: t.Report.State}
 	if a.saveErr == nil && reflect.DeepEqual(next, a.saved) {
 		return
@@ -48,7 +48,8 @@ func (a *Agent) save(t Turn) {
 	a.saveErr = err
 }
 
-// toStore keeps from an uninstall only what the hook must hear of, and why the taint went. If that fails, the service goes on where it was.
+// toStore returns what to write to disk. During an uninstall, that is the state from before it, plus what the hook must know
+// and why the taint went. So if the uninstall fails, the service continues where it was.
 func (a *Agent) toStore() state.Saved {
 	if !a.uninstalling {
 		return a.saved
@@ -59,25 +60,25 @@ func (a *Agent) toStore() state.Saved {
 }
 
 // logProgress writes one line for each change of phase, and for each wait that begins or ends.
-func (a *Agent) logProgress(after *report.Report) {
+func (a *Agent) logProgress(t Turn) {
 	before := a.saved.Report
-	for name, since := range before.WaitingSince {
-		if _, still := after.WaitingSince[name]; !still {
-			a.Log.Info("done waiting", "for", name, "took", a.Now().Sub(since).Round(time.Millisecond))
+	for id, since := range before.WaitingSince {
+		if _, still := t.Report.WaitingSince[id]; !still {
+			a.Log.Info("done waiting", "for", id.String(), "took", a.Now().Sub(since).Round(time.Millisecond))
 		}
 	}
-	if after.Phase != before.Phase {
-		a.Log.Info("phase changed", "phase", after.Phase)
+	if t.Next.Phase != t.Prev.Phase {
+		a.Log.Info("phase changed", "phase", t.Next.Phase)
 	}
-	for _, w := range after.Waiting {
-		if _, known := before.WaitingSince[w.Name]; !known {
-			a.Log.Info("waiting", "for", w.Name, "reason", w.Reason)
+	for i, w := range t.Waits() {
+		if _, known := before.WaitingSince[w.For]; !known {
+			a.Log.Info("waiting", "for", w.For.String(), "reason", t.Report.Waiting[i].Reason)
 		}
 	}
 }
 
 func (a *Agent) status(t Turn) api.Status {
-	status := report.NewStatus(a.Config.Config, t.Seen, t.Decision, t.Report, a.sources.runtime.Statuses())
+	status := report.NewStatus(a.Config.Config, t.Seen, t.Decision, t.Report, a.runtime.Statuses())
 	status.Version, status.ConfigHash = a.Version, a.configHash
 	if a.Config.Kept {
 		status.Warnings = append(status.Warnings, "using the last good config: "+a.Config.Err.Error())
@@ -85,7 +86,7 @@ func (a *Agent) status(t Turn) api.Status {
 	if a.saveErr != nil {
 		status.Warnings = append(status.Warnings, a.saveErr.Error())
 	}
-	if err := a.sources.files.err; err != nil {
+	if err := a.files.err; err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
 	}
 	if err := a.publisher.labelErr; err != nil {

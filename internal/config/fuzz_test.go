@@ -17,12 +17,12 @@ import (
 	"github.com/nodeinit/nodeinit/internal/input"
 )
 
-// wantRoundTrip asks that text be refused line by line, or else survive Marshal and Parse.
+// wantRoundTrip requires that each problem with text has a valid line, and that a valid config keeps its hash through Marshal and Parse.
 func wantRoundTrip(t *testing.T, text []byte) {
 	t.Helper()
 	c, err := Parse("c.yaml", text)
 	if e, ok := errors.AsType[*Error](err); ok {
-		// YAML has line ends of its own, and meets the end of the file on a line after the last.
+		// YAML also ends lines at CR, U+2028 and U+2029, and reports the end of the file on the line after the last.
 		plain := bytes.ReplaceAll(input.UTF8(text), []byte("\r"), []byte("\n"))
 		lines := 2 + strings.Count(string(plain), "\n") + strings.Count(string(plain), "\u2028") + strings.Count(string(plain), "\u2029")
 		for _, p := range e.Problems {
@@ -106,7 +106,7 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 	}{
 		"a byte too large": {size: maxSize + 1, says: "larger than 1 MiB", mostMiB: 8},
 		"4 GiB":            {size: 1 << 32, says: "larger than 1 MiB", mostMiB: 8},
-		"nested aliases":   {text: nested + "deadline: {run: *a60}", says: "unknown key", mostMiB: 8},
+		"nested aliases":   {text: nested + "deadline: {run: *a60}", says: "aliases", mostMiB: 8},
 
 		"merges": {text: merges, says: "aliases", mostMiB: 32},
 		"lists within lists": {

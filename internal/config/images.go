@@ -1,20 +1,18 @@
 package config
 
-import "go.yaml.in/yaml/v3"
-
 // Engine says who downloads a pre-pulled image.
 type Engine string
 
-// The choices for the engine.
+// These are the values of images.engine.
 const (
 	AutoEngine Engine = "auto"
 	CRIEngine  Engine = "cri"
 )
 
-// PendingPods says whether a held node looks for the pods that may come to it.
+// PendingPods says whether a held node pre-pulls the images of pending pods that could be scheduled on it.
 type PendingPods string
 
-// The choices for pending pods.
+// These are the values of images.pendingPods.
 const (
 	AutoPendingPods PendingPods = "auto"
 	NoPendingPods   PendingPods = "never"
@@ -23,40 +21,28 @@ const (
 // Image is an entry of images.pull. A file may give only the reference, with no keys around it.
 type Image struct {
 	// The image's reference.
-	Image string `yaml:"image" jsonschema:"required"`
+	Image string `json:"image" yaml:"image" jsonschema:"required"`
 	// Pull it only on nodes with all these labels.
-	NodeSelector map[string]string `yaml:"nodeSelector,omitempty"`
+	NodeSelector map[string]string `json:"nodeSelector" yaml:"nodeSelector,omitempty"`
 	// Hold a new node until the image is there.
-	Required bool `yaml:"required,omitempty"`
+	Required bool `json:"required" yaml:"required,omitempty"`
 	// Pin it for good, so that kubelet's garbage collection never removes it.
-	Keep bool `yaml:"keep,omitempty"`
+	Keep bool `json:"keep" yaml:"keep,omitempty"`
 }
-
-// plainImage has no methods, so the library treats it as any section.
-type plainImage Image
 
 // Bare reports whether the entry is only a reference.
 func (i Image) Bare() bool { return len(i.NodeSelector) == 0 && !i.Required && !i.Keep }
 
+// MarshalYAML writes an entry that is only a reference as a string.
 func (i Image) MarshalYAML() (any, error) {
+	type plainImage Image // This type has no MarshalYAML, which would otherwise call itself.
 	if i.Bare() {
 		return i.Image, nil
 	}
 	return plainImage(i), nil
 }
 
-func (i *Image) UnmarshalYAML(decode func(any) error) error {
-	var t tree
-	if err := decode(&t); err != nil {
-		return err
-	}
-	if t.root.Kind == yaml.ScalarNode {
-		return decode(&i.Image)
-	}
-	return decode((*plainImage)(i))
-}
-
-// ImagesOf makes an entry of each reference.
+// ImagesOf returns an entry of images.pull for each reference.
 func ImagesOf(refs ...string) (entries []Image) {
 	for _, ref := range refs {
 		entries = append(entries, Image{Image: ref})

@@ -24,6 +24,7 @@ import (
 
 // State is what each part has saved. Its JSON is a stored format.
 type State struct {
+	Phase       api.Phase         `json:"phase,omitempty"`
 	Health      health.State      `json:"health,omitzero"`
 	Startup     startup.Saved     `json:"startup,omitzero"`
 	Remediation remediation.State `json:"remediation,omitzero"`
@@ -34,7 +35,7 @@ type State struct {
 // Released reports whether the node has been released in this boot, and the startup taint has not come back.
 func (s State) Released() bool { return s.Startup.State == startup.Released }
 
-// AfterReboot is as much as holds for the next boot.
+// AfterReboot returns the part of the state that is still true in the next boot.
 func (s State) AfterReboot() State {
 	kept := State{Startup: startup.Saved{Machine: s.Startup.Machine}, Prepull: prepull.Saved{Images: s.Prepull.Images}}
 	if s.Startup.Machine.UsedBefore() {
@@ -43,7 +44,7 @@ func (s State) AfterReboot() State {
 	return kept
 }
 
-// forNode forgets what was learned under another name, as on a disk that was copied from a working node.
+// forNode forgets what was saved under another node name, as on a disk that was copied from a working node.
 func (s State) forNode(name string) State {
 	was := s.Startup.Machine.NodeName
 	if s.Startup.Machine = s.Startup.Machine.For(name); was != "" && was != s.Startup.Machine.NodeName {
@@ -61,7 +62,8 @@ func (s State) checks(cfg config.Config) []config.Check {
 	return slices.Concat(cfg.Checks, s.Remediation.ExtraChecks(cfg))
 }
 
-// Obstacle says what keeps a DaemonSet off the node, once that has nodeinit's labels and has lost its transient taints. It is "" if nothing does.
+// Obstacle says what keeps a DaemonSet off the node, once the node has nodeinit's labels and
+// has lost its transient taints. It is "" if nothing does.
 func (s State) Obstacle(cfg config.Config, ds *appsv1.DaemonSet, node *corev1.Node) string {
 	return scheduling.Obstacle(ds, s.labeled(cfg, node), s.transientTaints(cfg))
 }
@@ -93,6 +95,7 @@ type Decision struct {
 	Labels      rollout.Result
 	Taints      Taints
 	Probing     Probing
+	Reads       Reads
 }
 
 // Make decides.
@@ -130,11 +133,14 @@ func Make(cfg config.Config, seen *observed.State, prev State, now observed.Inst
 		HoldingTaint: d.Startup.HoldingTaint, Checks: d.Health.Checks, Began: next.Startup.Launch.Began, HeldSince: next.Startup.Hold.Since, Released: next.Released(),
 	}, prev.Prepull, clock)
 	d.Taints, d.Probing = d.mergeTaints(cfg, seen), d.probing(cfg, seen.BootID)
+	d.planRequest(seen)
+	next.Phase = d.phase(cfg, seen)
+	d.Reads = d.reads(cfg, seen)
 	return d
 }
 
-// remediationInput lets what has not come back from a reboot do what it would have done without one, within the disruption limit.
-// Holding the node for it instead would let a rolling reboot take a whole fleet out of service.
+// remediationInput treats a service that has not come back from a reboot as a failure on a released node, within the disruption
+// limit. Holding the node for it instead would let a rolling reboot take a whole fleet out of service.
 func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) remediation.Input {
 	afterReboot := d.Next.Startup.Cause == startup.Rebooted && !d.Prev.Released()
 	in := remediation.Input{
@@ -145,46 +151,9 @@ func (d *Decision) remediationInput(cfg config.Config, seen *observed.State) rem
 		return in
 	}
 	for _, ds := range d.Health.DaemonSets {
-		if cfg.DaemonSets.Requires(ds.Key) && slices.ContainsFunc(d.Startup.Services.GivenUp, func(w waits.Wait) bool { return w.Name == ds.Name }) {
+		if cfg.DaemonSets.Requires(ds.Key) && waits.Has(d.Startup.Services.GivenUp, ds.For) {
 			in.NotReady = append(in.NotReady, ds)
 		}
 	}
 	return in
-}
-
-// A Probing says what to do about the probes of the pods that the node waits for.
-type Probing struct {
-	// Run are the pods whose probes nodeinit runs itself, and Prompt those that kubelet should probe now.
-	Run, Prompt []*corev1.Pod
-}
-
-func (d *Decision) probing(cfg config.Config, bootID string) (p Probing) {
-	if d.Next.Released() || cfg.DaemonSets.Readiness == config.KubeletReadiness {
-		return p
-	}
-	for _, ds := range d.Health.DaemonSets {
-		p.Run, p.Prompt = append(p.Run, ds.Pods...), append(p.Prompt, ds.ProbeDue...)
-	}
-	p.Prompt = slices.DeleteFunc(p.Prompt, func(pod *corev1.Pod) bool { return pod.Annotations[api.PromptAnnotation] == bootID })
-	return p
-}
-
-// A Schedule says which checks of the host to run, and when.
-type Schedule struct {
-	Checks []config.Check
-	// Eager is for a node that waits for them.
-	Eager bool
-	// Again asks for an attempt at each that begins no earlier.
-	Again observed.Instant
-}
-
-// Schedule leaves out the checks that are paused.
-func (d *Decision) Schedule() Schedule {
-	schedule := Schedule{Eager: !d.Next.Released(), Again: d.Startup.RecheckFrom}
-	for _, check := range d.Health.Checks {
-		if !check.Config.OnClusterObjects() && !check.Paused() {
-			schedule.Checks = append(schedule.Checks, check.Config)
-		}
-	}
-	return schedule
 }

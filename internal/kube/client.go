@@ -1,7 +1,7 @@
 // Package kube speaks to the API server as the node does, with kubelet's credentials.
 //
-// It builds on client-go's REST layer alone. The generated clients and informers
-// would double the binary, and their retries are too eager for a fleet.
+// It builds on client-go's REST layer. The generated clients and informers would double the
+// binary, and their retries are too eager for a fleet.
 package kube
 
 import (
@@ -49,7 +49,7 @@ func Kubeconfig(path string, env []string, userAgent string) Credentials {
 		if cfg.ExecProvider != nil && env != nil {
 			runAsKubelet(cfg.ExecProvider, env)
 		}
-		// The default is this process's own, and only with that does client-go share connections.
+		// client-go shares connections only when Proxy is left at its default, which is this process's own environment.
 		if proxy := ProxyOf(env); cfg.Proxy == nil && proxy != ProxyOf(nil) {
 			cfg.Proxy = proxy.forRequest
 		}
@@ -64,8 +64,8 @@ type Client struct {
 	limit       *RateLimit
 	// secondIdentity changes taints and Leases in place of the token, if it is set.
 	secondIdentity *Client
-	// patient is set while nothing waits on the API server, so that a fleet comes back to it slowly.
-	patient atomic.Bool
+	// atRest makes retries slow, so that a fleet of released nodes does not flood an API server that is recovering.
+	atRest atomic.Bool
 
 	mu      sync.Mutex
 	session *session
@@ -89,8 +89,8 @@ func (c *Client) ChangeTaintsAs(credentials Credentials) {
 	c.secondIdentity = New(c.nodeName, credentials, c.limit)
 }
 
-// SetPatient says whether reconnecting can wait.
-func (c *Client) SetPatient(patient bool) { c.patient.Store(patient) }
+// SetAtRest says whether the node is waiting for nothing from the API server.
+func (c *Client) SetAtRest(atRest bool) { c.atRest.Store(atRest) }
 
 func (c *Client) connect() (*session, error) {
 	c.mu.Lock()

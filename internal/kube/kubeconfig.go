@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -19,6 +20,8 @@ type User struct {
 	// Context is the kubeconfig's name for it.
 	Context string
 	client  *Client
+	// objects is for the manifests, some of whose kinds have no Go type here.
+	objects dynamic.Interface
 }
 
 // FindUser looks where kubectl does: at path, or else in $KUBECONFIG, or else in ~/.kube/config.
@@ -45,13 +48,18 @@ func FindUser(path, contextName, userAgent string) (User, error) {
 		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
 	}
 	cfg.UserAgent = userAgent
-	return NewUser(contextName, cfg), nil
+	return NewUser(contextName, cfg)
 }
 
-// NewUser returns the user that cfg describes. Errors name it as the context contextName.
-func NewUser(contextName string, cfg *rest.Config) User {
-	// A command for a whole fleet needs more than a node's rate, and ends by itself.
-	return User{Context: contextName, client: New("", func() (*rest.Config, error) { return cfg, nil }, nil)}
+// NewUser returns the access that cfg gives. It has no rate limit: a command for a whole fleet needs more than a node's rate, and ends by itself.
+func NewUser(contextName string, cfg *rest.Config) (User, error) {
+	forObjects := rest.CopyConfig(cfg)
+	forObjects.QPS, forObjects.Timeout, forObjects.WarningHandlerWithContext = -1, 3*requestTimeout, rest.NoWarnings{}
+	objects, err := dynamic.NewForConfig(forObjects)
+	if err != nil {
+		return User{}, fmt.Errorf("cannot use the context %q: %w", contextName, err)
+	}
+	return User{contextName, New("", func() (*rest.Config, error) { return cfg, nil }, nil), objects}, nil
 }
 
 // DaemonSets lists the cluster's DaemonSets.
@@ -60,7 +68,7 @@ func (u User) DaemonSets(ctx context.Context) ([]*appsv1.DaemonSet, error) {
 	return all, u.advise(err, "list DaemonSets in all namespaces")
 }
 
-// advise rewrites an error for a person, where the Client's advise on a node.
+// advise replaces an error's fix, which is written for a node, with one for the person who runs a command.
 func (u User) advise(err error, permission string) error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		switch {

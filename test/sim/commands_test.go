@@ -42,7 +42,9 @@ func (s *scenario) laptop() *laptop {
 		c.pass()
 	}))
 	context.AfterFunc(s.ctx, endpoint.Close)
-	l.Cluster = fleet.Connect(s.ctx, kube.NewUser("sim", endpoint.Config("admin")))
+	user, err := kube.NewUser("sim", endpoint.Config("admin"))
+	s.must(err)
+	l.Cluster = fleet.Connect(s.ctx, user)
 	return l
 }
 
@@ -160,17 +162,20 @@ func TestReleasingForADeadNodeinitKeepsAnothersTaint(t *testing.T) {
 }
 
 func TestReleasingForANodeinitThatDiedInAWindow(t *testing.T) {
-	simulateEach(t, map[string]bool{"alone": false, "and someone has cordoned the node": true}, func(s *scenario, cordoned bool) {
+	simulateEach(t, map[string]func(*node){
+		"alone":                             nil,
+		"and someone has cordoned the node": func(n *node) { n.cordon(false); n.cordon(true) },
+		"and a drain has evicted a pod":     (*node).evictAPod,
+	}, func(s *scenario, takeOver func(*node)) {
 		s.service("logs", intolerant, unready)
 		n := s.boot(byOperator, withConfig("maxPods: {startup: none}"))
 		n.openWindow()
 		n.kill()
-		if cordoned {
-			n.cordon(false)
-			n.cordon(true)
+		if takeOver != nil {
+			takeOver(n)
 		}
 		s.laptop().override(release, n, true, "removed from here")
-		s.must(hasNoWindow(n.wantOpen(), cordoned))
+		s.must(hasNoWindow(n.wantOpen(), takeOver != nil))
 	})
 }
 

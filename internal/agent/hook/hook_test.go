@@ -10,14 +10,14 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/observed"
 	"github.com/nodeinit/nodeinit/internal/decision/prepull"
-	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/kubelet"
+	"github.com/nodeinit/nodeinit/internal/images/pull"
 	"github.com/nodeinit/nodeinit/internal/kube"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
@@ -52,7 +52,9 @@ func TestTheHookReducesMaxPodsOnlyWithoutDoubt(t *testing.T) {
 		}
 		hook.Config.MaxPods.Startup = 9 // With auto, the result would depend on whether this machine is on EC2.
 		c.change(&hook, settings)
-		args := strings.Join(hook.Preview(t.Context(), settings), " ")
+		var args string
+		// The fake clock skips the wait for an agent that never starts.
+		synctest.Test(t, func(t *testing.T) { args = strings.Join(hook.Preview(t.Context(), settings), " ") })
 		if !strings.Contains(args, api.DefaultTaintKey) || strings.Contains(args, "--max-pods=9") != c.reduces || strings.Contains(args, "--serialize-image-pulls") != (c.reduces || name == "kubelet 1.35.1") {
 			t.Errorf("%s: got %s", name, args)
 		}
@@ -90,7 +92,7 @@ func TestOnlyAClearNoLeavesTheTaintOut(t *testing.T) {
 func TestPullsUseKubeletsCredentialProvidersFirst(t *testing.T) {
 	images := config.Images{CredentialProviders: config.CredentialProviders{Config: "/ours", BinDir: "/our/bin"}}
 	process := kubelet.Process{Env: []string{"HOME=/home/kubelet"}, Settings: kubelet.Settings{CredentialProviderConfig: "/kubelets"}}
-	if got := host.Pulls(prepull.List{}, images, process).Credentials; got.ProviderConfig != "/kubelets" || got.ProviderBinDir != "/our/bin" || got.Home != "/home/kubelet" {
+	if got := pull.NewWant(prepull.List{}, images, process).Credentials; got.ProviderConfig != "/kubelets" || got.ProviderBinDir != "/our/bin" || got.Home != "/home/kubelet" {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -9,14 +9,17 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeinit/nodeinit/internal/api"
 	"github.com/nodeinit/nodeinit/internal/background"
+	"github.com/nodeinit/nodeinit/internal/decision/scheduling"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 	"github.com/nodeinit/nodeinit/internal/kube"
 )
 
-// A nodeinit that has not written for so long after an override is taken for dead. It watches its Node, but lists DaemonSets only each minute.
+// nodeinit counts as dead if it has not written for this long after an override. It
+// watches its Node, but lists DaemonSets only each minute.
 const nodeAnswers, fleetAnswers = 15 * time.Second, 75 * time.Second
 
 // A Change is what release or hold asks for.
@@ -133,7 +136,7 @@ func (c Cluster) await(ctx context.Context, nodes []Node, results []*Result, tim
 	for pause := 250 * time.Millisecond; len(open) > 0 && background.Sleep(ctx, pause); {
 		asked := time.Now()
 		found, err := c.existing(ctx, slices.Collect(maps.Keys(open)))
-		// The API server may be in trouble already, and gets four times as long to itself.
+		// The API server may be in trouble already, so the pause is at least four times as long as the last request took.
 		pause = max(min(2*pause, time.Second), 4*time.Since(asked))
 		for name, i := range open {
 			switch {
@@ -164,7 +167,7 @@ func (c Cluster) await(ctx context.Context, nodes []Node, results []*Result, tim
 // follow returns nil while there is more to wait for. overdue says that a running nodeinit would have answered by now.
 func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue bool) *Result {
 	say := func(done bool, message string) *Result { return &Result{n.Name, done, message} }
-	// It writes the condition for each change of phase, and for each wait that comes or goes.
+	// A running nodeinit writes the condition for each change of phase, and for each wait that begins or ends.
 	dead := n.Silent || overdue && n.Heartbeat.Equal(was.Heartbeat) && n.WaitNames() == was.WaitNames() && n.Phase == was.Phase
 	switch change.Override {
 	case api.OverrideHold:
@@ -181,7 +184,7 @@ func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue
 			return say(false, "keeps its taint, since it was not released and nodeinit does not answer; run: nodeinit release "+n.Name)
 		} else if dead {
 			return c.setStatusTaint(ctx, n, false, "is no longer on hold: its taint was removed from here, since nodeinit does not answer")
-		} else if n.Phase != "" && !n.WaitsFor(waits.Override) && !n.OnlyLacksPermission() && !n.Heartbeat.Equal(was.Heartbeat) {
+		} else if n.Phase != "" && !n.waitsFor(waits.Override.ID()) && !n.OnlyLacksPermission() && !n.Heartbeat.Equal(was.Heartbeat) {
 			return say(true, "is no longer on hold, and waits for "+n.WaitNames())
 		}
 		return nil
@@ -194,7 +197,7 @@ func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue
 	case n.Reduced && !change.Force:
 		return say(false, "keeps its taint: "+deadAndReduced)
 	}
-	want, differs := n.WithoutTaints()
+	want, differs := scheduling.MergeScheduling(n.Object, n.TaintKeys, nil, c.endOfWindow(ctx, n))
 	if !differs {
 		return say(false, "has no taint that is known to be nodeinit's, and nodeinit does not answer; see kubectl describe node "+n.Name)
 	}
@@ -208,7 +211,11 @@ func (c Cluster) follow(ctx context.Context, was, n Node, change Change, overdue
 }
 
 func (c Cluster) setStatusTaint(ctx context.Context, n Node, with bool, message string) *Result {
-	want, _ := n.WithStatusTaint(with)
+	var own []corev1.Taint
+	if with {
+		own = append(own, scheduling.StatusTaint())
+	}
+	want, _ := scheduling.MergeScheduling(n.Object, []string{api.StatusTaintKey}, own, c.endOfWindow(ctx, n))
 	switch err := c.user.SetScheduling(ctx, n.Object, want); {
 	case errors.Is(err, kube.ErrStale):
 		return nil
@@ -216,4 +223,16 @@ func (c Cluster) setStatusTaint(ctx context.Context, n Node, with bool, message 
 		return &Result{n.Name, false, "keeps its taints as they are: " + err.Error()}
 	}
 	return &Result{n.Name, true, message}
+}
+
+// endOfWindow says what to do with a cordon that a dead agent has left. The rule is the agent's own: the cordon stays if a drain has begun under it.
+func (c Cluster) endOfWindow(ctx context.Context, n Node) scheduling.Cordon {
+	if !scheduling.HasCordonRecord(n.Object) {
+		return scheduling.Uncordon
+	}
+	bound, _ := c.user.PodsOn(ctx, n.Name) // As in the agent, a failure must not keep the node cordoned.
+	if scheduling.SignOfDrain(n.Object, bound).Code != "" {
+		return scheduling.LeaveCordon
+	}
+	return scheduling.Uncordon
 }

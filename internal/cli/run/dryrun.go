@@ -11,11 +11,11 @@ import (
 
 	"github.com/nodeinit/nodeinit/internal/agent"
 	"github.com/nodeinit/nodeinit/internal/agent/hook"
-	"github.com/nodeinit/nodeinit/internal/agent/state"
 	"github.com/nodeinit/nodeinit/internal/config"
 	"github.com/nodeinit/nodeinit/internal/decision/waits"
 	"github.com/nodeinit/nodeinit/internal/host"
 	"github.com/nodeinit/nodeinit/internal/host/systemd"
+	"github.com/nodeinit/nodeinit/internal/state"
 )
 
 // DryRun lists what the loop's first decision would do.
@@ -89,8 +89,8 @@ func nodeSteps(t agent.Turn) (steps []string) {
 		}
 		steps = append(steps, fmt.Sprintf("run check %s, and %s when it fails after the release", c.Name, c.WhenFailing))
 	}
-	for _, w := range t.Report.Waiting {
-		if !strings.HasPrefix(w.Name, waits.CheckPrefix) {
+	for i, w := range t.Report.Waiting {
+		if t.Waits()[i].For.Kind != waits.Check {
 			steps = append(steps, "wait for "+w.Name+": "+w.Reason)
 		}
 	}

@@ -41,7 +41,7 @@ type Options struct {
 	Binaries []Binary
 	// Path is where the binary is, or is put. "" stands for the format's default.
 	Path string
-	// KubeletUnit is the config's.
+	// KubeletUnit is kubelet.unit from the config.
 	KubeletUnit string
 }
 
@@ -65,9 +65,12 @@ func Render(o Options) ([]byte, error) {
 		return nil, fmt.Errorf("cannot fit the user data in %d bytes: it takes %d without a config; use a shorter URL", MaxSize, size)
 	}
 	var text string
-	for _, c := range encodings(o.Config) {
-		if next := document(o, c); text == "" || len(text) > MaxSize/2 && len(next) < len(text) {
+	for c := range encodings(o.Config) {
+		if next := document(o, c); text == "" || len(next) < len(text) {
 			text = next
+		}
+		if len(text) <= MaxSize/2 {
+			break
 		}
 	}
 	if len(text) <= MaxSize {
@@ -84,7 +87,7 @@ func checkPath(path string) error {
 	return syntax.CheckProgram(path)
 }
 
-// program is how the node calls nodeinit.
+// program returns the command by which the node runs nodeinit.
 func (o Options) program() string {
 	switch {
 	case o.Format == Ignition: // Flatcar's /usr is read-only.

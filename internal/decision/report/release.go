@@ -8,7 +8,7 @@ import (
 	"github.com/nodeinit/nodeinit/internal/decision/startup"
 )
 
-// causeOf goes by what the node is released without, if anything.
+// causeOf returns the cause of a release, which depends on what the node is released without.
 func causeOf(services *startup.Services) api.ReleaseCause {
 	switch waived := len(services.Waived) > 0; {
 	case waived && services.Waiver == startup.ByDeadline:
@@ -35,11 +35,12 @@ func (w *writer) whyHolding() string {
 	return "Keeping workloads off the node, with a taint, until its DaemonSets and checks are healthy."
 }
 
-// releaseEvents words the release as soon as the services pass: by the time that the taint is seen to be gone, they are no longer judged.
+// releaseEvents writes the release's message as soon as the services pass, and sends it when the
+// taint has gone. By then the services are no longer judged.
 func (w *writer) releaseEvents() {
 	prev, next := w.d.Prev.Startup, w.d.Next.Startup
 	if next.Cause == startup.HookFailed && prev.Cause != next.Cause {
-		w.send(warning("RegisteredUntainted", "%s Holding the node with the status taint instead.", w.whyUntainted()))
+		w.send(warning(api.EventRegisteredUntainted, "%s Holding the node with the status taint instead.", w.whyUntainted()))
 	}
 	switch {
 	case w.servicesPass():
@@ -54,25 +55,25 @@ func (w *writer) releaseEvents() {
 	cause := api.CauseAdopted
 	switch next.Cause {
 	case startup.AlreadyRunning:
-		w.Release = normal("Adopted", "Adopted as released: the node was already running, untainted, when nodeinit was installed.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was already running, untainted, when nodeinit was installed.")
 	case startup.StateLost:
-		w.Release = normal("Adopted", "Adopted as released: the node was released earlier in this boot, but the details were lost.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was released earlier in this boot, but the details were lost.")
 	case startup.WasObserved:
-		w.Release = normal("Adopted", "Adopted as released: the node was open to workloads while nodeinit only observed.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was open to workloads while nodeinit only observed.")
 	case startup.NoGrant:
-		w.Release = normal("Adopted", "Adopted as released: the node was not held, since the cluster lacked nodeinit's grant when kubelet started.")
+		w.Release = normal(api.EventAdopted, "Adopted as released: the node was not held, since the cluster lacked nodeinit's grant when kubelet started.")
 	case startup.HookFailedLongAgo:
-		w.Release = warning("RegisteredUntainted", "%s It has been open to workloads for too long to be held now.", w.whyUntainted())
+		w.Release = warning(api.EventRegisteredUntainted, "%s It has been open to workloads for too long to be held now.", w.whyUntainted())
 	default:
 		if cause = w.ReleaseCause; w.Release == (Event{}) {
-			w.Release, cause = warning("ReleasedEarly", "Released by someone else, who removed the startup taint while nodeinit was still waiting."), api.CauseSomeoneElse
+			w.Release, cause = warning(api.EventReleasedEarly, "Released by someone else, who removed the startup taint while nodeinit was still waiting."), api.CauseSomeoneElse
 		}
 	}
 	w.ReleaseCause = cause
 	w.send(w.Release)
 }
 
-// outcome is a Warning if the node goes without something.
+// outcome is the event for the release. It is a Warning if the node is released without something.
 func (w *writer) outcome() Event {
 	next, services, observing := w.d.Next.Startup, w.d.Startup.Services, w.d.Startup.Observing
 	took, incomplete := w.clock.Now.Sub(next.Hold.Since).Round(time.Second), len(services.GivenUp)+len(services.Skipped) > 0
@@ -103,9 +104,9 @@ func (w *writer) outcome() Event {
 		text += " Not waited for, as they do not tolerate the taint: " + list(services.Intolerant) + "."
 	}
 	if incomplete || len(services.Waived)+len(services.Intolerant) > 0 {
-		return warning("Released", "%s", text)
+		return warning(api.EventReleased, "%s", text)
 	}
-	return normal("Released", "%s", text)
+	return normal(api.EventReleased, "%s", text)
 }
 
 func (w *writer) waiver(waiver startup.Waiver) string {

@@ -1,7 +1,6 @@
 package startup
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -15,19 +14,20 @@ import (
 // fillWithin is how long a wave has to fill. The scheduler's backoff for a pod is at most 10 s.
 const fillWithin = 12 * time.Second
 
-// mayRamp reports whether workloads are to be admitted in waves, each of which restarts kubelet under the last.
+// mayRamp reports whether workloads are to be admitted in waves. Each wave restarts kubelet while the pods of earlier waves are running.
 func (s *step) mayRamp() bool {
 	switch ramp := s.cfg.MaxPods.Ramp; {
 	case len(ramp) == 0, s.MaxPods == 0, s.Restored != "", s.neverTainted(), max(s.MaxPods, ramp[0]) >= s.seen.Kubelet.Capacity:
 		return false
-	case s.services().Waiver != NoWaiver, s.rampMustEnd():
+	case s.result.Services.Waiver != NoWaiver, s.rampMustEnd():
 		return false
 	}
 	// A restart could fail the pods that use a device, and the node may have some that are not known yet.
 	return len(s.verdicts.DeviceNames) == 0 && (s.Hold.Ramped || s.seen.DriverSource.Current)
 }
 
-// rampMustEnd covers a kubelet that the hook, in doubt, has started with its configured maxPods. A reduction that has gone must not come back.
+// rampMustEnd is true after deadline.required, and when the hook has started kubelet with its configured
+// maxPods. A maxPods that has been restored must not be reduced again.
 func (s *step) rampMustEnd() bool {
 	return s.pastRequiredDeadline() || s.seen.Kubelet.Running && s.seen.Kubelet.ReducedMaxPods == 0
 }
@@ -78,5 +78,5 @@ func (s *step) waveWaits() []waits.Wait {
 	if s.State == StartingWave {
 		reason = waits.Reason{Code: waits.WaveIsStarting, Have: strconv.Itoa(s.startingPods())}
 	}
-	return []waits.Wait{{Name: fmt.Sprintf(waits.WaveFormat, s.MaxPods), Reason: reason}}
+	return []waits.Wait{{For: waits.Wave.Of(strconv.Itoa(s.MaxPods)), Reason: reason}}
 }
