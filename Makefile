@@ -23,7 +23,7 @@ NODEINIT_LAB_TOOLS := $(CURDIR)/bin
 LAB = $(SUDO) env "PATH=$$PATH:/usr/sbin:/sbin" \
 	$(foreach name,CI http_proxy https_proxy no_proxy $(sort $(filter NODEINIT_%,$(.VARIABLES))),$(if $($(name)),"$(name)=$($(name))"))
 
-.PHONY: build dist deb go-installed lab demo test test-unit test-e2e test-matrix test-vm soak bench bench-fleet lint clean
+.PHONY: build dist deb go-installed lab demo test test-unit test-e2e test-old-containerd test-matrix test-vm soak bench bench-fleet lint clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeinit ./cmd/nodeinit
@@ -75,22 +75,26 @@ demo: build lab
 
 test: test-unit
 	@if [ "$(CI)" = true ] || $(SUDO) true; then \
-		$(MAKE) --no-print-directory test-e2e && \
-		$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_CONTAINERD=1.7 RUN='$(PULL_TESTS)'; \
+		$(MAKE) --no-print-directory test-e2e; \
 	else \
 		echo 'Left out: the end-to-end tests in test/e2e. They need root, and sudo did not give it.'; \
 	fi
 
+# These packages start no goroutine, and the race detector would make their tests seven times as slow.
+SEQUENTIAL := /internal/(decision|config|platform|state|cli/plan|kube/manifests|images/specs|host/kubelet|host/systemd/syntax)|/tools/|/test/lab/(history|release)
 # Only packages with tests: the others would add all of client-go to the race detector's build.
-# It would also wait a second at each exit, and take seven times as long over the simulation in decision, which has no goroutines.
+UNIT := go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /test/e2e
+
 test-unit:
-	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...) && \
-		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $$(echo "$$packages" | grep -v -e /test/e2e -e '/internal/decision$$')
-	go test ./internal/decision
+	@go test $$($(UNIT) | grep -E '$(SEQUENTIAL)')
+	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $$($(UNIT) | grep -vE '$(SEQUENTIAL)')
 
 test-e2e: build deb go-installed lab $(NODEINIT_RELEASED)
 	go test -c -o bin/e2e.test ./test/e2e
 	@cd test/e2e && $(LAB) ../../bin/e2e.test -test.v -test.timeout=25m -test.run='$(value RUN)' $(E2E_FLAGS)
+
+test-old-containerd:
+	@$(MAKE) --no-print-directory test-e2e NODEINIT_LAB_CONTAINERD=1.7 RUN='$(PULL_TESTS)'
 
 # The main scenarios, on each pair of versions. A folder of containerd's programs can stand for 2.
 KUBERNETES ?= 1.31.4 1.34.3

@@ -54,6 +54,17 @@ func TestTheRamp(t *testing.T) {
 		w.wantPhase(api.Released)
 		w.wantNode(configuredPods)
 	})
+	t.Run("admits no pod while maxPods rises", func(t *testing.T) {
+		w := ramping(t)
+		for _, pods := range []int{20, 50} {
+			w.fill(false)
+			w.pass(w.cfg.MaxPods.RampTimeout)
+			w.turn()
+			w.wantWave(pods, corev1.TaintEffectNoSchedule)
+			w.settle()
+		}
+		w.wantPhase(api.Released)
+	})
 	t.Run("ends when a wave does not fill", func(t *testing.T) {
 		w := ramping(t)
 		w.now = w.want.WakeAt

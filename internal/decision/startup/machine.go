@@ -35,18 +35,20 @@ type asks struct {
 	waits   func(*step) []waits.Wait
 }
 
+// The taint is NoSchedule whenever maxPods changes, between a ramp's waves too. Kubelet admits a pod against its cached copy of the
+// Node, so it could reject, for good, a pod that is bound in the instant that the Node shows more room.
 var states = map[State]asks{
 	Registering:      {true, noSchedule, (*step).serviceWaits},
 	Holding:          {true, noSchedule, (*step).serviceWaits},
 	OpeningWindow:    {true, preferNoSchedule, (*step).windowWaits},
 	ClosingWindow:    {true, noSchedule, (*step).windowWaits},
 	Observing:        {false, unchanged, firstOf((*step).serviceWaits, (*step).capacityWaits, (*step).lastWaits)},
-	RaisingMaxPods:   {true, unchanged, firstOf((*step).capacityWaits, (*step).freshWaits)},
+	RaisingMaxPods:   {true, noSchedule, firstOf((*step).capacityWaits, (*step).freshWaits)},
 	OpeningWave:      {true, preferNoSchedule, firstOf((*step).capacityWaits, (*step).waveWaits)},
 	FillingWave:      {true, preferNoSchedule, firstOf((*step).capacityWaits, (*step).waveWaits)},
 	StartingWave:     {true, preferNoSchedule, firstOf((*step).capacityWaits, (*step).waveWaits)},
-	RestoringMaxPods: {false, unchanged, (*step).capacityWaits},
-	Verifying:        {false, unchanged, (*step).lastWaits},
+	RestoringMaxPods: {false, noSchedule, (*step).capacityWaits},
+	Verifying:        {false, noSchedule, (*step).lastWaits},
 	RemovingTaint:    {false, removed, firstOf()},
 	Released:         {false, removed, (*step).leftoverWaits},
 }

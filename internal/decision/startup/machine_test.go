@@ -63,10 +63,10 @@ func TestTheStatesOfAFirstBoot(t *testing.T) {
 		{func() { seen.Kubelet.ReducedMaxPods, verdicts.ShowsMaxPods = 20, true }, OpeningWave, 20, "PreferNoSchedule"},
 		{func() { node.Spec.Taints[0].Effect = corev1.TaintEffectPreferNoSchedule }, FillingWave, 20, "PreferNoSchedule"},
 		{func() { seen.Pods = slices.Repeat([]*corev1.Pod{{}}, 20) }, StartingWave, 20, "PreferNoSchedule"},
-		{func() { clock.Now = clock.Now.Add(cfg.MaxPods.RampTimeout) }, RestoringMaxPods, 0, "PreferNoSchedule"},
+		{func() { clock.Now = clock.Now.Add(cfg.MaxPods.RampTimeout) }, RestoringMaxPods, 0, "NoSchedule"},
 		{func() { verdicts.Node.Outcome = observed.Unknown }, Holding, 0, "NoSchedule"},
-		{func() { verdicts.Node.Outcome = observed.Pass }, RestoringMaxPods, 0, "PreferNoSchedule"},
-		{func() { seen.Kubelet.ReducedMaxPods, verdicts.Devices = 0, make([]health.Verdict, 1) }, Verifying, 0, "PreferNoSchedule"},
+		{func() { verdicts.Node.Outcome = observed.Pass }, RestoringMaxPods, 0, "NoSchedule"},
+		{func() { seen.Kubelet.ReducedMaxPods, verdicts.Devices = 0, make([]health.Verdict, 1) }, Verifying, 0, "NoSchedule"},
 		{func() { verdicts.Devices[0].Outcome = observed.Pass }, RemovingTaint, 0, ""},
 		{func() { node.Spec.Taints = nil }, Released, 0, ""},
 	} {
