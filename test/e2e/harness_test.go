@@ -161,7 +161,8 @@ func (s *scenario) kubectl(args ...string) string {
 // apply applies YAML in which $NAMESPACE is the scenario's.
 func (s *scenario) apply(manifests string) {
 	s.t.Helper()
-	must(s.t, s.cluster.Apply(s.ctx, strings.ReplaceAll(manifests, "$NAMESPACE", s.name)))
+	// kubectl 1.31 takes YAML that starts with a brace for JSON.
+	must(s.t, s.cluster.Apply(s.ctx, "---\n"+strings.ReplaceAll(manifests, "$NAMESPACE", s.name)))
 }
 
 // image pushes an image that no other test uses, with a layer of about size bytes, and returns its full name.
