@@ -1,6 +1,7 @@
 package download
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // A Child is nodeinit's handle on the download process. The process runs only while a Download is open.
@@ -17,9 +19,15 @@ type Child struct {
 	// Command runs Serve on its standard input and output.
 	Command []string
 
+	// openTimeout replaces defaultOpenTimeout, unless it is 0.
+	openTimeout time.Duration
+
 	mu      sync.Mutex
 	current *process
 }
+
+// defaultOpenTimeout covers a child that hangs while it starts, before dieIfStopped has set its own timer.
+const defaultOpenTimeout = 10 * time.Second
 
 // A Daemon is a running containerd.
 type Daemon struct {
@@ -32,6 +40,7 @@ type process struct {
 	daemon int32
 	users  int
 	ended  chan struct{}
+	os     *os.Process
 }
 
 // A Download is the download of one image. A child process that hangs is killed, so no method blocks on it for long.
@@ -48,6 +57,9 @@ func (c *Child) Open(daemon Daemon, request Request) (*Download, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot start nodeinit's download process: %w", err)
 	}
+	// A process that has ended already needs no kill.
+	deadline := time.AfterFunc(cmp.Or(c.openTimeout, defaultOpenTimeout), func() { _ = p.os.Kill() })
+	defer deadline.Stop()
 	var result Result
 	if err := p.Call("Service.Open", request, &result); err != nil {
 		c.release(p)
@@ -160,7 +172,7 @@ func startProcess(argv []string, daemon Daemon) (*process, error) {
 	if err := command.Start(); err != nil {
 		return nil, err
 	}
-	p := &process{Client: rpc.NewClient(Pipes{answers, requests}), daemon: daemon.PID, ended: make(chan struct{})}
+	p := &process{Client: rpc.NewClient(Pipes{answers, requests}), daemon: daemon.PID, ended: make(chan struct{}), os: command.Process}
 	go func() {
 		defer close(p.ended)
 		_ = command.Wait() // Callers learn of the exit from their failing RPC calls.

@@ -69,9 +69,15 @@ func dieIfStopped() error {
 	if _, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer))); errno != 0 {
 		return os.NewSyscallError("timer_create", errno)
 	}
+	reset := func() {
+		limit := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(hangLimit))}
+		_, _, _ = unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&limit)), 0, 0, 0) // The arguments are fixed, and valid.
+	}
+	// The timer must run before the first answer, at which the parent's own deadline ends.
+	reset()
 	go func() {
-		for limit := (unix.ItimerSpec{Value: unix.NsecToTimespec(int64(hangLimit))}); ; time.Sleep(hangLimit / 10) {
-			_, _, _ = unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&limit)), 0, 0, 0) // The arguments are fixed, and valid.
+		for range time.Tick(hangLimit / 10) {
+			reset()
 		}
 	}()
 	return nil
