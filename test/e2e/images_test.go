@@ -82,27 +82,35 @@ func TestPrePullBeforeKubeletAndAfterAReboot(t *testing.T) {
 	n.wantPull(svc.Image, api.Pulled)
 }
 
+// dockerConfig has the credentials for one of the scenario's repositories: its name, and hunter2- and its name.
+func (s *scenario) dockerConfig(repository string) string {
+	auth := base64.StdEncoding.EncodeToString([]byte(repository + ":hunter2-" + repository))
+	return `{"auths": {"` + lab.RegistryHost + "/" + s.name + "/" + repository + `": {"auth": "` + auth + `"}}}`
+}
+
+// pullSecret creates a Secret with a repository's name and its dockerConfig.
+func (s *scenario) pullSecret(repository string) {
+	s.t.Helper()
+	s.kubectl("create", "secret", "generic", repository, "--type=kubernetes.io/dockerconfigjson", "--from-literal=.dockerconfigjson="+s.dockerConfig(repository))
+}
+
 func TestPrivateRegistries(t *testing.T) {
 	s := newScenario(t)
 	for _, name := range []string{"provided", "docker", "secret"} {
 		s.registry(registry.Rule{Repository: name, Username: name, Password: "hunter2-" + name})
 	}
-	dockerConfig := func(name string) string {
-		auth := base64.StdEncoding.EncodeToString([]byte(name + ":hunter2-" + name))
-		return `{"auths": {"` + lab.RegistryHost + "/" + s.name + "/" + name + `": {"auth": "` + auth + `"}}}`
-	}
-	s.kubectl("create", "secret", "generic", "pull", "--type=kubernetes.io/dockerconfigjson", "--from-literal=.dockerconfigjson="+dockerConfig("secret"))
+	s.pullSecret("secret")
 	// Its init container never ends, so kubelet never comes to pull the image.
 	secret := s.service("secret", edited(func(ds *appsv1.DaemonSet) {
 		spec := &ds.Spec.Template.Spec
 		spec.InitContainers = []corev1.Container{{Name: "for-ever", Image: lab.AppImage}}
-		spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}}
+		spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "secret"}}
 	}))
 	provided, docker := s.image("provided", 0), s.image("docker", 0)
 	pattern := lab.RegistryHost + "/" + s.name + "/provided"
 	n := s.boot(
 		withConfig("images: {pull: ["+provided+", "+docker+"]}"),
-		withFile("/var/lib/kubelet/config.json", dockerConfig("docker")),
+		withFile("/var/lib/kubelet/config.json", s.dockerConfig("docker")),
 		withKubeletFlags("--image-credential-provider-config=/etc/providers.yaml --image-credential-provider-bin-dir=/opt/providers"),
 		withFile("/etc/providers.yaml", `apiVersion: kubelet.config.k8s.io/v1
 kind: CredentialProviderConfig

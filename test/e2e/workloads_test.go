@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,18 +35,22 @@ func TestABoundPodsLayersAreDownloadedAndItsSecretOpensNoImage(t *testing.T) {
 	const size = 9 << 20
 	s := newScenario(t)
 	private, sidecar := s.image("private", size), s.image("sidecar", size)
-	s.registry(registry.Rule{Repository: "private", Username: "u", Password: "hunter2", BytesPerSecond: 8 << 20})
-	s.kubectl("create", "secret", "generic", "pull", "--type=kubernetes.io/dockerconfigjson",
-		`--from-literal=.dockerconfigjson={"auths": {"`+lab.RegistryHost+`": {"auth": "`+base64.StdEncoding.EncodeToString([]byte("u:hunter2"))+`"}}}`)
+	for _, name := range []string{"private", "sidecar"} {
+		s.registry(registry.Rule{Repository: name, Username: name, Password: "hunter2-" + name, BytesPerSecond: 8 << 20})
+	}
+	s.pullSecret("private")
 	// A volume that does not exist keeps kubelet from its own pulls.
 	owner := s.crowd(1, running(private), func(spec *corev1.PodSpec) {
-		spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}}
+		spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "private"}, {Name: "sidecar"}}
 		spec.InitContainers = []corev1.Container{{Name: "sidecar", Image: sidecar, RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
 		spec.Volumes = []corev1.Volume{{Name: "late", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "late"}}}}
 		spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "late", MountPath: "/late"}}
 	})
 	n := s.boot()
 	n.wantReleased()
+	// To nodeinit, a Secret that comes late is like one that the Node authorizer has yet to permit.
+	n.wantPull(sidecar, api.PullQueued, "cannot use the pull secret "+s.name+"/sidecar")
+	s.pullSecret("sidecar")
 	for _, image := range []string{private, sidecar} {
 		got := n.wantPull(image, api.Pulled)
 		must(t, unless(got.LayersOnly && got.Reason == api.ForBoundPod && got.Used && !strings.Contains(n.images(), image), "got %+v", got))

@@ -56,14 +56,9 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		p.finish(ctx, j, api.Pulled)
 	case err == nil:
 		p.finish(ctx, j, api.Pulled, t.name)
-	// The download is not retried, because kubelet is about to pull the image for the bound pod anyway.
-	case t.layersOnly:
-		p.fail(ctx, j, permanent, describe(errors.Join(lookupErr, err)), 0)
-	case lookupErr != nil && classify(err) == denied:
-		// A credential provider that fails while the machine boots may work a moment later.
-		p.fail(ctx, j, transient, printable(lookupErr.Error())+"; without it: "+describe(err), 0)
 	default:
-		p.fail(ctx, j, classify(err), describe(err), retryAfter(err))
+		kind, reason := t.judge(err, lookupErr)
+		p.fail(ctx, j, kind, reason, retryAfter(err))
 	}
 
 	p.update(func() bool {
@@ -74,6 +69,24 @@ func (p *Puller) attempt(ctx context.Context, j *job) {
 		}
 		return true
 	})
+}
+
+// judge returns the kind and the description of a failed pull. lookupErr says which credentials the pull had to do without.
+func (t task) judge(err, lookupErr error) (kind fault, reason string) {
+	kind, reason = classify(err), describe(err)
+	switch {
+	// The credentials may be there a moment later. A credential provider can fail while the machine boots, and the Node
+	// authorizer refuses a pod's secrets until it has seen the pod's binding, which the node may see first.
+	case lookupErr != nil:
+		reason = printable(lookupErr.Error()) + "; without it: " + reason
+		if kind == denied {
+			kind = transient
+		}
+	// The download is not retried, because kubelet is about to pull the image for the bound pod anyway.
+	case t.layersOnly:
+		kind = permanent
+	}
+	return kind, reason
 }
 
 // checkPendingSize fails if the images of pending pods exceed images.pendingLimit.size. Those pods may never be scheduled on
@@ -152,7 +165,9 @@ func (p *Puller) fail(ctx context.Context, j *job, kind fault, reason string, re
 	}
 	p.mu.Lock()
 	j.failures[kind]++
-	j.refused = kind == denied || kind == notFound
+	if !j.LayersOnly {
+		j.refused = kind == denied || kind == notFound
+	}
 	pause, again := kind.pause(j.failures[kind], p.opts.Foreground || j.isSpeculative())
 	log := p.opts.Log
 	if j.Reason.ForWorkload() {

@@ -111,7 +111,8 @@ type job struct {
 	rank                  int
 	sandbox               bool
 	secrets, layerSecrets []string
-	// refused is true if the last attempt ended in "denied" or "not found". Either can mean that credentials are missing.
+	// refused is true if the last attempt at the whole image ended in "denied" or "not found". Either can mean that
+	// credentials are missing.
 	refused bool
 	// missing is the size of the layers that containerd lacked, which the job has had to download.
 	missing int64

@@ -26,16 +26,20 @@ import (
 
 // fakeImages takes a second for each pull. An image called "present" is there already.
 type fakeImages struct {
-	start   time.Time
-	down    func(at time.Duration) error               // how a look-up fails
-	fail    func(image string, at time.Duration) error // how a pull ends
-	others  func(at time.Duration) bool                // whether kubelet is pulling
-	lookUps atomic.Int64
+	start  time.Time
+	down   func(at time.Duration) error               // how a look-up fails
+	fail   func(image string, at time.Duration) error // how a pull ends
+	others func(at time.Duration) bool                // whether kubelet is pulling
+	// anonymous is how a pull with no credentials ends, unless it is nil.
+	anonymous error
+	lookUps   atomic.Int64
 
 	mu     sync.Mutex
 	pulls  map[string][]time.Duration // when each began, by short name
 	pinned map[string]bool
 	swept  []time.Duration
+	// layersOnly has an entry for each attempt.
+	layersOnly []bool
 }
 
 func short(image string) string { return strings.TrimSuffix(path.Base(image), ":latest") }
@@ -86,6 +90,12 @@ func (f *fakeImages) unpin(_ context.Context, release func(string) bool) error {
 }
 
 func (f *fakeImages) pull(ctx context.Context, t task) error {
+	f.mu.Lock()
+	f.layersOnly = append(f.layersOnly, t.layersOnly)
+	f.mu.Unlock()
+	if f.anonymous != nil && len(t.auths) == 0 {
+		return f.anonymous
+	}
 	return t.inTurn(ctx, func(turn context.Context) error { return f.take(turn, t.name) })
 }
 
