@@ -25,20 +25,14 @@ func (p Promise) String() string {
 }
 
 const (
-	// A restarted kubelet reports each probed pod unready once, within a probe period.
-	blipWindow = 30 * time.Second
-	// It may do so before the Node or an event shows the restart.
-	blipLead = 3 * time.Second
-	// One may begin while the write that removes the taint is on its way. It is overlooked only if the pod's probe really passes.
-	blipOverlooked = 3 * time.Second
+	// inFlight is how long the write that removes a taint may be on its way, and so cannot take a pod's new status into account.
+	inFlight = 3 * time.Second
 	// StatusLag is how long kubelet may take to report containers whose probes nodeinit has found to pass.
 	StatusLag = 10 * time.Second
 	// seenWithin is how long a busy nodeinit may take to hear of a pod.
 	seenWithin = 2 * time.Second
 	// lingers is how long a check may go on failing after its fault has ended: its interval, and an attempt.
 	lingers = 15 * time.Second
-	// BlipLimit is how long one may last: about 20 ms on an idle machine, and a few status updates on a busy one.
-	BlipLimit = 10 * time.Second
 
 	outOfPods = "OutOfpods"
 )
@@ -111,10 +105,6 @@ func (h History) Violations(want Expectations) []Violation {
 			r.seePod(entry.Pod)
 		case entry.Event.Reason == outOfPods:
 			r.broke(NoHarm, "kubelet turned a pod away: %s", entry.Event.Message)
-		case entry.Event.Source == "kubelet" && entry.Event.Reason == "Starting":
-			if r.starts++; r.starts > 1 {
-				r.restarted = entry.At
-			}
 		}
 	}
 	return r.found
@@ -135,9 +125,7 @@ type replay struct {
 	// wasOpen is set once the Node has been without the startup taint.
 	wasOpen bool
 	// windowed is set from a cordon window until the hold ends.
-	windowed  bool
-	starts    int
-	restarted time.Time
+	windowed bool
 	// dead has the containers of earlier boots, which the API server may still show as Ready.
 	dead map[string]bool
 	// releasedIn is the id of the last boot in which a taint was removed, and taintedFor the faults that the status taint is for.
@@ -202,9 +190,6 @@ func (r *replay) seeRegistration(node *Node) {
 }
 
 func (r *replay) seeUpdate(before, node *Node) {
-	if node.Capacity != before.Capacity {
-		r.restarted = r.now.At
-	}
 	was, is := before.effect(r.want.Key()), node.effect(r.want.Key())
 	// Others may remove their own taints, but not in the very write that changes nodeinit's.
 	if was != is || before.effect(StatusKey) != node.effect(StatusKey) {
@@ -348,7 +333,7 @@ func (r *replay) requireHealth(what string) {
 
 func (r *replay) serviceReady(service string) bool {
 	for _, pod := range r.pods {
-		if pod.DaemonSet == service && (!r.dead[pod.Containers] && (pod.Ready || r.isBlip(pod)) || r.want.OwnProbes && r.wouldPassProbe(pod)) {
+		if pod.DaemonSet == service && (!r.dead[pod.Containers] && (pod.Ready || r.justDipped(pod)) || r.want.OwnProbes && r.wouldPassProbe(pod)) {
 			return true
 		}
 	}
@@ -364,9 +349,9 @@ func (r *replay) wouldPassProbe(pod podState) bool {
 			slices.ContainsFunc(r.want.PowerCuts, soon))
 }
 
-// isBlip reports whether a pod has just dipped at a kubelet restart, though nothing is wrong with it.
-func (r *replay) isBlip(pod podState) bool {
-	after := pod.dipped.Sub(r.restarted)
-	return after >= -blipLead && after <= blipWindow && r.now.At.Sub(pod.dipped) <= blipOverlooked &&
+// justDipped reports whether a pod has just stopped being Ready, though its probe passes. Kubelet reports that for a moment
+// after its own restart, and on a busy machine also right after a pod's first Ready.
+func (r *replay) justDipped(pod podState) bool {
+	return r.now.At.Sub(pod.dipped) <= inFlight &&
 		!slices.ContainsFunc(r.want.Faults, func(f Fault) bool { return f.Name == pod.DaemonSet && f.lasts(r.now.At) })
 }

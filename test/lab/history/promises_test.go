@@ -125,18 +125,15 @@ func TestViolations(t *testing.T) {
 		"lifted on an unready Node":    {history: written(uncapped, up, with(node(full), notReady)), want: []Promise{NoEarlyRelease}},
 		"a ramp that starts early":     {history: written(held, down, node(20, soft)), want: []Promise{NoEarlyRelease}},
 		"a workload slips in":          {history: written(held, workload()), want: []Promise{NoEarlyRelease}},
-		"lifted early the second time": {history: released(uncapped, with(down, late), open), want: []Promise{NoEarlyRelease}},
+		"lifted early the second time": {history: released(uncapped, down, with(open, late)), want: []Promise{NoEarlyRelease}},
 		"a service that came later":    {history: written(uncapped, open), expect: func(e *Expectations) { e.Services["system/cni"] = epoch.Add(time.Hour) }},
 
-		"a blip":                        {history: written(held, up, uncapped, down, open, up)},
-		"a blip ahead of the Node":      {history: written(held, up, down, uncapped, open, up)},
-		"a blip with no cap":            {history: written(event("Starting"), uncapped, up, event("Starting"), down, open, up)},
-		"no blip: the probe fails":      {history: written(held, up, uncapped, down, open, up), expect: broken("system/cni", time.Hour), want: []Promise{NoEarlyRelease}},
-		"no blip: overlooked too long":  {history: written(held, up, uncapped, down, with(open, slow), up), want: []Promise{NoEarlyRelease}},
-		"a slow blip":                   {history: written(held, up, uncapped, down, open, with(up, slow))},
-		"no blip: no restart":           {history: written(event("Starting"), uncapped, up, down, open, up), want: []Promise{NoEarlyRelease}},
-		"no blip: long after a restart": {history: written(held, up, uncapped, with(down, late), open, up), want: []Promise{NoEarlyRelease}},
-		"no blip: another container":    {history: written(held, up, uncapped, cni(false, "b"), open, cni(true, "b")), want: []Promise{NoEarlyRelease}},
+		"a dip at a restart of kubelet": {history: written(held, up, uncapped, down, open, up)},
+		"a dip after the first Ready":   {history: written(uncapped, down, up, down, open, up)},
+		"a dip that ends slowly":        {history: written(held, up, uncapped, down, open, with(up, slow))},
+		"a dip whose probe fails":       {history: written(held, up, uncapped, down, open, up), expect: broken("system/cni", time.Hour), want: []Promise{NoEarlyRelease}},
+		"a dip long before the release": {history: written(held, up, uncapped, down, with(open, slow), up), want: []Promise{NoEarlyRelease}},
+		"no dip, but another container": {history: written(held, up, uncapped, cni(false, "b"), open, cni(true, "b")), want: []Promise{NoEarlyRelease}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			expectations := Expectations{MaxPods: full, Services: map[string]time.Time{"system/cni": {}}}
